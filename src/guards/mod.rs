@@ -1,0 +1,5 @@
+//! The decisions of `admission`, shared among workers: locks, clocks, waiting and events.
+//! Whatever a guard hands out is given back when it is dropped.
+
+pub mod breakers;
+pub mod shedder;

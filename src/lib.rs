@@ -1,0 +1,21 @@
+//! An HTTP gateway that keeps core traffic alive when the cluster behind it is overloaded.
+//!
+//! The library exists for the `corelane` binary and its tests, and its API may change freely.
+//! `docs/architecture.md` follows one request through these modules.
+
+pub mod admin;
+pub mod admission;
+pub mod cli;
+pub mod clock;
+pub mod demo;
+pub mod events;
+pub mod gateway;
+pub mod guards;
+pub mod offline;
+pub mod policy;
+pub mod reason;
+pub mod routing;
+pub mod signals;
+pub mod state;
+pub mod telemetry;
+pub mod tls;

@@ -1,0 +1,1 @@
+//! Import, replay and tune.

@@ -1,0 +1,255 @@
+//! From a file to a checked [`Policy`], or to errors that name the file, line and key.
+
+use std::fmt::Write;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use figment::Figment;
+use figment::error::{Actual, Kind};
+use figment::providers::{Env, Format};
+use figment::value::{Dict, Value};
+use serde::de::DeserializeOwned;
+
+use super::locate::Outline;
+use super::{Policy, Problem, Size, advice, unknown, validate};
+
+/// Two underscores, since Kubernetes sets `CORELANE_PORT` beside a Service of that name.
+const ENV_PREFIX: &str = "CORELANE__";
+const MAX_SIZE: Size = Size::mib(16);
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 2_000_000;
+/// The most mistakes shown at once.
+const MAX_SHOWN: usize = 20;
+
+/// Why a policy cannot be used: a line for each mistake.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+/// The text of a policy and where it came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// The file. Relative paths in the policy start at its folder.
+    pub path: PathBuf,
+    /// Its contents.
+    pub text: String,
+}
+
+impl Source {
+    /// Reads a policy file.
+    pub fn read(path: &Path) -> Result<Self, Invalid> {
+        let invalid = |why: String| Invalid(format!("{}: {why}", path.display()));
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_SIZE.0 + 1).read_to_end(&mut bytes))
+            .map_err(|error| invalid(format!("cannot read the policy: {error}")))?;
+        if bytes.len() > MAX_SIZE.bytes() {
+            return Err(invalid(format!("a policy is at most {MAX_SIZE}")));
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|error| invalid(format!("save the policy as UTF-8 ({error})")))?;
+        Ok(Self::new(path, text))
+    }
+
+    /// A policy that is already in memory, under the name that errors will use.
+    pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
+    }
+
+    /// The checked policy, with `CORELANE__*` variables laid over it.
+    pub fn policy(&self) -> Result<Policy, Invalid> {
+        self.policy_with(&Figment::from(Env::prefixed(ENV_PREFIX).split("__")))
+    }
+
+    /// The checked policy, with `overrides` in place of the environment.
+    pub fn policy_with(&self, overrides: &Figment) -> Result<Policy, Invalid> {
+        let mut file: Dict = Yaml::from_str(&self.text).map_err(|error| self.bad_yaml(&error))?;
+        file.retain(|key, _| !key.starts_with("x-"));
+        file.values_mut().for_each(empty_keys_as_maps);
+        let layers = Figment::from(figment::providers::Serialized::defaults(file));
+        let problems = match layers.merge(overrides).extract_lossy::<Policy>() {
+            Ok(mut policy) => {
+                policy.folder = self.path.parent().map(Path::to_owned).unwrap_or_default();
+                match validate::problems(&policy) {
+                    problems if problems.is_empty() => return Ok(policy),
+                    problems => problems,
+                }
+            }
+            Err(error) => vec![explain(error)],
+        };
+        let mut lines = self.describe(&problems[..problems.len().min(MAX_SHOWN)], overrides);
+        if problems.len() > MAX_SHOWN {
+            lines.push(format!("and {} more", problems.len() - MAX_SHOWN));
+        }
+        Err(Invalid(lines.join("\n")))
+    }
+
+    /// What is valid in the policy but likely to cause an outage, a line each.
+    pub fn warnings(&self, policy: &Policy) -> Vec<String> {
+        let mut warnings = advice::advice(policy);
+        warnings.extend(super::ties::hidden_core_routes(policy));
+        self.describe(&warnings, &Figment::new())
+    }
+
+    /// Places a problem that was found while the policy was being put to use.
+    pub fn invalid(&self, problem: Problem) -> Invalid {
+        Invalid(self.describe(&[problem], &Figment::new()).concat())
+    }
+
+    fn describe(&self, problems: &[Problem], overrides: &Figment) -> Vec<String> {
+        if problems.is_empty() {
+            return Vec::new();
+        }
+        let outline: Outline = Yaml::from_str(&self.text).unwrap_or_default();
+        let describe = |Problem { path, message }: &Problem| {
+            let (file, key) = (self.path.display(), dotted(path));
+            if path.is_empty() {
+                format!("{file}:1: {message}")
+            } else if overrides.contains(&path.join(".")) {
+                let variable = path.join("__").to_uppercase();
+                format!("{ENV_PREFIX}{variable} in the environment: {key}: {message}")
+            } else {
+                format!(
+                    "{file}:{}: {key}: {message}",
+                    outline.line(path).unwrap_or(1)
+                )
+            }
+        };
+        problems.iter().map(describe).collect()
+    }
+
+    fn bad_yaml(&self, error: &serde_saphyr::Error) -> Invalid {
+        let number = error.location().map_or(1, |at| at.line().max(1));
+        let index = usize::try_from(number - 1).unwrap_or(usize::MAX);
+        let line = self.text.lines().nth(index).unwrap_or_default();
+        let cause = error
+            .without_snippet()
+            .render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let hint = syntax_hint(line)
+            .map(|hint| format!("; {hint}"))
+            .unwrap_or_default();
+        Invalid(format!("{}:{number}: {cause}{hint}", self.path.display()))
+    }
+}
+
+/// The usual reasons why a line is not the YAML that its writer meant.
+fn syntax_hint(line: &str) -> Option<String> {
+    let mut words = line.split([' ', ',', '[', ']']);
+    if line.trim_start_matches(' ').starts_with('\t') {
+        Some("indent with spaces, not tabs".into())
+    } else if let Some(path) = words
+        .clone()
+        .find(|word| word.starts_with('/') && word.contains('{'))
+    {
+        let surplus = path
+            .matches('}')
+            .count()
+            .saturating_sub(path.matches('{').count());
+        let path = path.strip_suffix(&"}".repeat(surplus)).unwrap_or(path);
+        Some(format!(
+            "inside YAML braces or brackets, quote the path: \"{path}\""
+        ))
+    } else if let Some(word) = words.find(|word| *word == "*" || word.starts_with("*.")) {
+        Some(format!("quote the wildcard: \"{word}\""))
+    } else if line.contains(['：', '，']) {
+        Some("YAML needs the ASCII `:` and `,`, not the full-width ones".into())
+    } else {
+        None
+    }
+}
+
+fn dotted(path: &[String]) -> String {
+    let mut text = String::new();
+    for key in path {
+        let _ = match key.parse::<u8>() {
+            Ok(index) => write!(text, "[{index}]"),
+            Err(_) if text.is_empty() => write!(text, "{}", key.escape_debug()),
+            Err(_) => write!(text, ".{}", key.escape_debug()),
+        };
+    }
+    text
+}
+
+/// `defer:` with nothing after it, or `admin:` with its lines commented out, means `{}`.
+fn empty_keys_as_maps(value: &mut Value) {
+    match value {
+        Value::Empty(..) => *value = Dict::new().into(),
+        Value::Dict(_, entries) => entries.values_mut().for_each(empty_keys_as_maps),
+        Value::Array(_, items) => items.iter_mut().for_each(empty_keys_as_maps),
+        _ => {}
+    }
+}
+
+/// Puts figment's error in the operator's words.
+fn explain(error: figment::Error) -> Problem {
+    let mut path = error.path;
+    let message = match error.kind {
+        Kind::UnknownField(key, known) => {
+            let message = unknown("key", &key, known);
+            if path.last() != Some(&key) {
+                path.push(key);
+            }
+            message
+        }
+        Kind::UnknownVariant(word, known) => unknown("choice", &word, known),
+        Kind::MissingField(key) if key == "class" => {
+            "add `class: core` (always forwarded) or `class: auxiliary` (may be shed)".into()
+        }
+        Kind::MissingField(key) => format!("the key `{key}` is missing"),
+        Kind::InvalidType(found, expected) | Kind::InvalidValue(found, expected) => {
+            let found = match found {
+                Actual::Map => "nothing, or keys".into(),
+                Actual::Seq => "a list".into(),
+                Actual::Str(_) | Actual::Unit | Actual::UnitVariant => "plain text".into(),
+                found => found.to_string(),
+            };
+            format!("expected {}, but found {found}", plain(&expected))
+        }
+        other => other.to_string(),
+    };
+    Problem { path, message }
+}
+
+/// serde describes what it expected in Rust's terms.
+fn plain(expected: &str) -> &str {
+    match expected {
+        "a nonzero u16" | "a nonzero u32" | "a nonzero u64" => "a whole number above 0",
+        "u16" | "u32" | "u64" => "a whole number",
+        "f64" => "a number",
+        "a boolean" => "true or false",
+        "a sequence" => "a list",
+        _ if expected.starts_with("enum") => "one of this key's choices",
+        _ if expected.contains("struct") || expected.contains("variant") || expected == "a map" => {
+            "keys with values, as in `{ key: value }`"
+        }
+        _ => expected,
+    }
+}
+
+/// figment's own YAML overwrites duplicate keys, and reads `off` and `no` as booleans.
+struct Yaml;
+
+impl Format for Yaml {
+    type Error = serde_saphyr::Error;
+    const NAME: &'static str = "YAML";
+
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Self::Error> {
+        let options = serde_saphyr::options! {
+            strict_booleans: true,
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_nodes: MAX_NODES,
+                max_events: 2 * MAX_NODES,
+                max_aliases: MAX_NODES,
+                max_merge_keys: MAX_NODES,
+                // One anchor may well serve thousands of routes.
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        serde_saphyr::from_str_with_options(text, options)
+    }
+}

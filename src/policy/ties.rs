@@ -1,0 +1,95 @@
+//! Finds routes that could both claim a request with neither being the more specific.
+
+use std::collections::HashMap;
+
+use super::{Class, Match, PathPattern, Policy, Problem, Segment};
+
+/// A path pattern without the names of its wildcards.
+type Shape<'a> = (Vec<Option<&'a [u8]>>, bool);
+
+fn shape(path: &PathPattern) -> Shape<'_> {
+    let segments = path.segments.iter().map(|segment| match segment {
+        Segment::Literal(bytes) => Some(bytes.as_slice()),
+        Segment::Any(_) => None,
+    });
+    (segments.collect(), path.below)
+}
+
+impl Match {
+    /// Orders routes with the same host and path: the smallest is the most specific.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let exact = self.headers.values().filter(|value| value.0 != "*").count();
+        (
+            self.methods.is_empty(),
+            std::cmp::Reverse((self.headers.len(), exact)),
+        )
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let methods = self.methods.is_empty()
+            || other.methods.is_empty()
+            || self
+                .methods
+                .iter()
+                .any(|method| other.methods.contains(method));
+        let headers = self.headers.iter().all(|(name, own)| {
+            let theirs = other.headers.get(name);
+            theirs.is_none_or(|theirs| theirs == own || theirs.0 == "*" || own.0 == "*")
+        });
+        methods && headers
+    }
+}
+
+pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut seen = HashMap::<_, Vec<(&String, &Match)>>::new();
+    for (name, route) in &policy.routes {
+        let own = &route.matches;
+        let any_host = own.host.is_empty().then_some(None);
+        for host in own.host.iter().map(Some).chain(any_host) {
+            for path in own.path.iter() {
+                let rivals = seen.entry((host, shape(path))).or_default();
+                let ties = |(other, theirs): &&(&String, &Match)| {
+                    *other != name && theirs.rank() == own.rank() && theirs.overlaps(own)
+                };
+                if let Some((other, _)) = rivals.iter().find(ties) {
+                    let message = format!(
+                        "ties with the route `{other}` on `{path}`; give them different paths, methods, hosts or header values"
+                    );
+                    problems.push(Problem::new(["routes", name, "match"], message));
+                }
+                rivals.push((name, own));
+            }
+        }
+    }
+    problems
+}
+
+/// A host outranks a path, so a broad auxiliary route for one host takes that host's payments
+/// from a core route for every host.
+pub(super) fn hidden_core_routes(policy: &Policy) -> Vec<Problem> {
+    let routes = |class, hostless| {
+        let routes = policy.routes.iter();
+        routes.filter(move |(_, route)| {
+            route.class == class && route.matches.host.is_empty() == hostless
+        })
+    };
+    let covers = |broad: &PathPattern, path: &PathPattern| {
+        broad.below
+            && broad.segments.len() < path.segments.len()
+            && path.segments.starts_with(&broad.segments)
+    };
+    let hosted: Vec<_> = routes(Class::Auxiliary, false).collect();
+    let hidden = routes(Class::Core, true).filter_map(|(name, core)| {
+        let (other, _) = hosted.iter().find(|(_, broad)| {
+            let mut paths = broad.matches.path.iter();
+            broad.matches.overlaps(&core.matches)
+                && paths.any(|broad| core.matches.path.iter().any(|path| covers(broad, path)))
+        })?;
+        let message = format!(
+            "on its own hosts the auxiliary route `{other}` takes these requests and may shed them; list this route's hosts in `match.host`"
+        );
+        Some(Problem::new(["routes", name, "match"], message))
+    });
+    hidden.collect()
+}

@@ -1,0 +1,248 @@
+//! The checks that need more than one value: references, and keys that exclude each other.
+
+use super::{
+    Bulkhead, Class, Fallback, PathPattern, Policy, Prefix, Problem, Route, Segment, Size,
+    Upstream, UpstreamTls, breaker, operation, overload, ties, unknown,
+};
+
+const MAX_NAME: usize = 200;
+const MAX_WORKERS: u16 = 1024;
+
+/// Collects problems under one part of the policy.
+struct Place<'a> {
+    path: Vec<&'a str>,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Place<'_> {
+    fn report(&mut self, keys: &[&str], message: impl Into<String>) {
+        self.problems
+            .push(Problem::new(self.path.iter().chain(keys), message));
+    }
+
+    fn require(&mut self, holds: bool, keys: &[&str], message: &str) {
+        if !holds {
+            self.report(keys, message);
+        }
+    }
+
+    fn name(&mut self, keys: &[&str], name: &str) {
+        let fits = (1..=MAX_NAME).contains(&name.chars().count());
+        if !fits || name.contains(char::is_control) {
+            self.report(
+                keys,
+                format!("a name has 1 to {MAX_NAME} characters and no control characters"),
+            );
+        }
+    }
+
+    fn upstream_exists(&mut self, keys: &[&str], name: &str, policy: &Policy) {
+        if !policy.upstreams.contains_key(name) {
+            self.report(keys, unknown("upstream", name, policy.upstreams.keys()));
+        }
+    }
+}
+
+pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut place = Place {
+        path: Vec::new(),
+        problems: &mut problems,
+    };
+    gateway(&mut place, policy);
+    for (name, spec) in &policy.upstreams {
+        place.path = vec!["upstreams", name];
+        place.name(&[], name);
+        upstream(&mut place, spec);
+    }
+    for (name, spec) in &policy.routes {
+        place.path = vec!["routes", name];
+        place.name(&[], name);
+        route(&mut place, spec, policy);
+        core_promise(&mut place, spec);
+        fallbacks(&mut place, spec, policy);
+    }
+    for check in [
+        ties::problems,
+        breaker::problems,
+        overload::problems,
+        operation::problems,
+    ] {
+        problems.extend(check(policy));
+    }
+    problems
+}
+
+fn gateway(place: &mut Place, policy: &Policy) {
+    place.require(
+        !policy.routes.is_empty(),
+        &["routes"],
+        "add at least one route",
+    );
+    let (listen, limits) = (policy.listen.0, &policy.limits);
+    let apart = listen != policy.admin.listen.0 || listen.port() == 0;
+    place.require(apart, &["admin", "listen"], "must differ from `listen`");
+    if policy
+        .workers
+        .is_some_and(|workers| workers.get() > MAX_WORKERS)
+    {
+        place.report(&["workers"], format!("must be at most {MAX_WORKERS}"));
+    }
+    let header_fits = (Size::kib(8)..=Size::mib(1)).contains(&limits.header_size);
+    place.require(
+        header_fits,
+        &["limits", "header_size"],
+        "must be from 8KiB to 1MiB",
+    );
+    for (key, time) in [
+        ("header_time", limits.header_time),
+        ("idle_connection", limits.idle_connection),
+        ("stalled_body", limits.stalled_body),
+        ("idle_tunnel", limits.idle_tunnel),
+    ] {
+        place.require(!time.0.is_zero(), &["limits", key], "must be above 0");
+    }
+}
+
+fn upstream(place: &mut Place, spec: &Upstream) {
+    place.require(
+        !spec.servers.is_empty(),
+        &["servers"],
+        "add at least one server",
+    );
+    place.require(
+        !spec.connect_timeout.0.is_zero(),
+        &["connect_timeout"],
+        "must be above 0",
+    );
+    let paired = spec.tls.cert.is_some() == spec.tls.key.is_some();
+    place.require(paired, &["tls"], "`cert` and `key` go together");
+    let used = spec.tls == UpstreamTls::default() || spec.servers.iter().all(|server| server.tls);
+    place.require(used, &["tls"], "needs every server to start with https://");
+    bulkhead(place, spec.bulkhead.as_ref());
+}
+
+fn bulkhead(place: &mut Place, spec: Option<&Bulkhead>) {
+    let pointless = spec
+        .is_some_and(|spec| spec.queue == 0 && spec.max_wait.is_some_and(|wait| !wait.0.is_zero()));
+    place.require(
+        !pointless,
+        &["bulkhead", "max_wait"],
+        "nothing waits without a `queue`; add one, or remove `max_wait`",
+    );
+}
+
+fn route(place: &mut Place, spec: &Route, policy: &Policy) {
+    place.upstream_exists(&["upstream"], &spec.upstream, policy);
+    place.require(
+        !spec.matches.path.is_empty(),
+        &["match", "path"],
+        "add a path; `/**` is every path",
+    );
+    place.require(!spec.timeout.0.is_zero(), &["timeout"], "must be above 0");
+    bulkhead(place, spec.bulkhead.as_ref());
+    if let Some(switch) = &spec.switch {
+        place.name(&["switch"], switch);
+    }
+    if let Some(rewrite) = &spec.rewrite {
+        let alone = spec.strip_prefix.is_none();
+        place.require(
+            alone,
+            &["rewrite"],
+            "use either `rewrite` or `strip_prefix`",
+        );
+        template(place, &["rewrite"], rewrite, spec);
+    }
+    if let Some(Prefix::Path(prefix)) = &spec.strip_prefix {
+        for path in spec.matches.path.iter() {
+            if !path.segments.starts_with(&prefix.segments) {
+                place.report(
+                    &["strip_prefix"],
+                    format!("`{path}` does not start with `{prefix}`"),
+                );
+            }
+        }
+    }
+}
+
+/// A rewritten path can only use what every matched path captures.
+fn template(place: &mut Place, keys: &[&str], template: &PathPattern, route: &Route) {
+    for path in route.matches.path.iter() {
+        for segment in &template.segments {
+            if let Segment::Any(name) = segment
+                && (name.is_empty() || path.position(name).is_none())
+            {
+                place.report(keys, format!("`{path}` has no segment called `{{{name}}}`"));
+            }
+        }
+        if template.below && !path.below {
+            place.report(keys, format!("`{path}` does not end in `/**`"));
+        }
+    }
+}
+
+fn core_promise(place: &mut Place, spec: &Route) {
+    let refusing = [
+        ("fallback", !spec.fallback.is_empty()),
+        ("bulkhead", spec.bulkhead.is_some()),
+        ("rate_limit", spec.rate_limit.is_some()),
+        ("priority", spec.priority.is_some()),
+        ("switch", spec.switch.is_some()),
+    ];
+    for (key, present) in refusing {
+        if present && spec.class == Class::Core {
+            let message = format!(
+                "a core route is always forwarded, so it has no `{key}`; remove it, or use `class: auxiliary` with `priority: high`"
+            );
+            place.report(&[key], message);
+        }
+    }
+}
+
+fn fallbacks(place: &mut Place, spec: &Route, policy: &Policy) {
+    /// Set by the gateway: the first two frame the body, and the last keeps it out of caches.
+    const RESERVED: [&str; 3] = ["content-length", "transfer-encoding", "cache-control"];
+    for (index, fallback) in spec.fallback.iter().enumerate() {
+        let at = index.to_string();
+        let earlier = &spec.fallback[..index];
+        match fallback {
+            Fallback::Static(answer) => {
+                let keys = ["fallback", &at, "static"];
+                let one = answer.body.is_none() || answer.file.is_none();
+                place.require(one, &keys, "use either `body` or `file`");
+                let last = index + 1 == spec.fallback.len();
+                place.require(last, &keys, "`static` always answers, so put it last");
+                for name in answer.headers.keys().map(|name| name.0.as_str()) {
+                    if RESERVED.contains(&name) {
+                        place.report(&keys, format!("the gateway sets `{name}` itself"));
+                    }
+                }
+            }
+            Fallback::Cached(_) => {
+                let first = !earlier
+                    .iter()
+                    .any(|other| matches!(other, Fallback::Cached(_)));
+                place.require(
+                    first,
+                    &["fallback", &at],
+                    "a route has one `cached` fallback",
+                );
+            }
+            Fallback::Upstream(alternate) => {
+                let keys = ["fallback", &at, "upstream"];
+                place.upstream_exists(&keys, &alternate.name, policy);
+                if let Some(path) = &alternate.path {
+                    template(place, &keys, path, spec);
+                }
+            }
+            Fallback::Defer(_) => {
+                let first = !earlier.contains(fallback);
+                place.require(
+                    first,
+                    &["fallback", &at],
+                    "a route has one `defer` fallback",
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+use figment::Figment;
+
+use super::*;
+use crate::policy::Source;
+
+fn policy(routes: &[(&str, &str)]) -> Policy {
+    let routes = routes
+        .iter()
+        .map(|(name, keys)| format!("  {name}: {{ upstream: shop, class: core, {keys} }}\n"));
+    let text = format!(
+        "upstreams: {{ shop: {{ servers: [\"http://127.0.0.1:1\"] }} }}\nroutes:\n{}",
+        routes.collect::<String>()
+    );
+    Source::new("test.yaml", text)
+        .policy_with(&Figment::new())
+        .unwrap()
+}
+
+fn route<'a>(policy: &'a Policy, request: &str, headers: &[(&'static str, &str)]) -> &'a str {
+    let [method, host, path] = request.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{request}");
+    };
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    match Router::new(policy).find(&method.parse().unwrap(), host, path, &headers.collect()) {
+        Ok(Some(found)) => policy.routes.keys().nth(found.route).unwrap(),
+        Ok(None) => "none",
+        Err(DotSegment) => "dots",
+    }
+}
+
+#[test]
+fn the_most_specific_route_wins() {
+    let policy = policy(&[
+        ("all", "match: { path: /** }"),
+        ("users", "match: { path: /users/** }"),
+        ("user", r#"match: { path: "/users/{id}" }"#),
+        ("me", "match: { path: /users/me }"),
+        ("edit", "match: { path: /users/me, methods: [put] }"),
+        ("beta", "match: { path: /users/me, headers: { X-Beta: 1 } }"),
+        ("orders", r#"match: { path: "/users/{id}/orders" }"#),
+        (
+            "tenant",
+            r#"match: { path: /t/**, host: "*.shop.example" }"#,
+        ),
+        ("admin", "match: { path: /**, host: Admin.shop.example }"),
+    ]);
+    for (request, expected) in [
+        ("GET h /", "all"),
+        ("GET h /users", "users"),
+        ("GET h /usersx", "all"),
+        ("GET h /users/7", "user"),
+        ("GET h /users/7/", "user"),
+        ("GET h /users/7/x", "users"),
+        ("GET h /users/me", "me"),
+        ("PUT h /users/me", "edit"),
+        ("GET h /users/me/orders", "orders"),
+        ("GET a.b.shop.example /t", "tenant"),
+        ("GET shop.example /t", "all"),
+        ("GET a.shop.example /users/7", "user"),
+        ("GET ADMIN.shop.example.:8443 /t", "admin"),
+        ("GET [::1] /t", "all"),
+    ] {
+        assert_eq!(route(&policy, request, &[]), expected, "{request}");
+    }
+    assert_eq!(
+        route(&policy, "GET h /users/me", &[("x-beta", "1")]),
+        "beta"
+    );
+    assert_eq!(route(&policy, "GET h /users/me", &[("x-beta", "2")]), "me");
+}
+
+#[test]
+fn paths_match_as_a_backend_reads_them() {
+    let policy = policy(&[
+        ("pay", "match: { path: /pay/** }"),
+        ("zh", "match: { path: /支付 }"),
+    ]);
+    let check = |paths: &[&str], expected| {
+        for path in paths {
+            assert_eq!(
+                route(&policy, &format!("GET h {path}"), &[]),
+                expected,
+                "{path}"
+            );
+        }
+    };
+    check(
+        &[
+            "/%70ay", "//pay", "/pay;v=1", "/;a/pay", "/pay/a.b", "/pay/...", "/pay/..a",
+        ],
+        "pay",
+    );
+    check(&["/%E6%94%AF%e4%bb%98"], "zh");
+    check(&["/pay%2Fx", "/Pay", "/pay%3Bv"], "none");
+    check(
+        &[
+            "/pay/..",
+            "/pay/./x",
+            "/pay/%2e%2E/x",
+            "/pay/.%2e",
+            "/pay/..;/x",
+            "/pay/..%2Fx",
+        ],
+        "dots",
+    );
+    check(
+        &["/pay/..%5Cx", "/pay/x%2F..", "/pay/..\\x", "/pay/..%3B/x"],
+        "dots",
+    );
+}
+
+#[test]
+fn rewriting_keeps_the_bytes_that_it_does_not_replace() {
+    for (keys, target, expected) in [
+        ("match: { path: /api/** }", "//%61pi/a?x", "//%61pi/a?x"),
+        (
+            "match: { path: /api/** }, strip_prefix: /api",
+            "//%61pi;v/a%2Fb//c/?x=%20",
+            "/a%2Fb//c/?x=%20",
+        ),
+        (
+            "match: { path: /api/** }, strip_prefix: /api",
+            "/api?x",
+            "/?x",
+        ),
+        (
+            "match: { path: /api/** }, strip_prefix: 2",
+            "/api/v1/a",
+            "/a",
+        ),
+        ("match: { path: /api/** }, strip_prefix: 2", "/api", "/"),
+        (
+            "match: { path: /a/** }, rewrite: /新/**",
+            "/a/b/",
+            "/%E6%96%B0/b/",
+        ),
+        (
+            r#"match: { path: "/u/{id}/**" }, rewrite: "/v2/{id}/x/**""#,
+            "/u/a%20b/c?q",
+            "/v2/a%20b/x/c?q",
+        ),
+        ("match: { path: /a/** }, rewrite: /b/", "/a/c", "/b/"),
+    ] {
+        let route = &policy(&[("r", keys)]).routes["r"];
+        let rewritten = forwarded(
+            route,
+            None,
+            &route.matches.path[0],
+            &target.parse().unwrap(),
+        );
+        assert_eq!(rewritten.unwrap(), expected, "{keys}");
+    }
+}

@@ -1,0 +1,1 @@
+//! What the host and the services say about their load.

@@ -1,0 +1,34 @@
+//! In-process upstreams.
+
+use std::net::SocketAddr;
+
+use tokio::net::{TcpListener, TcpSocket};
+
+/// Serves `app` with HTTP/1.1 and h2c until the test ends, and returns its URL.
+pub(crate) async fn serve(app: axum::Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move { axum::serve(listener, app).await });
+    url
+}
+
+/// A port that refuses connections, and that nothing else can take, until it is opened.
+pub(crate) struct ClosedPort(TcpSocket);
+
+impl ClosedPort {
+    pub(crate) fn new() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        Self(socket)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.0.local_addr().unwrap())
+    }
+
+    /// Starts serving `app` on it.
+    pub(crate) fn open(self, app: axum::Router) {
+        let listener = self.0.listen(1024).unwrap();
+        tokio::spawn(async move { axum::serve(listener, app).await });
+    }
+}
