@@ -1,1 +1,5 @@
 //! The overload controller.
+
+mod cause;
+
+pub use self::cause::{Cause, Signal};

@@ -1,13 +1,14 @@
 //! The overload controller, shared among workers.
 
+mod report;
+
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
+pub use self::report::*;
 use crate::events::Events;
 use crate::policy::Policy;
 
@@ -58,10 +59,6 @@ pub enum Ending {
     NeverSent,
 }
 
-/// What the controller sees and does.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {}
-
 impl Shedder {
     /// A controller with no routes.
     pub fn new(_events: Events) -> Arc<Self> {
@@ -85,7 +82,7 @@ impl Shedder {
 
     /// The current limits and signals.
     pub fn report(&self) -> Report {
-        Report {}
+        Report::default()
     }
 }
 
