@@ -1,5 +1,6 @@
 //! The admin port: probes, metrics, the API and the console.
 
+pub mod api;
 mod console;
 
 use std::sync::Arc;

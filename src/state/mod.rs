@@ -1,12 +1,14 @@
 //! What outlives a process: switches, events and deferred requests, in the state folder or Redis.
 
+mod report;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
-use serde::{Deserialize, Serialize};
 
+pub use self::report::*;
 use crate::events::Events;
 use crate::policy::Policy;
 
@@ -78,10 +80,6 @@ pub trait Courier {
     fn send(&self, call: Self::Call, parcel: Parcel) -> impl Future<Output = Fate>;
 }
 
-/// Switches, the level, replicas and the deferred queue, as `status` shows them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {}
-
 impl State {
     /// Locks and opens the state folder, and learns the cluster's switches if there is one.
     /// Called on the control runtime, where it spawns its own background work.
@@ -133,7 +131,7 @@ impl State {
 
     /// The current state. It waits for nothing.
     pub fn report(&self) -> Report {
-        Report {}
+        Report::default()
     }
 
     /// Flushes events and leaves the cluster, quickly even if Redis is down.

@@ -1,0 +1,96 @@
+//! The JSON that the API takes and gives, shared with the commands that call it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Mode;
+use crate::reason::FallbackKind;
+
+/// The body of `POST /api/v1/switch` and `POST /api/v1/level`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    /// The switch, or the level, which may be `none`.
+    pub name: String,
+    /// For a switch, `off` or `on`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<Position>,
+    /// How long it lasts, such as `2h`. Default: until it is changed.
+    #[serde(default, rename = "for")]
+    pub lasts: Option<String>,
+    /// Why.
+    pub reason: Option<String>,
+    /// Who. Default: the caller's address.
+    pub by: Option<String>,
+    /// Only say what would change.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// Where a switch is put.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Position {
+    /// Its routes answer with their fallbacks.
+    Off,
+    /// Its routes are served, unless the level holds them off.
+    On,
+}
+
+/// What a [`Change`] did, or would do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    /// Whether this is only a preview.
+    pub dry_run: bool,
+    /// The change in a sentence.
+    pub summary: String,
+    /// The routes that go off or come back on.
+    pub routes: Vec<Affected>,
+    /// Each replica's answer. Empty in a preview.
+    pub replicas: Vec<Obeyed>,
+    /// What the operator might not expect.
+    pub notes: Vec<String>,
+    /// Why the change is not certain to hold everywhere. With any of these the status is 202.
+    pub failures: Vec<String>,
+}
+
+/// A route that a change turns off or on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Affected {
+    /// Its name.
+    pub name: String,
+    /// Whether it is off afterwards.
+    pub off: bool,
+    /// Its requests a second on this replica.
+    pub rate: f64,
+    /// Its share of this replica's requests, from 0 to 1.
+    pub share: f64,
+    /// What answers for it while it is off. With none, clients get 503.
+    pub fallbacks: Vec<FallbackKind>,
+    /// Whether decisions are acted on.
+    pub mode: Mode,
+}
+
+/// Whether one replica has applied a change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Obeyed {
+    /// Its name.
+    pub name: String,
+    /// Whether it has.
+    pub applied: bool,
+    /// Why it has not.
+    pub why_not: Option<String>,
+}
+
+/// The body of `GET /api/v1/access`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Access {
+    /// Whether the token can only look.
+    pub read_only: bool,
+}
+
+/// The body of every error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// What is wrong, in a sentence.
+    pub error: String,
+}
