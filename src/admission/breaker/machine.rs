@@ -1,0 +1,253 @@
+//! One breaker: closed, open or half-open.
+
+use std::time::Duration;
+
+use super::ramp::Ramp;
+use super::{Change, Refusal, Settings, State, Tally, Trigger, View, Window};
+use crate::admission::Outcome;
+
+/// Opening this soon after a ramp means that the recovery did not hold, so the backoff goes on.
+const RELAPSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    Closed(Option<Ramp>),
+    Open { until: Duration },
+    HalfOpen(Probes),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Probes {
+    began: Duration,
+    /// Places not handed out.
+    free: u32,
+    last_sent: Duration,
+    results: Tally,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Breaker {
+    pub(super) settings: Settings,
+    phase: Phase,
+    window: Window,
+    /// The latest wait, before jitter.
+    wait: Duration,
+    /// Tickets below this were given out before the last transition.
+    first_ticket: u64,
+    /// How often it has entered each state.
+    entered: [u64; 3],
+    jitter: fastrand::Rng,
+}
+
+impl Breaker {
+    pub(super) fn new(settings: Settings, seed: u64) -> Self {
+        Self {
+            settings,
+            phase: Phase::Closed(None),
+            window: Window::new(settings.span),
+            wait: settings.recovery.open_for,
+            first_ticket: 0,
+            entered: [0; 3],
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Ends a half-open period that has run out of time, as of the moment when it did.
+    pub(super) fn expire(&mut self, now: Duration) -> Option<Change> {
+        let Phase::HalfOpen(probes) = self.phase else {
+            return None;
+        };
+        let deadline = probes.began + self.settings.recovery.max_half_open_for?;
+        (now >= deadline).then(|| self.open(Trigger::Undecided, probes.results, deadline))
+    }
+
+    /// Says whether a call may go, without yet spending a probe on it.
+    pub(super) fn ask(&mut self, now: Duration, patience: Duration) -> Result<(), Refusal> {
+        let recovery = &self.settings.recovery;
+        let refuse = |state, retry_after| Err(Refusal { state, retry_after });
+        match &mut self.phase {
+            Phase::Closed(Some(ramp)) => {
+                if ramp.allows(now) {
+                    return Ok(());
+                }
+                refuse(State::Closed, Duration::ZERO)
+            }
+            Phase::Open { until } if now < *until || (recovery.open_inclusive && now == *until) => {
+                refuse(State::Open, until.saturating_sub(now))
+            }
+            Phase::HalfOpen(probes) if probes.free == 0 => {
+                let patience = patience.min(recovery.probe_patience.unwrap_or(patience));
+                if now < probes.last_sent + patience {
+                    return refuse(State::HalfOpen, Duration::ZERO);
+                }
+                // The stuck probes still count if they ever answer: a service whose healthy
+                // calls are this slow must be able to close its breaker too.
+                probes.free = probes.unanswered(recovery.probes);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Admits a call that [`Self::ask`] has just allowed.
+    pub(super) fn take(&mut self, ticket: u64, now: Duration) -> Option<Change> {
+        match &mut self.phase {
+            Phase::Closed(None) => {}
+            Phase::Closed(Some(ramp)) if now < ramp.ends() + RELAPSE => ramp.take(now),
+            Phase::Closed(ramp) => *ramp = None,
+            Phase::HalfOpen(probes) => {
+                probes.free = probes.free.saturating_sub(1);
+                probes.last_sent = now;
+            }
+            Phase::Open { .. } => {
+                self.first_ticket = ticket;
+                let probes = Probes {
+                    began: now,
+                    free: self.settings.recovery.probes.saturating_sub(1),
+                    last_sent: now,
+                    results: Tally::default(),
+                };
+                return Some(self.enter(Phase::HalfOpen(probes), Tally::default(), now));
+            }
+        }
+        None
+    }
+
+    pub(super) fn is_half_open(&self) -> bool {
+        matches!(self.phase, Phase::HalfOpen(_))
+    }
+
+    /// Takes back the place of a call that has no result.
+    pub(super) fn release(&mut self, ticket: u64) {
+        if let Phase::HalfOpen(probes) = &mut self.phase
+            && ticket >= self.first_ticket
+        {
+            let unanswered = probes.unanswered(self.settings.recovery.probes);
+            probes.free = (probes.free + 1).min(unanswered);
+        }
+    }
+
+    /// Frees the places of all probes in flight, whose results will go elsewhere.
+    pub(super) fn release_all(&mut self) {
+        if let Phase::HalfOpen(probes) = &mut self.phase {
+            probes.free = probes.unanswered(self.settings.recovery.probes);
+        }
+    }
+
+    /// Records a result. `next_ticket` is the first that has not been given out.
+    pub(super) fn settle(
+        &mut self,
+        (ticket, next_ticket): (u64, u64),
+        outcome: Outcome,
+        latency: Duration,
+        now: Duration,
+    ) -> Option<Change> {
+        let triggers = &self.settings.triggers;
+        let slow = triggers.is_slow(latency);
+        if ticket < self.first_ticket || (outcome == Outcome::Abandoned && !slow) {
+            self.release(ticket);
+            return None;
+        }
+        let result = Tally {
+            calls: 1,
+            failures: (outcome == Outcome::Failure).into(),
+            slow: slow.into(),
+        };
+        let (verdict, tally) = match &mut self.phase {
+            Phase::Open { .. } => return None,
+            Phase::Closed(_) => {
+                let tally = self.window.record(result, now);
+                (Some(triggers.judge(tally)?), tally)
+            }
+            Phase::HalfOpen(probes) => {
+                probes.results += result;
+                if probes.results.calls < self.settings.recovery.min_probes.into() {
+                    return None;
+                }
+                (triggers.judge_probes(probes.results), probes.results)
+            }
+        };
+        self.first_ticket = next_ticket;
+        Some(match verdict {
+            Some(trigger) => self.open(trigger, tally, now),
+            None => self.close(tally, now),
+        })
+    }
+
+    fn open(&mut self, trigger: Trigger, tally: Tally, now: Duration) -> Change {
+        let recovery = &self.settings.recovery;
+        let again = match self.phase {
+            Phase::Closed(ramp) => ramp.is_some_and(|ramp| now < ramp.ends() + RELAPSE),
+            _ => true,
+        };
+        self.wait = if again {
+            recovery.after(self.wait)
+        } else {
+            recovery.open_for
+        };
+        let wait = recovery.varied(self.wait, self.jitter.f64());
+        self.window.clear();
+        Change {
+            opening: Some((trigger, wait)),
+            ..self.enter(Phase::Open { until: now + wait }, tally, now)
+        }
+    }
+
+    fn close(&mut self, tally: Tally, now: Duration) -> Change {
+        let length = self.settings.recovery.ramp;
+        let ramp = (!length.is_zero()).then(|| Ramp::new(now, length));
+        self.enter(Phase::Closed(ramp), tally, now)
+    }
+
+    fn enter(&mut self, phase: Phase, tally: Tally, at: Duration) -> Change {
+        let from = std::mem::replace(&mut self.phase, phase).state();
+        self.entered[phase.state() as usize] += 1;
+        Change {
+            from,
+            to: phase.state(),
+            at,
+            tally,
+            opening: None,
+        }
+    }
+
+    pub(super) fn view(&mut self, now: Duration) -> View {
+        let (state, tally, open_for, share) = match self.phase {
+            Phase::Closed(ramp) => {
+                let share = ramp.map_or(1.0, |ramp| ramp.share(now));
+                (State::Closed, self.window.total(now), None, share)
+            }
+            Phase::Open { until } if now <= until => {
+                (State::Open, Tally::default(), until.checked_sub(now), 0.0)
+            }
+            // The next call will be a probe, however long it takes to come.
+            Phase::Open { .. } => (State::HalfOpen, Tally::default(), None, 0.0),
+            Phase::HalfOpen(probes) => (State::HalfOpen, probes.results, None, 0.0),
+        };
+        View {
+            state,
+            tally,
+            open_for,
+            share,
+            opened: self.entered[State::Open as usize],
+            half_opened: self.entered[State::HalfOpen as usize],
+            closed: self.entered[State::Closed as usize],
+        }
+    }
+}
+
+impl Phase {
+    fn state(self) -> State {
+        match self {
+            Self::Closed(_) => State::Closed,
+            Self::Open { .. } => State::Open,
+            Self::HalfOpen(_) => State::HalfOpen,
+        }
+    }
+}
+
+impl Probes {
+    fn unanswered(&self, probes: u32) -> u32 {
+        probes.saturating_sub(u32::try_from(self.results.calls).unwrap_or(u32::MAX))
+    }
+}
