@@ -1,151 +1,129 @@
 //! Metrics, traces and logs.
+//!
+//! The proxy tells an [`Observation`] what happens to a request, and everything here follows from
+//! that. No request ever waits for a collector, a disk or the reader of a log: what cannot be
+//! queued is dropped and counted.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod facts;
+mod logs;
+mod meters;
+mod metrics;
+mod observation;
+mod otlp;
+mod rate_cap;
+mod traces;
 
-use http::{HeaderMap, StatusCode};
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
-use crate::admission::Outcome;
-use crate::guards::{breakers, shedder::Shed};
+use parking_lot::Mutex;
+
+pub use self::logs::{LogGuard, start_logging};
+pub use self::meters::Meters;
+pub use self::metrics::{History, Instrument, Recent, Second, Series, Totals, Traffic};
+pub use self::observation::Observation;
+use self::{logs::RequestLogs, meters::Shared, metrics::Metrics, traces::Tracer};
 use crate::policy::{Policy, Problem, Route};
-use crate::reason::{FallbackKind, Reason};
 
-/// Flushes the log when dropped.
-pub struct LogGuard {}
-
-/// Starts the process's log on stderr. `default_level` applies unless the environment sets one.
-pub fn start_logging(_default_level: tracing::Level) -> LogGuard {
-    let _ = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .try_init();
-    LogGuard {}
-}
+/// How long the last spans, metrics and log lines may delay an exit.
+const FLUSH_TIME: Duration = Duration::from_millis(1500);
 
 /// The gateway's metrics, traces and request logs.
-pub struct Telemetry {}
-
-/// The instruments of one route.
-pub struct Meters {}
-
-/// One route's traffic, as `status` shows it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Traffic {
-    /// Requests a second, recently.
-    pub rate: f64,
+pub struct Telemetry {
+    metrics: Metrics,
+    shared: Arc<Shared>,
+    routes: Arc<Mutex<Routes>>,
+    logs: Mutex<RequestLogs>,
 }
 
-/// The record of one request, which is reported when dropped: at the end of the response body,
-/// or when the client leaves.
-pub struct Observation {}
+/// The instruments that are exported. Requests that have no route are under `None`.
+type Routes = BTreeMap<Option<String>, Arc<Meters>>;
 
 impl Telemetry {
     /// Sets up exporters from the `OTEL_*` variables. Called on the control runtime.
     pub fn start() -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {}))
+        let env = otlp::Env::of_process();
+        let metrics = Metrics::new(&env)?;
+        let shared = Arc::new(Shared::new(&metrics, Tracer::new(&env)?));
+        tokio::spawn(metrics::keep_history(Arc::downgrade(&shared.history)));
+        let routes = Arc::default();
+        metrics.export_requests(&routes);
+        metrics.export_losses(&shared);
+        Ok(Arc::new(Self {
+            metrics,
+            shared,
+            routes,
+            logs: Mutex::default(),
+        }))
     }
 
     /// Applies a policy, at the start and on each reload. After an error nothing has changed.
-    pub fn configure(&self, _policy: &Policy) -> Result<(), Problem> {
+    pub fn configure(&self, policy: &Policy) -> Result<(), Problem> {
+        let mut logs = self.logs.lock();
+        *logs = logs.reconfigured(policy)?;
+        let stays = |name: &String| policy.routes.contains_key(name);
+        let mut routes = self.routes.lock();
+        routes.retain(|name, _| name.as_ref().is_none_or(stays));
         Ok(())
     }
 
     /// The instruments of a route. Asked once per load, after `configure`; counts carry over.
-    pub fn route(self: &Arc<Self>, _name: &str, _route: &Route) -> Arc<Meters> {
-        Arc::new(Meters {})
+    pub fn route(self: &Arc<Self>, name: &str, route: &Route) -> Arc<Meters> {
+        self.meters(Some((name, route)))
     }
 
-    /// The instruments of requests that have no route.
+    /// The instruments of requests that have no route. Asked once per load, after `configure`.
     pub fn unrouted(self: &Arc<Self>) -> Arc<Meters> {
-        Arc::new(Meters {})
+        self.meters(None)
     }
 
-    /// Every metric in the Prometheus text format.
+    fn meters(&self, route: Option<(&str, &Route)>) -> Arc<Meters> {
+        let logs = self.logs.lock().clone();
+        let key = route.map(|(name, _)| name.to_owned());
+        let mut routes = self.routes.lock();
+        let previous = routes.get(&key).map(Arc::as_ref);
+        let meters = Arc::new(Meters::new(route, previous, &self.shared, logs));
+        routes.insert(key, meters.clone());
+        meters
+    }
+
+    /// Exports a metric whose series `read` supplies. Each collection calls the readers in the
+    /// order in which they were given.
+    pub fn export(&self, instrument: Instrument, read: impl Fn(Series) + Send + Sync + 'static) {
+        self.metrics.export(instrument, read);
+    }
+
+    /// The last few minutes of traffic by priority, oldest first.
+    pub fn history(&self) -> History {
+        self.shared.history.read()
+    }
+
+    /// Every metric in the Prometheus text format. It takes time in proportion to the routes.
     pub fn prometheus(&self) -> String {
-        String::new()
+        self.metrics.prometheus()
     }
 
     /// Flushes the exporters, within a second or two even if the collector hangs. It blocks.
-    pub fn shutdown(&self) {}
-}
-
-impl Meters {
-    /// Starts the record of a client's request.
-    pub fn observe(
-        self: &Arc<Self>,
-        _head: &http::request::Parts,
-        _client: IpAddr,
-        _tls: bool,
-        _now: Instant,
-    ) -> Observation {
-        Observation {}
-    }
-
-    /// Starts the record of a deferred delivery, linked to the request that was accepted.
-    pub fn observe_delivery(
-        self: &Arc<Self>,
-        _method: &http::Method,
-        _accepted_in: Option<&str>,
-        _now: Instant,
-    ) -> Observation {
-        Observation {}
-    }
-
-    /// The route's traffic.
-    pub fn traffic(&self) -> Traffic {
-        Traffic::default()
-    }
-}
-
-impl Observation {
-    /// The request waited this long for a bulkhead or the controller.
-    pub fn queued(&mut self, _time: Duration) {}
-
-    /// A breaker was not closed when it was asked.
-    pub fn breaker(&mut self, _state: breakers::State) {}
-
-    /// The controller shed the request, or would have.
-    pub fn shed(&mut self, _shed: Shed) {}
-
-    /// Shadow mode let through a request that would have been refused.
-    pub fn would_refuse(&mut self, _reason: Reason) {}
-
-    /// An attempt on `upstream` starts. With tracing on, this writes the trace context to `headers`.
-    pub fn attempt(
-        &mut self,
-        _upstream: &Arc<str>,
-        _server: SocketAddr,
-        _headers: &mut HeaderMap,
-        _now: Instant,
-    ) {
-    }
-
-    /// The attempt ended, with response headers or without.
-    pub fn attempt_ended(&mut self, _result: Result<StatusCode, Reason>, _now: Instant) {}
-
-    /// The call to the route's own upstream is settled, as its breakers were told. `status` is the
-    /// upstream's, or the gateway's 502 or 504; none if the client left first.
-    pub fn called(
-        &mut self,
-        _started: Instant,
-        _latency: Duration,
-        _status: Option<StatusCode>,
-        _outcome: Outcome,
-    ) {
-    }
-
-    /// The request was refused or its call failed, whether or not a fallback then answers.
-    pub fn refused(&mut self, _reason: Reason) {}
-
-    /// A fallback answers.
-    pub fn fallback(&mut self, _kind: FallbackKind) {}
-
-    /// The response headers go to the client. Without this, the client left first.
-    pub fn answered(&mut self, _status: StatusCode, _now: Instant) {}
-
-    /// The `traceparent` of this request's span, for a deferred delivery to link to.
-    pub fn traceparent(&mut self) -> Option<String> {
-        None
+    pub fn shutdown(&self) {
+        let (metrics, shared) = (self.metrics.clone(), self.shared.clone());
+        let logs = self.logs.lock().clone();
+        let flushes: [Box<dyn FnOnce() + Send>; 3] = [
+            Box::new(move || metrics.shutdown()),
+            Box::new(move || shared.tracer.iter().for_each(Tracer::shutdown)),
+            Box::new(move || logs.flush()),
+        ];
+        // The SDK ignores a timeout, so each flush gets a thread that can be left behind.
+        let (running, all_done) = mpsc::sync_channel::<()>(0);
+        for flush in flushes {
+            let running = running.clone();
+            let _ = thread::Builder::new().spawn(move || {
+                flush();
+                drop(running);
+            });
+        }
+        drop(running);
+        let _ = all_done.recv_timeout(FLUSH_TIME);
     }
 }

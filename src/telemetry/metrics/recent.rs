@@ -1,0 +1,199 @@
+//! A route's last few seconds. Requests move the window, so an idle route needs no timer.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Traffic;
+use crate::telemetry::facts::{Ending, Facts};
+
+/// The second under way and the five before it.
+const SLOTS: usize = 6;
+/// Latency is counted in units of 8 µs, in four buckets to each doubling, up to 268 s.
+const UNIT_MICROS: u32 = 8;
+const BUCKETS: usize = 96;
+
+/// Requests a second, recently. One request can be in several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recent {
+    /// Let through to the upstream.
+    pub admitted: f64,
+    /// Turned away by a guard or a switch, whether or not a fallback answered.
+    pub shed: f64,
+    /// Failed by the upstream, whether or not a fallback answered.
+    pub failed: f64,
+    /// Answered by a fallback.
+    pub fallback: f64,
+    /// Left by the client before the answer.
+    pub abandoned: f64,
+    /// Let through only because of shadow mode.
+    pub would_refuse: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    second: u64,
+    /// All requests, and then the fields of [`Recent`].
+    counts: [u32; 7],
+    latencies: [u32; BUCKETS],
+}
+
+impl Slot {
+    const fn empty(second: u64) -> Self {
+        Self {
+            second,
+            counts: [0; 7],
+            latencies: [0; BUCKETS],
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Window([Slot; SLOTS]);
+
+impl Default for Window {
+    fn default() -> Self {
+        Self([Slot::empty(0); SLOTS])
+    }
+}
+
+impl Window {
+    pub(super) fn add(&mut self, facts: Facts, latency: Option<Duration>, second: u64) {
+        let slot = &mut self.0[usize::try_from(second % SLOTS as u64).unwrap_or(0)];
+        if slot.second > second {
+            return;
+        }
+        if slot.second < second {
+            *slot = Slot::empty(second);
+        }
+        let applies = [
+            true,
+            facts.admitted(),
+            facts.shed(),
+            facts.failed(),
+            facts.fallback.is_some(),
+            facts.ending() == Ending::Abandoned,
+            facts.would_refuse.is_some(),
+        ];
+        for (count, applies) in slot.counts.iter_mut().zip(applies) {
+            *count += u32::from(applies);
+        }
+        if let Some(latency) = latency {
+            slot.latencies[bucket(latency)] += 1;
+        }
+    }
+
+    /// The recent parts of the route's traffic.
+    pub(super) fn traffic(&self, uptime: Duration) -> Traffic {
+        let first = (uptime.as_secs() + 1).saturating_sub(SLOTS as u64);
+        let mut sum = Slot::empty(first);
+        for slot in self.0.iter().filter(|slot| slot.second >= first) {
+            let totals = sum.counts.iter_mut().chain(&mut sum.latencies);
+            for (total, count) in totals.zip(slot.counts.iter().chain(&slot.latencies)) {
+                *total += count;
+            }
+        }
+        let seconds = (uptime.as_secs_f64() - first as f64).max(1.0);
+        let [
+            rate,
+            admitted,
+            shed,
+            failed,
+            fallback,
+            abandoned,
+            would_refuse,
+        ] = sum.counts.map(|count| rounded(f64::from(count) / seconds));
+        Traffic {
+            rate,
+            recent: Recent {
+                admitted,
+                shed,
+                failed,
+                fallback,
+                abandoned,
+                would_refuse,
+            },
+            p50_ms: quantile(&sum.latencies, 0.5),
+            p99_ms: quantile(&sum.latencies, 0.99),
+            ..Traffic::default()
+        }
+    }
+}
+
+fn bucket(latency: Duration) -> usize {
+    let units = u32::try_from(latency.as_micros()).unwrap_or(u32::MAX) / UNIT_MICROS;
+    let shift = (units | 4).ilog2() - 2;
+    ((4 * shift + (units >> shift)) as usize).min(BUCKETS - 1)
+}
+
+/// The least latency in a bucket, in milliseconds.
+fn lower_bound(bucket: usize) -> f64 {
+    let shift = (bucket / 4).saturating_sub(1);
+    ((bucket - 4 * shift) << shift) as f64 * f64::from(UNIT_MICROS) / 1000.0
+}
+
+/// The middle of the bucket that holds the quantile, which is within 12.5% of the true value.
+fn quantile(latencies: &[u32; BUCKETS], share: f64) -> Option<f64> {
+    let rank = f64::from(latencies.iter().sum::<u32>()) * share;
+    let mut seen = 0;
+    let bucket = latencies.iter().position(|&count| {
+        seen += count;
+        count > 0 && f64::from(seen) >= rank
+    })?;
+    Some(rounded(
+        lower_bound(bucket).midpoint(lower_bound(bucket + 1)),
+    ))
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OK: Facts = Facts {
+        reason: None,
+        would_refuse: None,
+        fallback: None,
+        call: None,
+        status: Some(http::StatusCode::OK),
+    };
+
+    #[test]
+    fn a_steady_rate_reads_true_at_any_moment_and_fades_when_it_stops() {
+        let mut window = Window::default();
+        for ms in (0..20_000).step_by(10) {
+            window.add(OK, None, ms / 1000);
+            let rate = window.traffic(Duration::from_millis(ms + 10)).rate;
+            assert!(ms < 1000 || (rate - 100.0).abs() < 0.01, "{rate} at {ms}");
+        }
+        assert!(window.traffic(Duration::from_secs(26)).rate.abs() < f64::EPSILON);
+    }
+
+    #[test]
+    fn a_late_report_does_not_erase_a_newer_second() {
+        let mut window = Window::default();
+        window.add(OK, Some(Duration::from_millis(1)), 60);
+        window.add(OK, Some(Duration::from_secs(9)), 0);
+        assert!(window.traffic(Duration::from_mins(1)).p99_ms.unwrap() < 2.0);
+    }
+
+    #[test]
+    fn quantiles_are_within_an_eighth() {
+        for micros in (5..28).flat_map(|bits| [1 << bits, (1 << bits) + (1 << (bits - 2)) - 1]) {
+            let mut window = Window::default();
+            for _ in 0..98 {
+                window.add(OK, Some(Duration::ZERO), 0);
+            }
+            for _ in 0..2 {
+                window.add(OK, Some(Duration::from_micros(micros)), 0);
+            }
+            let traffic = window.traffic(Duration::ZERO);
+            let error = traffic.p99_ms.unwrap() * 1000.0 / micros as f64 - 1.0;
+            assert!(error.abs() < 0.1251, "{micros}: {error}");
+            assert!(traffic.p50_ms.unwrap() < 0.01);
+        }
+    }
+}

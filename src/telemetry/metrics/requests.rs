@@ -1,0 +1,140 @@
+//! The counters of requests, and which of their series exist.
+//!
+//! `rate()` cannot see the step from no series to a first value, so series start at zero. In a
+//! large policy that would be most of `/metrics`: there a route's outcomes appear with its first
+//! request, and a reason or fallback with its first count.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use opentelemetry::KeyValue;
+use parking_lot::Mutex;
+
+use super::traffic::Counters;
+use super::{Instrument, Metrics};
+use crate::policy::Class;
+use crate::reason::{FallbackKind, Reason};
+use crate::telemetry::facts::{Ending, is_failure};
+use crate::telemetry::meters::Identity;
+use crate::telemetry::{Meters, Routes};
+
+/// The most routes for which every series starts at zero.
+const SMALL_POLICY: usize = 200;
+
+/// One series of a route: its label, its count, and whether the route can be expected to have it.
+type Row = (&'static str, u64, bool);
+
+/// A counter with one label beside the route's.
+struct Breakdown {
+    name: &'static str,
+    help: &'static str,
+    label: &'static str,
+    rows: fn(&Identity, &Counters) -> Vec<Row>,
+}
+
+const BREAKDOWNS: [Breakdown; 5] = [
+    Breakdown {
+        name: "corelane.requests",
+        help: "Requests, by what the client got.",
+        label: "outcome",
+        rows: |_, counters| {
+            let row = |ending: Ending| (ending.as_str(), counters.endings[ending as usize], true);
+            Ending::ALL.map(row).into()
+        },
+    },
+    Breakdown {
+        name: "corelane.refusals",
+        help: "Requests that the gateway refused, whether or not a fallback answered.",
+        label: "reason",
+        rows: |route, counters| {
+            let expected = |reason| match reason {
+                Reason::BadRequest | Reason::NoRoute => route.class.is_none(),
+                _ => route.class == Some(Class::Auxiliary),
+            };
+            by_reason(&counters.causes, false, expected)
+        },
+    },
+    Breakdown {
+        name: "corelane.failures",
+        help: "Requests whose upstream failed, whether or not a fallback answered.",
+        label: "reason",
+        rows: |route, counters| by_reason(&counters.causes, true, |_| route.class.is_some()),
+    },
+    Breakdown {
+        name: "corelane.shadow_refusals",
+        help: "Requests that shadow mode let through, and enforcing would have refused.",
+        label: "reason",
+        rows: |_, counters| by_reason(&counters.would_refuse, false, |_| false),
+    },
+    Breakdown {
+        name: "corelane.fallbacks",
+        help: "Requests that a fallback answered.",
+        label: "kind",
+        rows: |route, counters| {
+            let row = |kind: FallbackKind| {
+                let count = counters.fallbacks[kind as usize];
+                (kind.as_str(), count, route.fallbacks.contains(&kind))
+            };
+            FallbackKind::ALL.map(row).into()
+        },
+    },
+];
+
+fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) -> Vec<Row> {
+    let reasons = Reason::ALL
+        .into_iter()
+        .filter(|&reason| is_failure(reason) == failures);
+    let row = |reason: Reason| (reason.as_str(), counts[reason as usize], expected(reason));
+    reasons.map(row).collect()
+}
+
+/// Visits the routes that have series, and says whether the policy is small.
+fn each_route(routes: &Mutex<Routes>, mut visit: impl FnMut(&Meters, &Counters, bool)) {
+    let routes: Vec<_> = routes.lock().values().cloned().collect();
+    let small = routes.len() <= SMALL_POLICY + 1;
+    for meters in routes {
+        let counters = meters
+            .counts
+            .tally
+            .lock()
+            .as_ref()
+            .map(|tally| tally.counters);
+        if small || counters.is_some() || meters.counts.in_flight.load(Relaxed) > 0 {
+            visit(&meters, &counters.unwrap_or_default(), small);
+        }
+    }
+}
+
+impl Metrics {
+    pub(in crate::telemetry) fn export_requests(&self, routes: &Arc<Mutex<Routes>>) {
+        for Breakdown {
+            name,
+            help,
+            label,
+            rows,
+        } in BREAKDOWNS
+        {
+            let routes = routes.clone();
+            self.export(Instrument::Counter(name, "", help), move |series| {
+                each_route(&routes, |meters, counters, small| {
+                    for (value, count, expected) in rows(&meters.route, counters) {
+                        if count > 0 || expected && (small || label == "outcome") {
+                            let [class, priority, route] = meters.route.labels();
+                            let labels = [class, priority, route, KeyValue::new(label, value)];
+                            series.observe(count as f64, &labels);
+                        }
+                    }
+                });
+            });
+        }
+        let routes = routes.clone();
+        let help = "Requests that have arrived and whose response has not ended.";
+        let instrument = Instrument::Gauge("corelane.requests_in_flight", "", help);
+        self.export(instrument, move |series| {
+            each_route(&routes, |meters, _, _| {
+                let in_flight = meters.counts.in_flight.load(Relaxed);
+                series.observe(in_flight.into(), &meters.route.labels());
+            });
+        });
+    }
+}
