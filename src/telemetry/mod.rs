@@ -22,7 +22,9 @@ use parking_lot::Mutex;
 
 pub use self::logs::{LogGuard, start_logging};
 pub use self::meters::Meters;
-pub use self::metrics::{History, Instrument, Recent, Second, Series, Totals, Traffic};
+pub use self::metrics::{
+    History, Instrument, Recent, SMALL_POLICY, Second, Series, Totals, Traffic,
+};
 pub use self::observation::Observation;
 use self::{logs::RequestLogs, meters::Shared, metrics::Metrics, traces::Tracer};
 use crate::policy::{Policy, Problem, Route};

@@ -114,6 +114,8 @@ fn logged_status(status: Option<StatusCode>, outcome: Outcome) -> u16 {
     match (outcome, status.map(|status| status.as_u16())) {
         (Outcome::Failure, None | Some(..400)) => 500,
         (Outcome::Abandoned, _) | (_, None) => 499,
+        // `replay` takes these three for failures, which the route says that this one is not.
+        (Outcome::Success, Some(500 | 502 | 504)) => 200,
         (_, Some(status)) => status,
     }
 }
@@ -159,6 +161,7 @@ mod tests {
     fn the_logged_status_tells_the_outcome() {
         for (status, outcome, logged) in [
             (Some(404), Outcome::Success, 404),
+            (Some(500), Outcome::Success, 200),
             (Some(429), Outcome::Failure, 429),
             (Some(200), Outcome::Failure, 500),
             (Some(200), Outcome::Abandoned, 499),

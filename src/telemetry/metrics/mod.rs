@@ -18,6 +18,7 @@ use opentelemetry_sdk::metrics::{SdkMeterProvider, Stream};
 pub use self::history::{History, Second};
 pub(super) use self::history::{Recorder, keep_history};
 pub use self::recent::Recent;
+pub use self::requests::SMALL_POLICY;
 pub(super) use self::traffic::Tally;
 pub use self::traffic::{Totals, Traffic};
 use super::meters::Shared;

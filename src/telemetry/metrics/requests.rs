@@ -19,7 +19,7 @@ use crate::telemetry::meters::Identity;
 use crate::telemetry::{Meters, Routes};
 
 /// The most routes for which every series starts at zero.
-const SMALL_POLICY: usize = 200;
+pub const SMALL_POLICY: usize = 200;
 
 /// One series of a route: its label, its count, and whether the route can be expected to have it.
 type Row = (&'static str, u64, bool);

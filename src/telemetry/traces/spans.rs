@@ -176,11 +176,7 @@ impl Span {
         self.maybe("corelane.limit", detail.shed.map(|shed| shed.limit));
         self.set("corelane.queued_ms", detail.queued.as_secs_f64() * 1000.0);
         let passed = (route.has_breakers && facts.admitted()).then_some(State::Closed);
-        let state = detail.breaker.or(passed).map(|state| match state {
-            State::Closed => "closed",
-            State::Open => "open",
-            State::HalfOpen => "half-open",
-        });
+        let state = detail.breaker.or(passed).map(State::as_str);
         self.maybe("corelane.breaker", state);
     }
 
