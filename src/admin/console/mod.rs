@@ -1,6 +1,42 @@
-//! The console at `/`.
+//! The console at `/`: the files of `page/`, exactly as they are written.
+
+use axum::Router;
+use axum::routing::get;
+use http::header;
+
+/// Only its own files and its own API. Trusted types make the browser refuse any text as markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($kind:literal: $($name:literal),+;)+) => {
+        [$($((concat!("/console/", $name), $kind, include_str!(concat!("page/", $name)))),+),+]
+    };
+}
 
 /// The console's page and assets. They need no token; the API calls that they make do.
-pub(super) fn router() -> axum::Router {
-    axum::Router::new()
+pub(super) fn router() -> Router {
+    let page = (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("page/index.html"),
+    );
+    let assets = files! {
+        "image/svg+xml": "icon.svg";
+        "text/css; charset=utf-8": "panels.css", "style.css";
+        "text/javascript; charset=utf-8": "api.js", "change.js", "chart.js", "dom.js", "events.js",
+            "format.js", "health.js", "main.js", "routes.js", "signals.js", "switches.js";
+    };
+    let serve = |router: Router, (path, kind, body): (&str, &'static str, &'static str)| {
+        let headers = [
+            (header::CONTENT_TYPE, kind),
+            (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::REFERRER_POLICY, "no-referrer"),
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(path, get(async move || (headers, body)))
+    };
+    assets.into_iter().chain([page]).fold(Router::new(), serve)
 }
