@@ -5,17 +5,25 @@
 
 pub mod admin;
 pub mod admission;
+pub mod budget;
 pub mod cli;
 pub mod clock;
 pub mod demo;
 pub mod events;
+pub mod fallback;
+pub mod fields;
 pub mod gateway;
 pub mod guards;
+pub mod local;
 pub mod offline;
 pub mod policy;
+pub mod proxy;
 pub mod reason;
 pub mod routing;
+pub mod server;
 pub mod signals;
+pub mod sockets;
 pub mod state;
 pub mod telemetry;
 pub mod tls;
+pub mod upstream;

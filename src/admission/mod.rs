@@ -3,6 +3,7 @@
 
 pub mod breaker;
 pub mod overload;
+pub mod rate_limit;
 
 /// What a finished call says about its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

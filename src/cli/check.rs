@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::gateway::Loaded;
 use crate::policy::{Class, Source};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let source = Source::read(&self.policy)?;
-        let policy = source.policy()?;
+        let Loaded { source, policy, .. } = Loaded::new(source.clone(), source.policy()?)?;
         let warnings = source.warnings(&policy);
         for warning in &warnings {
             eprintln!("warning: {warning}");

@@ -2,8 +2,10 @@
 
 mod check;
 mod demo;
+mod explain;
 mod offline;
 mod operate;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -22,8 +24,12 @@ struct Cli {
 enum Command {
     /// Run the gateway in front of a built-in shop, under built-in load
     Demo(demo::Demo),
+    /// Serve a policy; reload when it changes or on SIGHUP; drain on SIGTERM
+    Run(run::Run),
     /// Find mistakes and risky settings in a policy
     Check(check::Check),
+    /// Show the route, class and effective settings for a request
+    Explain(explain::Explain),
     #[command(flatten)]
     Operate(operate::Command),
     #[command(flatten)]
@@ -59,6 +65,8 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Demo(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Explain(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Operate(command) => command.run(),
             Self::Offline(command) => command.run(),

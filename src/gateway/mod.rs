@@ -1,14 +1,36 @@
 //! One running gateway: its policy and the live state that goes with it.
 
 mod gauges;
+mod materials;
+mod reload;
+mod snapshot;
 mod status;
+mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::materials::{Files, Materials};
+pub use self::snapshot::{Route, Snapshot, Step, Target};
 pub use self::status::*;
-use crate::policy::Policy;
+use crate::budget::Budget;
+use crate::clock;
+use crate::guards::shedder::Shedder;
+use crate::policy::{Policy, Source};
+use crate::sockets::Sockets;
 use crate::state::State;
 use crate::telemetry::Telemetry;
+use crate::tls::Certificate;
+
+/// How long a new policy waits for its names to resolve before it takes traffic anyway.
+const RESOLVE_WAIT: Duration = Duration::from_secs(2);
 
 /// What the workers and the admin port share.
 pub struct Gateway {
@@ -16,23 +38,153 @@ pub struct Gateway {
     pub state: Arc<State>,
     /// Metrics, traces and request logs.
     pub telemetry: Arc<Telemetry>,
-    policy: Arc<Policy>,
+    /// The overload controller.
+    pub shedder: Arc<Shedder>,
+    /// Who holds the descriptors.
+    pub sockets: Arc<Sockets>,
+    /// Copies of request bodies, for each class.
+    pub kept_bodies: [Arc<Budget>; 2],
+    /// The policy in force.
+    pub snapshot: ArcSwap<Snapshot>,
+    /// The certificate for clients.
+    pub certificate: Option<Arc<Certificate>>,
+    /// The certificate of the admin port.
+    pub admin_certificate: Option<Arc<Certificate>>,
+    /// How many threads serve clients.
+    pub workers: usize,
+    started: Timestamp,
+    ready: AtomicBool,
+    reloads: Mutex<PolicyStatus>,
+}
+
+/// A policy with everything that it names on disk.
+pub struct Loaded {
+    /// Its text.
+    pub source: Source,
+    /// The policy.
+    pub policy: Arc<Policy>,
+    materials: Materials,
+    files: Files,
+}
+
+impl Loaded {
+    /// Reads what `policy` names on disk.
+    pub fn new(source: Source, policy: Policy) -> Result<Self, crate::policy::Invalid> {
+        let mut files = Files::default();
+        let materials =
+            Materials::read(&policy, &mut files).map_err(|problem| source.invalid(problem))?;
+        Ok(Self {
+            source,
+            policy: Arc::new(policy),
+            materials,
+            files,
+        })
+    }
 }
 
 impl Gateway {
+    /// Opens the state folder and starts the background work, on the current runtime.
+    pub async fn start(loaded: &Loaded) -> anyhow::Result<Arc<Self>> {
+        let Loaded {
+            source,
+            policy,
+            materials,
+            ..
+        } = loaded;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = policy
+            .workers
+            .map_or_else(cores, |workers| workers.get().into());
+        let sockets = Sockets::new(workers).context("cannot raise the limit on open files")?;
+        let state = State::open(policy).await?;
+        let telemetry = Telemetry::start()?;
+        let shedder = Shedder::new(state.events().clone());
+        let parts = snapshot::Parts {
+            state: &state,
+            telemetry: &telemetry,
+            shedder: &shedder,
+        };
+        let snapshot = parts.adopt(loaded, None).await?;
+        let started = clock::wall().try_into()?;
+        let gateway = Arc::new(Self {
+            state,
+            telemetry,
+            shedder,
+            sockets: Arc::new(sockets),
+            kept_bodies: Default::default(),
+            snapshot: ArcSwap::from_pointee(snapshot),
+            certificate: materials.certificate.clone().map(Certificate::new),
+            admin_certificate: materials.admin_certificate.clone().map(Certificate::new),
+            workers,
+            started,
+            ready: AtomicBool::new(true),
+            reloads: Mutex::new(PolicyStatus {
+                path: source.path.display().to_string(),
+                loaded: started,
+                ..PolicyStatus::default()
+            }),
+        });
+        gateway.apply_limits(policy);
+        gauges::register(&gateway);
+        tokio::spawn(gateway.shedder.clone().run());
+        Ok(gateway)
+    }
+
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
-        self.policy.clone()
+        self.snapshot.load().policy.clone()
     }
 
     /// Whether it wants traffic: false once shutdown has begun.
     pub fn is_ready(&self) -> bool {
-        true
+        self.ready.load(Relaxed)
     }
 
-    /// Everything at this moment. It takes time in proportion to the number of routes.
-    pub fn status(self: &Arc<Self>) -> Status {
-        gauges::register(self);
-        Status::default()
+    /// Fails readiness, and asks clients to reconnect elsewhere.
+    pub fn begin_shutdown(&self) {
+        self.ready.store(false, Relaxed);
+    }
+
+    fn apply_limits(&self, policy: &Policy) {
+        self.sockets.configure(&policy.limits);
+        for budget in &self.kept_bodies {
+            budget.set_limit(policy.limits.kept_bodies.bytes());
+        }
+    }
+}
+
+impl snapshot::Parts<'_> {
+    /// Tells every part of a policy and joins it to them. After an error nothing has changed.
+    async fn adopt(
+        self,
+        loaded: &Loaded,
+        previous: Option<&Snapshot>,
+    ) -> Result<Snapshot, crate::policy::Invalid> {
+        let Loaded {
+            source,
+            policy,
+            materials,
+            ..
+        } = loaded;
+        self.telemetry
+            .configure(policy)
+            .map_err(|problem| source.invalid(problem))?;
+        self.state.configure(policy);
+        self.shedder.configure(policy);
+        for warning in source.warnings(policy) {
+            tracing::warn!("{warning}");
+        }
+        let snapshot = snapshot::build(self, policy.clone(), materials, previous);
+        let resolved = async {
+            while !snapshot
+                .upstreams
+                .values()
+                .all(|backend| backend.upstream.is_resolved())
+            {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = tokio::time::timeout(RESOLVE_WAIT, resolved).await;
+        Ok(snapshot)
     }
 }

@@ -1,15 +1,20 @@
 //! The gateway at one moment: the body of `GET /api/v1/status`.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Gateway;
+use super::snapshot::{Route, Step};
+use crate::fallback::cache::CacheStatus;
+pub use crate::guards::bulkhead::BulkheadStatus;
 use crate::guards::{breakers::BreakerStatus, shedder};
 use crate::policy::{Class, Mode, Priority};
 use crate::reason::FallbackKind;
-use crate::state;
 use crate::telemetry::Traffic;
+use crate::upstream::ServerStatus;
+use crate::{clock, state};
 
 /// The gateway at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -81,28 +86,6 @@ pub struct RouteStatus {
     pub cache: Option<CacheStatus>,
 }
 
-/// A bulkhead.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct BulkheadStatus {
-    /// Requests inside.
-    pub in_flight: u32,
-    /// The most that may be.
-    pub max_in_flight: u32,
-    /// Requests waiting.
-    pub queued: usize,
-}
-
-/// A cached fallback.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CacheStatus {
-    /// Answers stored so far.
-    pub stored: u64,
-    /// Answers that could not be stored.
-    pub skipped: u64,
-    /// Why the last of those could not.
-    pub skipped_because: Option<String>,
-}
-
 /// One upstream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpstreamStatus {
@@ -114,13 +97,49 @@ pub struct UpstreamStatus {
     pub bulkhead: Option<BulkheadStatus>,
 }
 
-/// One server.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServerStatus {
-    /// Its address.
-    pub address: SocketAddr,
-    /// Calls that are waiting for it.
-    pub in_flight: u32,
-    /// Whether it is being avoided.
-    pub ejected: bool,
+impl Gateway {
+    /// Everything at this moment. It takes time in proportion to the number of routes.
+    pub fn status(self: &Arc<Self>) -> Status {
+        let snapshot = self.snapshot.load_full();
+        let upstreams = snapshot
+            .upstreams
+            .iter()
+            .map(|(name, backend)| UpstreamStatus {
+                name: name.clone(),
+                servers: backend.upstream.status(),
+                bulkhead: backend.bulkhead.as_ref().map(|bulkhead| bulkhead.status()),
+            });
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: self.started,
+            ready: self.is_ready(),
+            connections: self.sockets.clients.used(),
+            policy: self.reloads.lock().clone(),
+            routes: snapshot.routes.iter().map(|route| route.status()).collect(),
+            upstreams: upstreams.collect(),
+            overload: self.shedder.report(),
+            state: self.state.report(),
+        }
+    }
+}
+
+impl Route {
+    fn status(&self) -> RouteStatus {
+        RouteStatus {
+            name: self.name.clone(),
+            class: self.spec.class,
+            priority: self.spec.effective_priority(),
+            upstream: self.spec.upstream.0.clone(),
+            mode: self.mode,
+            switch: self.spec.effective_switch(&self.name).map(str::to_owned),
+            switched_off: self.is_off(),
+            traffic: self.meters.traffic(),
+            breakers: self.target.breakers.status(clock::now()),
+            bulkhead: self.target.bulkheads[0]
+                .as_ref()
+                .map(|bulkhead| bulkhead.status()),
+            fallbacks: self.fallbacks.iter().map(Step::kind).collect(),
+            cache: self.cache().map(|cache| cache.status()),
+        }
+    }
 }

@@ -2,4 +2,6 @@
 //! Whatever a guard hands out is given back when it is dropped.
 
 pub mod breakers;
+pub mod bulkhead;
+pub mod rate_limit;
 pub mod shedder;

@@ -66,6 +66,12 @@ impl Route {
         (self.class == Class::Auxiliary).then(|| self.switch.as_deref().unwrap_or(name))
     }
 
+    /// The deadline that a gRPC upstream is given, apart from its caller's own. gRPC applies a
+    /// deadline to the whole call, so the default timeout, which would cut every stream, is none.
+    pub fn grpc_deadline(&self) -> Option<Time> {
+        (self.timeout != default_timeout()).then_some(self.timeout)
+    }
+
     /// Whether a request that may have been processed can be sent again.
     pub fn may_repeat(&self, method: &http::Method) -> bool {
         self.idempotent.unwrap_or_else(|| method.is_idempotent())

@@ -1,0 +1,153 @@
+//! Puts a changed policy in force, or says why not and keeps the old one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::runtime::Handle;
+use tokio::signal::unix::Signal;
+
+use super::snapshot::Parts;
+use super::watch::Watch;
+use super::{Files, Gateway, Loaded, Materials};
+use crate::clock;
+use crate::events::Kind;
+use crate::policy::{Invalid, Policy, Source};
+
+struct Reloader {
+    gateway: Arc<Gateway>,
+    path: PathBuf,
+    /// The policy that the process started with.
+    first: Arc<Policy>,
+    /// The policy in force.
+    current: Loaded,
+}
+
+impl Gateway {
+    /// Reloads whenever the policy or a file that it names changes, and on each `hangup`.
+    pub async fn keep_loaded(self: Arc<Self>, loaded: Loaded, mut hangup: Signal) {
+        let mut seen = loaded.files.clone();
+        seen.note(&loaded.source);
+        let mut reloader = Reloader {
+            gateway: self,
+            path: loaded.source.path.clone(),
+            first: loaded.policy.clone(),
+            current: loaded,
+        };
+        let mut watch = Watch::new();
+        loop {
+            watch.next_change(&seen, &mut hangup).await;
+            // A large policy takes a while, and this runtime also accepts connections.
+            let reloading = tokio::task::spawn_blocking(move || (reloader.reload(), reloader));
+            let Ok(done) = reloading.await else {
+                return;
+            };
+            (seen, reloader) = done;
+        }
+    }
+}
+
+impl Reloader {
+    /// Returns the files that it looked at, so that the next change to any of them is noticed.
+    fn reload(&mut self) -> Files {
+        let mut files = Files::default();
+        let result =
+            read(&self.path, &mut files).and_then(|source| self.install(source, &mut files));
+        if result.is_err() && self.current.files != self.current.files.reread() {
+            // A mistake in the policy must not keep a renewed certificate out.
+            let _ = self.install(self.current.source.clone(), &mut files);
+        }
+        for path in self.current.files.paths() {
+            let _ = files.read(path);
+        }
+        self.report(result);
+        files
+    }
+
+    fn install(&mut self, source: Source, seen: &mut Files) -> Result<(), Invalid> {
+        let gateway = &self.gateway;
+        let policy = Arc::new(source.policy()?);
+        let mut files = Files::default();
+        let materials = Materials::read(&policy, &mut files);
+        seen.extend(&files);
+        let materials = materials.map_err(|problem| source.invalid(problem))?;
+        let loaded = Loaded {
+            source,
+            policy,
+            materials,
+            files,
+        };
+        let parts = Parts {
+            state: &gateway.state,
+            telemetry: &gateway.telemetry,
+            shedder: &gateway.shedder,
+        };
+        let previous = gateway.snapshot.load_full();
+        let snapshot = Handle::current().block_on(parts.adopt(&loaded, Some(&previous)))?;
+        gateway.snapshot.store(Arc::new(snapshot));
+        gateway.apply_limits(&loaded.policy);
+        for (listener, identity) in [
+            (&gateway.certificate, &loaded.materials.certificate),
+            (
+                &gateway.admin_certificate,
+                &loaded.materials.admin_certificate,
+            ),
+        ] {
+            if let (Some(listener), Some(identity)) = (listener, identity) {
+                listener.replace(identity.clone());
+            }
+        }
+        self.current = loaded;
+        Ok(())
+    }
+
+    fn report(&self, result: Result<(), Invalid>) {
+        let mut status = self.gateway.reloads.lock();
+        status.error = result.err().map(|error| error.to_string());
+        status.needs_restart = needs_restart(&self.first, &self.current.policy);
+        let message = if let Some(error) = status.error.clone() {
+            status.failed_reloads += 1;
+            format!("the policy was rejected and the old one stays in force: {error}")
+        } else {
+            status.reloads += 1;
+            status.loaded = clock::wall().try_into().unwrap_or_default();
+            match status.needs_restart.join(", ") {
+                keys if keys.is_empty() => "the policy was reloaded".to_owned(),
+                keys => format!("the policy was reloaded, but a restart is needed for: {keys}"),
+            }
+        };
+        let figures =
+            json!({ "ok": status.error.is_none(), "needs_restart": status.needs_restart });
+        let subject = status.path.clone();
+        drop(status);
+        self.gateway
+            .state
+            .events()
+            .emit(Kind::Reload, &subject, message, figures);
+    }
+}
+
+fn read(path: &Path, files: &mut Files) -> Result<Source, Invalid> {
+    let _ = files.read(path);
+    Source::read(path).inspect(|source| files.note(source))
+}
+
+fn needs_restart(first: &Policy, now: &Policy) -> Vec<String> {
+    let changed = [
+        ("listen", first.listen != now.listen),
+        ("tls", first.tls.is_some() != now.tls.is_some()),
+        ("admin.listen", first.admin.listen != now.admin.listen),
+        (
+            "admin.tls",
+            first.admin.tls.is_some() != now.admin.tls.is_some(),
+        ),
+        ("state_dir", first.state_dir != now.state_dir),
+        ("workers", first.workers != now.workers),
+        ("cluster", first.cluster != now.cluster),
+    ];
+    changed
+        .into_iter()
+        .filter(|(_, changed)| *changed)
+        .map(|(key, _)| key.to_owned())
+        .collect()
+}

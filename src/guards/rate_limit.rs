@@ -1,0 +1,95 @@
+//! A route's rate limit: who the caller is, and how many replicas share the rate.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::header::COOKIE;
+use http::request::Parts;
+
+use crate::admission::rate_limit::Limiter;
+use crate::policy::{self, Limits, Per, Scope};
+
+/// The rate limit of one route.
+pub struct RateLimit {
+    spec: policy::RateLimit,
+    max_keys: usize,
+    limiter: Limiter,
+    /// Only hashes are kept, so a key has a fixed size and a token does not linger in memory.
+    hasher: RandomState,
+}
+
+impl RateLimit {
+    /// The limit that `spec` describes. An unchanged one carries over from `previous`.
+    pub fn new(
+        spec: &policy::RateLimit,
+        limits: &Limits,
+        previous: Option<&Arc<Self>>,
+        now: Instant,
+    ) -> Arc<Self> {
+        let max_keys = limits.rate_limit_keys.get() as usize;
+        let unchanged = previous.filter(|old| old.spec == *spec && old.max_keys == max_keys);
+        unchanged.cloned().unwrap_or_else(|| {
+            Arc::new(Self {
+                spec: spec.clone(),
+                max_keys,
+                limiter: Limiter::new(spec.rate, spec.burst, max_keys, now),
+                hasher: RandomState::new(),
+            })
+        })
+    }
+
+    /// Admits a request, or says how long its caller should wait.
+    pub fn check(
+        &self,
+        head: &Parts,
+        client: IpAddr,
+        replicas: u32,
+        now: Instant,
+    ) -> Result<(), Duration> {
+        let replicas = if self.spec.scope == Scope::Cluster {
+            replicas
+        } else {
+            1
+        };
+        let caller = self
+            .named_caller(head)
+            .unwrap_or_else(|| self.hasher.hash_one(network(client)));
+        self.limiter.check(caller, replicas, now)
+    }
+
+    /// A request that lacks the header, parameter or cookie is limited by its address.
+    fn named_caller(&self, head: &Parts) -> Option<u64> {
+        match &self.spec.per {
+            Per::Route => Some(0),
+            Per::ClientIp => None,
+            Per::Header(name) => Some(self.hasher.hash_one(head.headers.get(&name.0)?)),
+            Per::Query(name) => {
+                let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
+                Some(
+                    self.hasher
+                        .hash_one(pairs.find(|(key, _)| *key == **name)?.1),
+                )
+            }
+            Per::Cookie(name) => {
+                let lines = head.headers.get_all(COOKIE).iter();
+                let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+                let value = pairs.find_map(|pair| {
+                    pair.trim_ascii()
+                        .strip_prefix(name.as_bytes())?
+                        .strip_prefix(b"=")
+                });
+                Some(self.hasher.hash_one(value?))
+            }
+        }
+    }
+}
+
+/// One IPv6 subscriber holds a whole /64.
+fn network(client: IpAddr) -> IpAddr {
+    match client {
+        IpAddr::V4(_) => client,
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+    }
+}

@@ -1,0 +1,168 @@
+//! Carries deferred requests through the same guards and connections as a client's.
+
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::Request;
+
+use super::admit::{Notes, admit};
+use super::call::{Call, Visit};
+use super::exchange::{Exchange, Miss};
+use super::inbound::{Inbound, Kind};
+use super::worker::Worker;
+use crate::admission::Outcome;
+use crate::budget::Share;
+use crate::clock;
+use crate::gateway::Route;
+use crate::policy::Class;
+use crate::state::{Courier, Fate, Hold, Parcel};
+use crate::upstream::{Lease, Server, Upload, Want};
+
+pub(super) struct Deliveries(pub(super) Rc<Worker>);
+
+/// An admitted call with an open connection, on which nothing has been sent.
+pub(super) struct Connected {
+    route: Arc<Route>,
+    call: Call,
+    notes: Notes,
+    server: Arc<Server>,
+    lease: Lease,
+    _descriptors: Share,
+}
+
+impl Deliveries {
+    fn route(&self, name: &str) -> Option<Arc<Route>> {
+        self.0.gateway.snapshot.load().route(name).cloned()
+    }
+}
+
+impl Courier for Deliveries {
+    type Call = Connected;
+
+    fn is_idempotent(&self, route: &str) -> bool {
+        self.route(route)
+            .is_some_and(|route| route.spec.idempotent == Some(true))
+    }
+
+    async fn connect(&self, route: &str) -> Result<Connected, Hold> {
+        let route = self.route(route).ok_or(Hold::NoRoute)?;
+        let (now, upstream) = (clock::now(), &route.target.upstream);
+        if route.is_off() || route.target.lane.is_shedding(now) {
+            return Err(Hold::Refused);
+        }
+        let descriptors = self
+            .0
+            .gateway
+            .sockets
+            .auxiliary
+            .take(1)
+            .ok_or(Hold::Refused)?;
+        let mut notes = Notes::default();
+        let call = admit(&route, &route.target, &mut notes, now)
+            .await
+            .or(Err(Hold::Refused))?;
+        let want = Want {
+            class: Class::Auxiliary,
+            protocol: upstream.spec.protocol,
+            repeatable: false,
+        };
+        let mut refused = Vec::new();
+        while let Some(server) = upstream.pick(&refused, None) {
+            let now = clock::now();
+            let lease = match self.0.pool.reuse(&server, want, now) {
+                Some(lease) => Some(lease),
+                None => {
+                    self.0
+                        .pool
+                        .connect(
+                            upstream,
+                            &server,
+                            want,
+                            now + upstream.spec.connect_timeout.0,
+                        )
+                        .await
+                }
+            };
+            match lease {
+                Some(lease) => {
+                    return Ok(Connected {
+                        route,
+                        call,
+                        notes,
+                        server,
+                        lease,
+                        _descriptors: descriptors,
+                    });
+                }
+                None => refused.push(server),
+            }
+        }
+        call.fail(clock::now());
+        Err(Hold::Unreachable)
+    }
+
+    async fn send(&self, connected: Connected, parcel: Parcel) -> Fate {
+        let Connected {
+            route,
+            mut call,
+            notes,
+            server,
+            lease,
+            _descriptors,
+        } = connected;
+        let now = clock::now();
+        // The time that the queue took to mark the request is not the upstream's.
+        call.uploaded(now);
+        let mut visit = Visit::new(route.meters.observe_delivery(
+            &parcel.method,
+            parcel.accepted_in.as_deref(),
+            now,
+        ));
+        notes.report(&mut visit.observation);
+        visit.call = Some(call);
+        let (mut head, ()) = Request::new(()).into_parts();
+        (head.method, head.headers) = (parcel.method, parcel.headers);
+        let request = Inbound {
+            head,
+            upload: Upload::whole(parcel.body, now),
+            address: Ipv4Addr::UNSPECIFIED.into(),
+            kind: Kind::Plain,
+            pattern: 0,
+        };
+        let Some(body) = request.upload.replay() else {
+            return Fate::NeverSent;
+        };
+        let mut exchange = Exchange {
+            worker: &self.0,
+            route: &route,
+            target: &route.target,
+            request: &request,
+            visit: &mut visit,
+            deadline: now + route.spec.timeout.0,
+        };
+        match exchange
+            .attempt(lease, server, parcel.target, body, now)
+            .await
+        {
+            Ok(reply) => {
+                let (status, now) = (reply.response.status(), clock::now());
+                reply.discard();
+                visit.settle(Outcome::Success, now);
+                visit.observation.answered(status, now);
+                Fate::Answered(status)
+            }
+            Err(miss) => {
+                let now = clock::now();
+                let reason = exchange.give_up(miss, now).reason;
+                visit.observation.refused(reason);
+                visit.observation.answered(reason.status(), now);
+                if miss == Miss::Unprocessed {
+                    Fate::NeverSent
+                } else {
+                    Fate::Unknown
+                }
+            }
+        }
+    }
+}

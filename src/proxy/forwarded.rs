@@ -1,0 +1,100 @@
+//! Who the client is, and how the upstream is told.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::FORWARDED;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::client::Client;
+use super::headers::reads_as;
+use crate::fields::tokens;
+use crate::policy::Network;
+
+const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+pub(super) fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
+    trusted.iter().any(|network| network.0.contains(&address))
+}
+
+/// Whether a header says where a request came from, and so may come only from a trusted proxy.
+pub(super) fn is_claim(name: &str) -> bool {
+    reads_as(name, "x-forwarded-") || reads_as(name, "x-real-ip") || name == "forwarded"
+}
+
+/// Adds this hop to the headers, from which an untrusted peer's claims have been removed, and
+/// returns the client's address: the nearest one that is not a trusted proxy.
+pub(super) fn extend(
+    headers: &mut HeaderMap,
+    client: &Client,
+    trusted: &[Network],
+    host: Option<&HeaderValue>,
+) -> IpAddr {
+    let proto = HeaderValue::from_static(if client.worker.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    });
+    headers.entry(PROTO).or_insert(proto);
+    if let Some(host) = host {
+        headers.entry(HOST).or_insert_with(|| host.clone());
+    }
+    if !is_trusted(client.peer, trusted) {
+        headers.insert(FOR, client.peer_text.clone());
+        return client.peer;
+    }
+    let chain: Vec<_> = if headers.contains_key(FOR) {
+        tokens(headers, &FOR).map(address).collect()
+    } else {
+        tokens(headers, &FORWARDED)
+            .map(|element| address(for_parameter(element)?))
+            .collect()
+    };
+    let mut nearest = client.peer;
+    for hop in chain.into_iter().rev().map_while(|hop| hop) {
+        if is_trusted(nearest, trusted) {
+            nearest = hop;
+        }
+    }
+    if headers.contains_key(FORWARDED) {
+        let element = match client.peer {
+            IpAddr::V4(peer) => format!("for={peer}"),
+            IpAddr::V6(peer) => format!("for=\"[{peer}]\""),
+        };
+        append(headers, FORWARDED, element.as_bytes());
+    }
+    if !headers.contains_key(FOR) && nearest != client.peer {
+        append(headers, FOR, nearest.to_string().as_bytes());
+    }
+    append(headers, FOR, client.peer_text.as_bytes());
+    nearest
+}
+
+/// As one line, since many servers read only the first.
+fn append(headers: &mut HeaderMap, name: HeaderName, item: &[u8]) {
+    let items: Vec<_> = headers
+        .get_all(&name)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .chain([item])
+        .collect();
+    if let Ok(line) = HeaderValue::from_bytes(&items.join(&b", "[..])) {
+        headers.insert(name, line);
+    }
+}
+
+fn for_parameter(element: &[u8]) -> Option<&[u8]> {
+    element.split(|&byte| byte == b';').find_map(|pair| {
+        let (name, value) = pair.trim_ascii().split_at_checked(4)?;
+        name.eq_ignore_ascii_case(b"for=").then_some(value)
+    })
+}
+
+/// `10.0.0.1`, `10.0.0.1:443`, `::1` or `"[::1]:443"`.
+fn address(item: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(item).ok()?.trim_matches('"');
+    let address = text.parse().map(|with_port: SocketAddr| with_port.ip());
+    let address = address.or_else(|_| text.trim_matches(['[', ']']).parse());
+    address.ok().map(|address| address.to_canonical())
+}

@@ -1,0 +1,85 @@
+//! The little of gRPC that a proxy needs: recognising a call, its deadline and its status.
+
+use std::time::{Duration, Instant};
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::admission::Outcome;
+use crate::policy::Failure;
+
+pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+/// A server starts counting a deadline later than the gateway, but may round it down.
+const DEADLINE_SLACK: Duration = Duration::from_millis(5);
+/// What a status that is not a number counts as.
+const UNKNOWN: u8 = 2;
+/// The format allows eight digits.
+const MAX_COUNT: u128 = 99_999_999;
+
+/// gRPC-Web keeps its status in the body, so it is ordinary HTTP here.
+pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+pub(super) fn status(headers: &HeaderMap) -> Option<u8> {
+    let code = headers
+        .get(STATUS)?
+        .to_str()
+        .ok()
+        .and_then(|code| code.parse().ok());
+    Some(code.unwrap_or(UNKNOWN))
+}
+
+/// What a call's status, or its lack of one, says about the upstream. A call that ended because its
+/// caller's deadline ran out says nothing.
+pub(super) fn outcome(
+    status: Option<u8>,
+    failure: &Failure,
+    callers_deadline: Option<Instant>,
+    now: Instant,
+) -> Outcome {
+    match status {
+        Some(0) => Outcome::Success,
+        _ if callers_deadline.is_some_and(|deadline| now + DEADLINE_SLACK >= deadline) => {
+            Outcome::Abandoned
+        }
+        Some(code) if !failure.has_grpc(code) => Outcome::Success,
+        _ => Outcome::Failure,
+    }
+}
+
+pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers
+        .get(TIMEOUT)?
+        .as_bytes()
+        .split_last()
+        .filter(|(_, digits)| digits.len() <= 8)?;
+    let unit = match unit {
+        b'H' => Duration::from_hours(1),
+        b'M' => Duration::from_mins(1),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * str::from_utf8(digits).ok()?.parse::<u32>().ok()?)
+}
+
+/// Rounded up, so that the upstream never gives up before the gateway does.
+pub(super) fn timeout_value(left: Duration) -> Option<HeaderValue> {
+    let units = [
+        (1_000, 'u'),
+        (1_000_000, 'm'),
+        (1_000_000_000, 'S'),
+        (3_600_000_000_000, 'H'),
+    ];
+    let counts = units.map(|(nanos, unit)| (left.as_nanos().div_ceil(nanos).max(1), unit));
+    let (count, unit) = counts.into_iter().find(|(count, _)| *count <= MAX_COUNT)?;
+    format!("{count}{unit}").try_into().ok()
+}

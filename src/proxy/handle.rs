@@ -1,0 +1,172 @@
+//! A request from its headers to its answer. The order of the steps here is the gateway's policy.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+
+use super::admit::{Notes, admit};
+use super::answer::Answer;
+use super::call::Visit;
+use super::client::Active;
+use super::exchange::{Exchange, Reply};
+use super::inbound::{Inbound, Kind};
+use super::refusal::Refusal;
+use crate::budget::Share;
+use crate::clock;
+use crate::gateway::{Route, Snapshot, Target};
+use crate::policy::Class;
+use crate::reason::Reason;
+
+/// A switch stays off for a while, so clients need not ask every second.
+const SWITCHED_OFF: Refusal = Refusal::after(Reason::SwitchedOff, Duration::from_secs(30));
+const FULL: Refusal = Refusal::new(Reason::BulkheadFull);
+
+/// A request in hand.
+pub(super) struct Handling {
+    pub(super) request: Inbound,
+    pub(super) visit: Visit,
+    pub(super) active: Active,
+    /// Its place among the auxiliary tunnels.
+    pub(super) tunnel: Option<Share>,
+}
+
+pub(super) async fn handle(active: Active, request: Request<Incoming>) -> Response<Answer> {
+    let now = clock::now();
+    let (mut handling, route) = {
+        let snapshot = active.client.worker.gateway.snapshot.load();
+        match Handling::route(active, request, &snapshot, now) {
+            (handling, Ok(route)) => (handling, route),
+            (handling, Err(refusal)) => return handling.turn_away(refusal, &snapshot),
+        }
+    };
+    let (refusal, failed_reply) = match handling.forward(&route, now).await {
+        Ok(reply) if !reply.is_error() => return handling.pass_on(reply, &route, None),
+        Ok(reply) => (Refusal::new(Reason::UpstreamError), Some(reply)),
+        Err(refusal) => (refusal, None),
+    };
+    if route.spec.class == Class::Auxiliary
+        && refusal.reason.allows_fallback()
+        && !route.fallbacks.is_empty()
+    {
+        return Box::pin(handling.fall_back(&route, refusal, failed_reply)).await;
+    }
+    handling.give_up(&route, refusal, failed_reply)
+}
+
+impl Reply {
+    pub(super) fn is_error(&self) -> bool {
+        self.failed || self.response.status().is_server_error()
+    }
+}
+
+impl Handling {
+    fn route(
+        active: Active,
+        request: Request<Incoming>,
+        snapshot: &Snapshot,
+        now: Instant,
+    ) -> (Self, Result<Arc<Route>, Refusal>) {
+        let client = &active.client;
+        let (mut request, checked) =
+            Inbound::read(request, client, &snapshot.policy.trusted_proxies, now);
+        let route = checked
+            .and_then(|()| request.find_route(snapshot, None))
+            .map(|(route, pattern)| {
+                client.routed(route.spec.class);
+                request.pattern = pattern;
+                route.clone()
+            });
+        let meters = route
+            .as_ref()
+            .map_or(&snapshot.unrouted, |route| &route.meters);
+        let visit = Visit::new(meters.observe(
+            &request.head,
+            request.address,
+            client.worker.tls.is_some(),
+            now,
+        ));
+        (
+            Self {
+                request,
+                visit,
+                active,
+                tunnel: None,
+            },
+            route,
+        )
+    }
+
+    /// Passes the route's own gates, then calls its upstream.
+    async fn forward(&mut self, route: &Route, now: Instant) -> Result<Reply, Refusal> {
+        let gateway = &self.active.client.worker.gateway;
+        let mut notes = Notes::default();
+        if let Some(limit) = &route.rate_limit
+            && let Err(wait) = limit.check(
+                &self.request.head,
+                self.request.address,
+                gateway.state.replicas(),
+                now,
+            )
+        {
+            notes.object(route, Refusal::after(Reason::RateLimited, wait))?;
+        }
+        if route.is_off() {
+            return Err(SWITCHED_OFF);
+        }
+        self.call(route, &route.target, notes, now).await
+    }
+
+    /// Passes the guards of `target`, which is the route's upstream or a fallback, and calls it.
+    pub(super) async fn call(
+        &mut self,
+        route: &Route,
+        target: &Arc<Target>,
+        mut notes: Notes,
+        now: Instant,
+    ) -> Result<Reply, Refusal> {
+        let path = self.request.target(route, target)?;
+        if route.spec.class == Class::Auxiliary {
+            self.hold_descriptors()?;
+        }
+        let admitted = admit(route, target, &mut notes, now).await;
+        if !target.is_alternate {
+            notes.report(&mut self.visit.observation);
+        }
+        let now = self.visit.call.insert(admitted?).started;
+        // Over HTTP/1.1, a request that provably was not processed has not had its body read.
+        let may_be_refused = target.upstream.may_speak_http2() || self.request.kind != Kind::Plain;
+        if may_be_refused || route.spec.may_repeat(&self.request.head.method) {
+            self.keep_body(route);
+        }
+        let exchange = Exchange {
+            worker: &self.active.client.worker,
+            route,
+            target,
+            request: &self.request,
+            visit: &mut self.visit,
+            deadline: now + route.spec.timeout.0,
+        };
+        exchange.run(path, now).await
+    }
+
+    /// This protects core traffic's sockets, so it holds in shadow mode too.
+    pub(super) fn hold_descriptors(&mut self) -> Result<(), Refusal> {
+        let gateway = &self.active.client.worker.gateway;
+        if self.request.kind == Kind::WebSocket && self.tunnel.is_none() {
+            self.tunnel = Some(gateway.sockets.tunnels.take(1).ok_or(FULL)?);
+        }
+        self.visit
+            .hold_descriptors(gateway)
+            .then_some(())
+            .ok_or(FULL)
+    }
+
+    pub(super) fn keep_body(&self, route: &Route) {
+        let budget = &self.active.client.worker.gateway.kept_bodies[route.spec.class as usize];
+        self.request
+            .upload
+            .keep(route.common.limits.kept_body.bytes(), || budget.force(0));
+    }
+}

@@ -1,0 +1,223 @@
+//! A client's request, checked and cleaned once, in the form that upstreams and fallbacks get.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::header::{COOKIE, HOST, TE, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+
+use super::client::Client;
+use super::refusal::Refusal;
+use super::{forwarded, grpc, headers};
+use crate::gateway::{Route, Snapshot, Target};
+use crate::policy::Network;
+use crate::reason::Reason;
+use crate::routing::{self, DotSegment};
+use crate::upstream::{Replay, Server, Upload};
+
+pub(super) struct Inbound {
+    /// Without hop-by-hop headers, and with `Host` and `X-Forwarded-*`.
+    pub(super) head: Parts,
+    pub(super) upload: Upload,
+    /// The nearest address that is not a trusted proxy.
+    pub(super) address: IpAddr,
+    pub(super) kind: Kind,
+    /// The position in `match.path` of the pattern that it matched.
+    pub(super) pattern: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Plain,
+    /// With the caller's own deadline.
+    Grpc(Option<Instant>),
+    WebSocket,
+}
+
+impl Inbound {
+    /// The request, and why it must be refused if it must.
+    pub(super) fn read(
+        request: Request<Incoming>,
+        client: &Client,
+        trusted: &[Network],
+        now: Instant,
+    ) -> (Self, Result<(), Refusal>) {
+        let (mut head, body) = request.into_parts();
+        let host = host(&head);
+        let believed = forwarded::is_trusted(client.peer, trusted);
+        // hyper answers `Expect` itself, when the body is first asked for.
+        let hop = headers::strip(&mut head.headers, |name| {
+            name == "expect"
+                || headers::reads_as(name, "corelane-")
+                || (!believed && forwarded::is_claim(name))
+        });
+        let known_host = host.as_ref().ok().and_then(Option::as_ref);
+        let address = forwarded::extend(&mut head.headers, client, trusted, known_host);
+        if hop.trailers {
+            head.headers
+                .insert(TE, HeaderValue::from_static("trailers"));
+        }
+        if head.version == Version::HTTP_2 {
+            join_cookies(&mut head.headers);
+        }
+        let kind = if hop.websocket
+            && head.method == Method::GET
+            && head.version == Version::HTTP_11
+            && body.is_end_stream()
+        {
+            Kind::WebSocket
+        } else if grpc::is_grpc(&head.headers) {
+            Kind::Grpc(grpc::timeout(&head.headers).and_then(|timeout| now.checked_add(timeout)))
+        } else {
+            Kind::Plain
+        };
+        let verdict = match host {
+            _ if head.method == Method::CONNECT => Err(Refusal::CONNECT),
+            _ if hop.unknown_coding => Err(Refusal::bad_request(
+                "The only transfer coding accepted is chunked.",
+            )),
+            _ if !head.uri.path().starts_with('/') => {
+                Err(Refusal::bad_request("The request target must be a path."))
+            }
+            host => host.map(|host| head.headers.extend(host.map(|host| (HOST, host)))),
+        };
+        let upload = Upload::new(body, now);
+        (
+            Self {
+                head,
+                upload,
+                address,
+                kind,
+                pattern: 0,
+            },
+            verdict,
+        )
+    }
+
+    /// Its route, or the one that it would have with `method`, and the pattern that matched.
+    pub(super) fn find_route<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        method: Option<&Method>,
+    ) -> Result<(&'a Arc<Route>, usize), Refusal> {
+        let Parts { uri, headers, .. } = &self.head;
+        let host = headers
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .unwrap_or_default();
+        match snapshot.router.find(
+            method.unwrap_or(&self.head.method),
+            host,
+            uri.path(),
+            headers,
+        ) {
+            Ok(Some(found)) => Ok((&snapshot.routes[found.route], found.pattern)),
+            Ok(None) => Err(Refusal::new(Reason::NoRoute)),
+            Err(DotSegment) => Err(Refusal::bad_request("The path holds a dot segment.")),
+        }
+    }
+
+    /// A GET with a body may be answered by what the body says, which no cache key covers.
+    pub(super) fn is_cacheable(&self) -> bool {
+        self.head.method == Method::GET
+            && self.kind == Kind::Plain
+            && self.upload.progress().is_none()
+    }
+
+    /// The path and query that `target` is to get.
+    pub(super) fn target(&self, route: &Route, target: &Target) -> Result<PathAndQuery, Refusal> {
+        let pattern = &route.spec.matches.path[self.pattern];
+        let own = self.head.uri.path_and_query();
+        own.and_then(|own| {
+            routing::forwarded(&route.spec, target.template.as_ref(), pattern, own).ok()
+        })
+        .ok_or(Refusal::bad_request(
+            "The path is too long to be rewritten.",
+        ))
+    }
+}
+
+/// An HTTP/1.0 request may have none. hyper lets a missing or repeated `Host` through.
+fn host(head: &Parts) -> Result<Option<HeaderValue>, Refusal> {
+    const UNCLEAR: Refusal = Refusal::bad_request("The request must name exactly one valid host.");
+    let mut lines = head.headers.get_all(HOST).iter();
+    let host = match (head.uri.authority(), lines.next(), lines.next()) {
+        (None, None, _) if head.version == Version::HTTP_10 => return Ok(None),
+        (_, _, Some(_)) | (None, None, _) => return Err(UNCLEAR),
+        (Some(authority), Some(line), _)
+            if head.version == Version::HTTP_2
+                && !line
+                    .as_bytes()
+                    .eq_ignore_ascii_case(authority.as_str().as_bytes()) =>
+        {
+            return Err(UNCLEAR);
+        }
+        // RFC 9112, section 3.2.2: the host in the target outranks the header.
+        (Some(authority), ..) => HeaderValue::from_str(authority.as_str()).map_err(|_| UNCLEAR)?,
+        (None, Some(line), _) => line.clone(),
+    };
+    let allowed = |byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || matches!(byte, b'.' | b'-' | b'_' | b'~' | b':' | b'[' | b']')
+    };
+    if host.is_empty() || !host.as_bytes().iter().all(allowed) {
+        return Err(UNCLEAR);
+    }
+    Ok(Some(host))
+}
+
+/// HTTP/2 may split `Cookie` into a field for each pair; HTTP/1.1 allows one line.
+fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let pairs: Vec<_> = headers
+            .get_all(COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect();
+        if let Ok(line) = HeaderValue::from_bytes(&pairs.join(&b"; "[..])) {
+            headers.insert(COOKIE, line);
+        }
+    }
+}
+
+/// Puts a request into the form that a connection to `server` needs.
+pub(super) fn address(
+    request: &mut Request<Replay>,
+    target: &Target,
+    server: &Server,
+    http2: bool,
+) -> http::Result<()> {
+    let chunked = request.body().size_hint().exact().is_none();
+    let headers = request.headers_mut();
+    if let Some(host) = &target.upstream.spec.host {
+        headers.insert(HOST, host.0.as_str().try_into()?);
+    } else if !headers.contains_key(HOST) {
+        headers.insert(
+            HOST,
+            format!("{}:{}", server.origin.host, server.origin.port).try_into()?,
+        );
+    }
+    if http2 {
+        let mut uri = Uri::builder().scheme(if server.origin.tls {
+            Scheme::HTTPS
+        } else {
+            Scheme::HTTP
+        });
+        if let Some(host) = headers.remove(HOST) {
+            uri = uri.authority(host.as_bytes());
+        }
+        if let Some(path) = request.uri().path_and_query() {
+            uri = uri.path_and_query(path.clone());
+        }
+        *request.uri_mut() = uri.build()?;
+    } else if chunked {
+        // hyper would otherwise take a GET of unknown length to have no body.
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The data path: listeners, workers, and the handling of a request, which starts in [`handle`].
+
+mod accept;
+mod admit;
+mod answer;
+mod call;
+mod client;
+mod connection;
+mod courier;
+mod exchange;
+mod fall_back;
+mod forwarded;
+mod grpc;
+mod handle;
+mod headers;
+mod inbound;
+mod refusal;
+mod relay;
+mod respond;
+mod retries;
+mod wire;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::gateway::Gateway;
+use crate::tls::{HTTP1, HTTP2};
+
+/// The acceptor and the workers.
+pub struct Proxy {
+    stop: CancellationToken,
+    /// Each closes when its worker has finished.
+    workers: Vec<oneshot::Receiver<()>>,
+}
+
+impl Proxy {
+    /// Starts the workers on threads of their own, and the acceptor on the current runtime.
+    pub fn start(listener: TcpListener, gateway: &Arc<Gateway>) -> io::Result<Self> {
+        let tls = gateway
+            .certificate
+            .as_ref()
+            .map(|certificate| certificate.server(&[HTTP2, HTTP1]));
+        let tls = tls
+            .transpose()
+            .map_err(io::Error::other)?
+            .map(TlsAcceptor::from);
+        let started =
+            (0..gateway.workers).map(|index| worker::spawn(index, gateway.clone(), tls.clone()));
+        let (doors, workers) = started.collect::<io::Result<_>>()?;
+        let stop = CancellationToken::new();
+        tokio::spawn(accept::run(
+            listener,
+            doors,
+            gateway.sockets.clone(),
+            stop.clone(),
+        ));
+        Ok(Self { stop, workers })
+    }
+
+    /// Stops accepting, and returns when every request, tunnel and delivery has finished.
+    pub async fn drain(self) {
+        self.stop.cancel();
+        for worker in self.workers {
+            let _ = worker.await;
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! An upstream's body on its way to the client. It owns the call's accounts, and settles them once:
+//! at its end, its trailers, an error, a stall, or when it is dropped.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::answer::Answer;
+use super::call::Visit;
+use super::client::Active;
+use super::grpc;
+use super::worker::Worker;
+use crate::admission::Outcome;
+use crate::clock;
+use crate::fallback::cache::Recording;
+use crate::gateway::Route;
+use crate::upstream::{Lease, Progress, Upload};
+
+/// The client must see the answer as broken, never as complete.
+#[derive(Debug, thiserror::Error)]
+#[error("the upstream's answer was broken off")]
+pub(super) struct Broken;
+
+pub(super) struct Relay {
+    pub(super) body: Incoming,
+    pub(super) lease: Lease,
+    pub(super) visit: Visit,
+    /// The request's body, if the client is still sending it.
+    pub(super) upload: Upload,
+    pub(super) recording: Option<Box<Recording>>,
+    /// For a gRPC answer, which is judged by its trailers: the route and the caller's deadline.
+    pub(super) grpc: Option<(Arc<Route>, Option<Instant>)>,
+    pub(super) active: Active,
+}
+
+/// A relay that the worker's sweep can reach, and cut.
+pub(super) struct Flow {
+    /// None once it has ended, well or badly.
+    relay: RefCell<Option<Relay>>,
+    complete: Cell<bool>,
+    /// Set while it waits for the upstream rather than the client.
+    reader: Cell<Option<Waker>>,
+    /// The first sweep that found nothing to have moved.
+    quiet_since: Cell<Option<Instant>>,
+    worker: Rc<Worker>,
+    key: usize,
+}
+
+impl Relay {
+    pub(super) fn into_answer(self) -> Answer {
+        // hyper may never poll a body that is already at its end.
+        if self.body.is_end_stream() {
+            self.complete(None);
+            return Answer::empty();
+        }
+        let worker = self.active.client.worker.clone();
+        Answer::Flowing(Rc::new_cyclic(|weak| {
+            let key = worker.flows.borrow_mut().insert(weak.clone());
+            Flow {
+                relay: RefCell::new(Some(self)),
+                complete: Cell::new(false),
+                reader: Cell::new(None),
+                quiet_since: Cell::new(None),
+                worker,
+                key,
+            }
+        }))
+    }
+
+    fn complete(mut self, trailers: Option<&HeaderMap>) {
+        let now = clock::now();
+        let outcome = self
+            .grpc
+            .as_ref()
+            .map_or(Outcome::Success, |(route, deadline)| {
+                grpc::outcome(
+                    trailers.and_then(grpc::status),
+                    &route.spec.failure,
+                    *deadline,
+                    now,
+                )
+            });
+        self.visit.settle(outcome, now);
+        self.lease.release(now);
+        if let Some(recording) = self.recording {
+            recording.finish(now);
+        }
+    }
+
+    fn break_off(mut self, now: Instant) {
+        let outcome = match &self.grpc {
+            _ if self.upload.progress() == Some(Progress::Broken) => Outcome::Abandoned,
+            Some((route, deadline)) => grpc::outcome(None, &route.spec.failure, *deadline, now),
+            None => Outcome::Failure,
+        };
+        self.visit.settle(outcome, now);
+    }
+}
+
+impl Flow {
+    pub(super) fn poll_frame(
+        &self,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        let mut slot = self.relay.borrow_mut();
+        let Some(Relay {
+            body,
+            lease,
+            recording,
+            ..
+        }) = &mut *slot
+        else {
+            return Poll::Ready((!self.complete.get()).then_some(Err(Broken)));
+        };
+        let Poll::Ready(frame) = lease.drive(cx, |cx| Pin::new(&mut *body).poll_frame(cx)) else {
+            self.reader.set(Some(cx.waker().clone()));
+            return Poll::Pending;
+        };
+        self.reader.set(None);
+        self.quiet_since.set(None);
+        let Ok(frame) = frame.transpose() else {
+            if let Some(relay) = slot.take() {
+                relay.break_off(clock::now());
+            }
+            return Poll::Ready(Some(Err(Broken)));
+        };
+        let data = frame.as_ref().and_then(Frame::data_ref);
+        if let Some(data) = data {
+            *recording = recording
+                .take()
+                .and_then(|recording| recording.append(data));
+        }
+        if data.is_none() || body.is_end_stream() {
+            self.complete.set(true);
+            let trailers = frame.as_ref().and_then(Frame::trailers_ref);
+            if let Some(relay) = slot.take() {
+                relay.complete(trailers);
+            }
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.complete.get()
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        self.relay
+            .borrow()
+            .as_ref()
+            .map_or_else(SizeHint::new, |relay| relay.body.size_hint())
+    }
+
+    /// Cuts the relay if nothing has moved in either direction for `patience`.
+    pub(super) fn sweep(&self, patience: Duration, now: Instant) {
+        let mut slot = self.relay.borrow_mut();
+        let Some(relay) = &mut *slot else {
+            return;
+        };
+        if let Some(call) = &mut relay.visit.call {
+            call.settle_probe(now);
+        }
+        let mut since = self.quiet_since.get().unwrap_or(now);
+        if let Some(Progress::Flowing(at) | Progress::Starved(at) | Progress::Finished(at)) =
+            relay.upload.progress()
+        {
+            since = since.max(at);
+        }
+        self.quiet_since.set(Some(since));
+        let Some(relay) = slot.take_if(|_| now >= since + patience) else {
+            return;
+        };
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+            // A stream may rightly fall silent, but a body of known length is owed.
+            if relay.body.size_hint().exact().is_some() {
+                relay.break_off(now);
+            }
+        }
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        self.worker.flows.borrow_mut().remove(self.key);
+    }
+}
+
+/// Drops an answer that a fallback has replaced, keeping its connection if all of it has arrived.
+pub(super) fn discard(mut body: Incoming, mut lease: Lease) {
+    let mut cx = Context::from_waker(Waker::noop());
+    for _ in 0..4 {
+        match lease.drive(&mut cx, |cx| Pin::new(&mut body).poll_frame(cx)) {
+            Poll::Ready(Some(Ok(_))) => {}
+            Poll::Ready(None) => return lease.release(clock::now()),
+            Poll::Ready(Some(Err(_))) | Poll::Pending => return,
+        }
+    }
+}

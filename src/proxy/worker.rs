@@ -1,0 +1,164 @@
+//! One thread with its own runtime, client connections and upstream connections.
+//!
+//! Slow timeouts are not timers on each request: a sweep looks at every connection and body once a
+//! second, which also works on a body that nobody is polling.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::MissedTickBehavior;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::accept::{Arrival, Door};
+use super::client::Client;
+use super::connection;
+use super::courier::Deliveries;
+use super::relay::Flow;
+use super::retries::Retries;
+use crate::clock;
+use crate::gateway::Gateway;
+use crate::upstream::Pool;
+
+const SWEEP: Duration = Duration::from_secs(1);
+const DRAIN_SWEEP: Duration = Duration::from_millis(10);
+/// Accepted connections that a worker has not picked up yet.
+const ARRIVALS: usize = 1024;
+/// However short of descriptors, a connection has this long to send a request.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub(super) struct Worker {
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) pool: Pool,
+    pub(super) retries: Retries,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) clients: RefCell<Slab<Weak<Client>>>,
+    pub(super) flows: RefCell<Slab<Weak<Flow>>>,
+}
+
+/// Starts a worker. The receiver closes when it has finished.
+pub(super) fn spawn(
+    index: usize,
+    gateway: Arc<Gateway>,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<(Door, oneshot::Receiver<()>)> {
+    let (arrivals, inbox) = mpsc::channel(ARRIVALS);
+    let (running, finished) = oneshot::channel();
+    let (report, started) = std::sync::mpsc::sync_channel(1);
+    std::thread::Builder::new()
+        .name(format!("worker-{index}"))
+        .spawn(move || {
+            match Builder::new_current_thread()
+                .enable_all()
+                .build_local(LocalOptions::default())
+            {
+                Ok(runtime) => {
+                    let _ = report.send(Ok(()));
+                    runtime.block_on(Worker::new(gateway, tls).run(inbox, index == 0));
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+            drop(running);
+        })?;
+    started.recv().map_err(io::Error::other)??;
+    Ok((
+        Door {
+            arrivals,
+            connections: Arc::default(),
+        },
+        finished,
+    ))
+}
+
+impl Worker {
+    fn new(gateway: Arc<Gateway>, tls: Option<TlsAcceptor>) -> Rc<Self> {
+        Rc::new(Self {
+            pool: Pool::new(gateway.sockets.clone()),
+            retries: Retries::default(),
+            tls,
+            clients: RefCell::default(),
+            flows: RefCell::default(),
+            gateway,
+        })
+    }
+
+    async fn run(self: Rc<Self>, mut inbox: mpsc::Receiver<Arrival>, delivers: bool) {
+        spawn_local(self.gateway.shedder.clone().watch_worker());
+        let stop = CancellationToken::new();
+        let deliveries = delivers.then(|| {
+            spawn_local(
+                self.gateway
+                    .state
+                    .clone()
+                    .deliver(Deliveries(self.clone()), stop.clone()),
+            )
+        });
+        let mut pressure = self.gateway.sockets.pressure();
+        let mut sweeps = tokio::time::interval(SWEEP);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                arrival = inbox.recv() => match arrival {
+                    Some(arrival) => connection::start(&self, arrival),
+                    None => break,
+                },
+                _ = sweeps.tick() => self.sweep(false, clock::now()),
+                _ = pressure.changed() => self.make_room(clock::now()),
+            }
+        }
+        stop.cancel();
+        while !self.clients.borrow().is_empty() {
+            self.sweep(true, clock::now());
+            tokio::time::sleep(DRAIN_SWEEP).await;
+        }
+        if let Some(deliveries) = deliveries {
+            let _ = deliveries.await;
+        }
+    }
+
+    fn sweep(&self, draining: bool, now: Instant) {
+        let policy = self.gateway.policy();
+        for client in alive(&self.clients) {
+            client.sweep(&policy.limits, draining, now);
+        }
+        for flow in alive(&self.flows) {
+            flow.sweep(policy.limits.stalled_body.0, now);
+        }
+        self.pool.sweep(now);
+        self.retries.refill();
+    }
+
+    /// Closes some connections that carry no request: the oldest first, and last those whose latest
+    /// request was core, since they are the likeliest to be about to carry another.
+    fn make_room(&self, now: Instant) {
+        self.pool.close_idle(GRACE, now);
+        let clients = alive(&self.clients);
+        let batch = clients.len().div_ceil(32);
+        let ranked = clients
+            .into_iter()
+            .filter_map(|client| Some((client.dispensable()?, client)));
+        let mut idle: Vec<_> = ranked
+            .filter(|((_, since), _)| now >= *since + GRACE)
+            .collect();
+        idle.sort_unstable_by_key(|(rank, _)| *rank);
+        for (_, client) in idle.into_iter().take(batch) {
+            client.close();
+        }
+    }
+}
+
+/// A copy of a register, so that its members can leave it while they are being visited.
+fn alive<T>(register: &RefCell<Slab<Weak<T>>>) -> Vec<Rc<T>> {
+    register
+        .borrow()
+        .iter()
+        .filter_map(|(_, member)| member.upgrade())
+        .collect()
+}

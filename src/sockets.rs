@@ -1,0 +1,84 @@
+//! The core promise at the level of file descriptors.
+//!
+//! An auxiliary request holds up to two sockets, and such requests may together hold three
+//! quarters of the descriptors. Whatever else is open is either core or idle, and idle connections
+//! are closed as soon as less than an eighth is free. So there is always room for a core request.
+
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_util::either::Either;
+
+use crate::budget::{Budget, Share};
+use crate::policy::Limits;
+
+/// A connection, in the clear or over TLS.
+pub type Stream = Either<TcpStream, Box<tokio_rustls::TlsStream<TcpStream>>>;
+
+/// Who holds the process's descriptors.
+pub struct Sockets {
+    /// Descriptors that clients and upstreams may use.
+    usable: usize,
+    open: Arc<Budget>,
+    /// Client connections.
+    pub clients: Arc<Budget>,
+    /// Auxiliary requests, from admission to the end of their body or tunnel.
+    pub auxiliary: Arc<Budget>,
+    /// Auxiliary tunnels.
+    pub tunnels: Arc<Budget>,
+    pressure: watch::Sender<()>,
+}
+
+impl Sockets {
+    /// Raises the soft descriptor limit to the hard one, and sets aside what the runtimes, the
+    /// admin port, the stores and the exporters need.
+    pub fn new(workers: usize) -> std::io::Result<Self> {
+        let limit = usize::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(usize::MAX);
+        let reserved = (128 + 4 * workers).min(limit / 2);
+        let usable = limit - reserved;
+        let open = Arc::<Budget>::default();
+        open.set_limit(usable - usable / 8);
+        Ok(Self {
+            usable,
+            open,
+            clients: Arc::default(),
+            auxiliary: Arc::default(),
+            tunnels: Arc::default(),
+            pressure: watch::Sender::new(()),
+        })
+    }
+
+    /// Applies the policy's limits.
+    pub fn configure(&self, limits: &Limits) {
+        let connections = limits.connections.get() as usize;
+        self.clients.set_limit(connections);
+        let auxiliary = (3 * connections / 4).min(self.usable / 8 * 3).max(1);
+        self.auxiliary.set_limit(auxiliary);
+        self.tunnels
+            .set_limit((limits.tunnels.get() as usize).min(auxiliary - auxiliary / 4));
+    }
+
+    /// Counts a socket that is being opened, and makes room for the next.
+    pub fn open(&self) -> Share {
+        if self.open.is_spent() {
+            self.make_room();
+        }
+        self.open.force(1)
+    }
+
+    /// Whether another client must wait until a connection has been closed.
+    pub fn is_full(&self) -> bool {
+        self.open.is_spent() || self.clients.is_spent()
+    }
+
+    /// Asks every worker to close its oldest idle connections.
+    pub fn make_room(&self) {
+        self.pressure.send_replace(());
+    }
+
+    /// Changes whenever room is needed.
+    pub fn pressure(&self) -> watch::Receiver<()> {
+        self.pressure.subscribe()
+    }
+}

@@ -1,0 +1,104 @@
+//! An HTTP/2 connection to a server, shared by the requests of one class on one worker.
+
+use std::cell::{Cell, RefCell};
+use std::error::Error;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::client::conn::http2::{Builder, Connection, SendRequest};
+use hyper_util::rt::{TokioIo, TokioTimer};
+
+use super::Replay;
+use crate::budget::Share;
+use crate::local::Local;
+use crate::sockets::Stream;
+
+/// What one slow reader can make the gateway buffer.
+const STREAM_WINDOW: u32 = 256 << 10;
+/// The protocol's largest, so that slow readers cannot hold up the other streams.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+/// Beyond this many streams, or the server's own limit, another connection is opened.
+const MAX_STREAMS: usize = 256;
+/// gRPC servers hang up on a client that pings more often than every five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(310);
+
+pub(super) struct Channel {
+    pub(super) sender: SendRequest<Replay>,
+    /// Owned by the task that drives it. Only it knows the server's limit on streams.
+    connection: Weak<RefCell<Connection<TokioIo<Stream>, Replay, Local>>>,
+    /// Set when it must take no new request.
+    pub(super) retired: Cell<bool>,
+    /// Sweeps since it was last used.
+    pub(super) idle_sweeps: Cell<u32>,
+}
+
+impl Channel {
+    /// Returns once the server's settings have arrived. Until then it is unknown how many streams
+    /// the server takes, or whether it speaks HTTP/2 at all.
+    pub(super) async fn new(stream: Stream, socket: Share) -> io::Result<Rc<Self>> {
+        let (sender, connection) = Builder::new(Local)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .initial_max_send_streams(0)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(256 << 10)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        let connection = Rc::new(RefCell::new(connection));
+        let channel = Rc::new(Self {
+            sender,
+            connection: Rc::downgrade(&connection),
+            retired: Cell::new(false),
+            idle_sweeps: Cell::new(0),
+        });
+        tokio::task::spawn_local(async move {
+            let _ = std::future::poll_fn(|cx| connection.borrow_mut().poll_unpin(cx)).await;
+            drop(socket);
+        });
+        // hyper has no way to await the settings.
+        while channel.max_streams() == 0 {
+            if !channel.is_open() {
+                return Err(io::Error::other("it does not speak HTTP/2"));
+            }
+            tokio::time::sleep(Duration::from_micros(1)).await;
+        }
+        Ok(channel)
+    }
+
+    fn max_streams(&self) -> usize {
+        let limit = self
+            .connection
+            .upgrade()
+            .map(|connection| connection.borrow().current_max_send_streams());
+        limit.unwrap_or(0).min(MAX_STREAMS)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.retired.get() && !self.sender.is_closed()
+    }
+
+    /// The pool holds one reference, and each request another.
+    pub(super) fn streams(self: &Rc<Self>) -> usize {
+        Rc::strong_count(self) - 1
+    }
+
+    pub(super) fn has_room(self: &Rc<Self>) -> bool {
+        self.is_open() && self.streams() < self.max_streams()
+    }
+}
+
+/// Whether the server said that it did not process the request (RFC 9113, section 8.7). h2 gives a
+/// stream the server's GOAWAY as its error only if the stream lies above the GOAWAY's id.
+pub(super) fn was_refused(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        cause.is_remote()
+            && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}

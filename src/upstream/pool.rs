@@ -1,0 +1,276 @@
+//! One worker's connections to servers.
+//!
+//! A core request never waits for a connection that auxiliary traffic holds: HTTP/1.1 connections
+//! are opened as needed, and each class has HTTP/2 connections of its own.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::future::Either;
+use futures_util::{FutureExt, TryFutureExt};
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
+
+use super::http1::Link;
+use super::http2::{self, Channel};
+use super::{Replay, Server, Upstream, dial};
+use crate::budget::Share;
+use crate::policy::{Class, Protocol};
+use crate::sockets::{Sockets, Stream};
+use crate::tls::{HTTP1, HTTP2};
+
+/// Below the 5 s after which Node, Apache and uvicorn close an idle connection.
+const MAX_IDLE: Duration = Duration::from_secs(4);
+/// For a request that cannot be sent twice, and so must not meet a server that is closing: below
+/// gunicorn's 2 s.
+const MAX_IDLE_UNREPEATABLE: Duration = Duration::from_secs(1);
+/// HTTP/2 closes with a GOAWAY that says what was processed, so it may idle longer.
+const MAX_IDLE_SWEEPS: u32 = 60;
+
+/// One worker's connections.
+pub struct Pool {
+    servers: RefCell<HashMap<u64, Rc<Connections>>>,
+    sockets: Arc<Sockets>,
+}
+
+#[derive(Default)]
+struct Connections {
+    /// The most recently used is last.
+    idle: RefCell<Vec<(Box<Link>, Instant)>>,
+    channels: [RefCell<Vec<Rc<Channel>>>; 2],
+    /// Held while an HTTP/2 connection is opened, so that a burst of requests shares it.
+    dialing: [tokio::sync::Mutex<()>; 2],
+    /// Whether the server has chosen HTTP/2 when it was offered both.
+    chose_http2: Cell<bool>,
+}
+
+/// The connection that a request needs.
+#[derive(Clone, Copy)]
+pub struct Want {
+    /// Its class.
+    pub class: Class,
+    /// None leaves the choice to a TLS server.
+    pub protocol: Option<Protocol>,
+    /// Whether the request could be sent again if the connection turned out to be closing.
+    pub repeatable: bool,
+}
+
+/// A connection, in use for one request. Dropping it cancels the request.
+pub struct Lease(Held);
+
+enum Held {
+    Http1(Box<Link>, Rc<Connections>),
+    Http2(Rc<Channel>),
+}
+
+/// Why a request got no response.
+#[derive(Debug)]
+pub struct SendError {
+    /// Whether it is certain that the server did not process it.
+    pub unprocessed: bool,
+    /// What went wrong.
+    pub cause: hyper::Error,
+}
+
+impl Pool {
+    /// An empty pool.
+    pub fn new(sockets: Arc<Sockets>) -> Self {
+        Self {
+            servers: RefCell::default(),
+            sockets,
+        }
+    }
+
+    /// An open connection to `server`, if there is one.
+    pub fn reuse(&self, server: &Server, want: Want, now: Instant) -> Option<Lease> {
+        let servers = self.servers.borrow();
+        let connections = servers.get(&server.id)?;
+        if want.protocol != Some(Protocol::Http1) {
+            let channel = connections.channel(want.class);
+            if channel.is_some() || want.protocol.is_some() {
+                return channel;
+            }
+        }
+        let max_idle = if want.repeatable {
+            MAX_IDLE
+        } else {
+            MAX_IDLE_UNREPEATABLE
+        };
+        let mut idle = connections.idle.borrow_mut();
+        while let Some((mut link, _)) = idle.pop_if(|(_, since)| now < *since + max_idle) {
+            if link.is_reusable() {
+                return Some(Lease(Held::Http1(link, connections.clone())));
+            }
+        }
+        None
+    }
+
+    /// A new connection to `server`, if one can be made by `deadline`. If not, the server is ejected.
+    pub async fn connect(
+        &self,
+        upstream: &Arc<Upstream>,
+        server: &Arc<Server>,
+        want: Want,
+        deadline: Instant,
+    ) -> Option<Lease> {
+        let started = crate::clock::now();
+        let cause =
+            match tokio::time::timeout_at(deadline.into(), self.dial(upstream, server, want)).await
+            {
+                Ok(Ok(lease)) => return Some(lease),
+                Ok(Err(cause)) => cause,
+                // A request with little time left proves nothing about the server.
+                Err(_) if deadline - started < upstream.spec.connect_timeout.0 / 2 => return None,
+                Err(elapsed) => elapsed.into(),
+            };
+        upstream.unreachable(server, &cause);
+        None
+    }
+
+    /// Opens a connection, unless another request opens one to share meanwhile.
+    async fn dial(&self, upstream: &Upstream, server: &Server, want: Want) -> io::Result<Lease> {
+        let connections = self
+            .servers
+            .borrow_mut()
+            .entry(server.id)
+            .or_default()
+            .clone();
+        let (protocols, shared): (&[_], _) = match want.protocol {
+            Some(Protocol::Http1) => (&[HTTP1], false),
+            Some(Protocol::Http2) => (&[HTTP2], true),
+            None => (&[HTTP2, HTTP1], connections.chose_http2.get()),
+        };
+        let mut _turn = None;
+        if shared {
+            _turn = Some(connections.dialing[want.class as usize].lock().await);
+            if let Some(channel) = connections.channel(want.class) {
+                return Ok(channel);
+            }
+        }
+        let socket = self.sockets.open();
+        let stream = dial::connect(upstream, server, protocols).await?;
+        let chose_http2 =
+            matches!(&stream, Stream::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(HTTP2));
+        if want.protocol.is_none() {
+            connections.chose_http2.set(chose_http2);
+        }
+        if chose_http2 || want.protocol == Some(Protocol::Http2) {
+            let channel = Channel::new(stream, socket).await?;
+            connections.channels[want.class as usize]
+                .borrow_mut()
+                .push(channel.clone());
+            return Ok(Lease(Held::Http2(channel)));
+        }
+        let link = Link::new(stream, socket).await.map_err(io::Error::other)?;
+        Ok(Lease(Held::Http1(link, connections.clone())))
+    }
+
+    /// Once a second: closes connections that have idled too long or that the server has closed.
+    pub fn sweep(&self, now: Instant) {
+        self.close_idle(MAX_IDLE, now);
+        self.servers.borrow_mut().retain(|_, connections| {
+            let mut in_use =
+                Rc::strong_count(connections) > 1 || !connections.idle.borrow().is_empty();
+            for channels in &connections.channels {
+                channels.borrow_mut().retain(|channel| {
+                    let sweeps = if channel.streams() > 0 {
+                        0
+                    } else {
+                        channel.idle_sweeps.get() + 1
+                    };
+                    channel.idle_sweeps.set(sweeps);
+                    channel.is_open() && sweeps < MAX_IDLE_SWEEPS
+                });
+                in_use |= !channels.borrow().is_empty();
+            }
+            in_use
+        });
+    }
+
+    /// Closes the HTTP/1.1 connections that have been idle for `time`.
+    pub fn close_idle(&self, time: Duration, now: Instant) {
+        for connections in self.servers.borrow().values() {
+            let mut idle = connections.idle.borrow_mut();
+            idle.retain_mut(|(link, since)| now < *since + time && link.is_reusable());
+        }
+    }
+}
+
+impl Connections {
+    fn channel(&self, class: Class) -> Option<Lease> {
+        let channels = self.channels[class as usize].borrow();
+        let channel = channels.iter().find(|channel| channel.has_room())?;
+        channel.idle_sweeps.set(0);
+        Some(Lease(Held::Http2(channel.clone())))
+    }
+}
+
+impl Lease {
+    /// Whether the connection speaks HTTP/2.
+    pub fn is_http2(&self) -> bool {
+        matches!(self.0, Held::Http2(_))
+    }
+
+    /// Queues the request. The future advances only inside [`Self::drive`].
+    pub fn send(
+        &mut self,
+        request: Request<Replay>,
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
+        let translate = |mut error: TrySendError<_>| SendError {
+            unprocessed: error.take_message().is_some() || http2::was_refused(error.error()),
+            cause: error.into_error(),
+        };
+        let response = match &mut self.0 {
+            Held::Http1(link, _) => Either::Left(link.sender.try_send_request(request)),
+            Held::Http2(channel) => channel
+                .sender
+                .clone()
+                .try_send_request(request)
+                .right_future(),
+        };
+        response.map_err(translate)
+    }
+
+    /// Polls `goal`, which is the response or its body, doing the connection's work if need be.
+    pub fn drive<T>(
+        &mut self,
+        cx: &mut Context,
+        mut goal: impl FnMut(&mut Context) -> Poll<T>,
+    ) -> Poll<T> {
+        match &mut self.0 {
+            Held::Http1(link, _) => link.drive(cx, goal),
+            Held::Http2(_) => goal(cx),
+        }
+    }
+
+    /// Hands the connection back after a complete exchange.
+    pub fn release(self, now: Instant) {
+        if let Held::Http1(mut link, connections) = self.0
+            && link.is_reusable()
+        {
+            connections.idle.borrow_mut().push((link, now));
+        }
+    }
+
+    /// Keeps later requests off a connection that may be dead or closing.
+    pub fn retire(self) {
+        if let Held::Http2(channel) = self.0 {
+            channel.retired.set(true);
+        }
+    }
+
+    /// The stream behind a 101, with what has been read of it and its descriptor.
+    pub fn into_stream(self) -> Option<(Stream, Bytes, Share)> {
+        match self.0 {
+            Held::Http1(link, _) => link.into_stream(),
+            Held::Http2(_) => None,
+        }
+    }
+}
