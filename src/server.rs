@@ -46,13 +46,13 @@ impl Server {
             .map(|certificate| certificate.server(&[HTTP1]));
         let admin = admin::serve(operators, admin_tls.transpose()?, gateway.clone())?;
         let proxy = Proxy::start(clients, &gateway).context("cannot start the workers")?;
-        let message = format!("listening on {url}, admin on {}", admin.url);
-        gateway.state.events().emit(
-            Kind::Gateway,
-            "gateway",
-            message,
-            json!({ "workers": gateway.workers }),
-        );
+        tracing::info!("listening on {url}, admin on {}", admin.url);
+        let figures = json!({ "workers": gateway.workers });
+        let message = format!("corelane {} started", env!("CARGO_PKG_VERSION"));
+        gateway
+            .state
+            .events()
+            .emit(Kind::Gateway, "gateway", message, figures);
         Ok(Self {
             gateway,
             url,

@@ -49,7 +49,7 @@ impl Watch {
         let config =
             Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let watcher = RecommendedWatcher::new(handler, config).inspect_err(|error| {
-            tracing::warn!("cannot watch files, so they are compared every {POLL:?}: {error}")
+            tracing::warn!("cannot watch files, so they are compared every {POLL:?}: {error}");
         });
         Self {
             watcher: watcher.ok(),

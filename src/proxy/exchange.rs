@@ -255,9 +255,9 @@ impl Exchange<'_> {
                     .or(callers);
                 let left =
                     due.and_then(|due| grpc::timeout_value(due.saturating_duration_since(now)));
-                request
-                    .headers_mut()
-                    .extend(left.map(|left| (grpc::TIMEOUT, left)));
+                if let Some(left) = left {
+                    request.headers_mut().insert(grpc::TIMEOUT, left);
+                }
             }
         }
         self.visit.observation.attempt(

@@ -33,7 +33,7 @@ pub(super) fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) -> Hop
             "te" => hop.trailers = lists(headers, &TE, "trailers"),
             "upgrade" => {
                 hop.websocket =
-                    lists(headers, &UPGRADE, "websocket") && lists(headers, &CONNECTION, "upgrade")
+                    lists(headers, &UPGRADE, "websocket") && lists(headers, &CONNECTION, "upgrade");
             }
             "transfer-encoding" => {
                 let mut codings = tokens(headers, &TRANSFER_ENCODING);

@@ -84,7 +84,11 @@ impl Inbound {
             _ if !head.uri.path().starts_with('/') => {
                 Err(Refusal::bad_request("The request target must be a path."))
             }
-            host => host.map(|host| head.headers.extend(host.map(|host| (HOST, host)))),
+            Ok(Some(host)) => {
+                head.headers.insert(HOST, host);
+                Ok(())
+            }
+            host => host.map(drop),
         };
         let upload = Upload::new(body, now);
         (
