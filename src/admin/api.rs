@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Mode;
 use crate::reason::FallbackKind;
+use crate::state::Obeyed;
+
+/// The variable that holds the token, for a gateway and for the commands that call it.
+pub const TOKEN_VARIABLE: &str = "CORELANE_ADMIN_TOKEN";
 
 /// The body of `POST /api/v1/switch` and `POST /api/v1/level`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,17 +72,6 @@ pub struct Affected {
     pub fallbacks: Vec<FallbackKind>,
     /// Whether decisions are acted on.
     pub mode: Mode,
-}
-
-/// Whether one replica has applied a change.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Obeyed {
-    /// Its name.
-    pub name: String,
-    /// Whether it has.
-    pub applied: bool,
-    /// Why it has not.
-    pub why_not: Option<String>,
 }
 
 /// The body of `GET /api/v1/access`.

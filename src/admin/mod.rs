@@ -1,11 +1,29 @@
 //! The admin port: probes, metrics, the API and the console.
 
 pub mod api;
+mod changes;
 mod console;
+mod deferred;
+mod listener;
+mod problem;
+mod reading;
+mod tokens;
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use http::StatusCode;
+use tokio::sync::Semaphore;
+
+use self::problem::Problem;
+use self::tokens::Tokens;
 use crate::gateway::Gateway;
+use crate::state::ADMIN_URL;
+
+const MAX_BODY: usize = 64 << 10;
 
 /// The admin port, once it is being served.
 pub struct Admin {
@@ -15,16 +33,83 @@ pub struct Admin {
     pub token: String,
 }
 
+/// What the handlers share.
+#[derive(Clone)]
+struct Desk {
+    gateway: Arc<Gateway>,
+    /// Turns at work that grows with the number of routes, so that no crowd of callers takes more
+    /// than one core each from the workers. Metrics need no token, and so have their own.
+    metrics_turn: Arc<Semaphore>,
+    status_turn: Arc<Semaphore>,
+}
+
+impl Desk {
+    /// Runs `work` away from the control runtime, when its turn comes.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turn: &Arc<Semaphore>,
+        work: impl FnOnce(&Arc<Gateway>) -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        let (turn, gateway) = (turn.clone().acquire_owned().await, self.gateway.clone());
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&gateway)
+        });
+        done.await.map_err(Problem::unavailable)
+    }
+}
+
 /// Starts serving on the current runtime. `tls` is set when the policy has `admin.tls`.
 pub fn serve(
     listener: tokio::net::TcpListener,
-    _tls: Option<Arc<rustls::ServerConfig>>,
-    _gateway: Arc<Gateway>,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    gateway: Arc<Gateway>,
 ) -> anyhow::Result<Admin> {
-    let url = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(async move { axum::serve(listener, console::router()).await });
-    Ok(Admin {
-        url,
-        token: String::new(),
-    })
+    let mut address = listener.local_addr()?;
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    let url = format!("http{}://{address}", if tls.is_some() { "s" } else { "" });
+    let (tokens, token) = Tokens::load(gateway.state.files())?;
+    gateway.state.files().write(ADMIN_URL, &url)?;
+    tokio::spawn(listener::serve(listener, tls, router(gateway, tokens)));
+    Ok(Admin { url, token })
+}
+
+fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
+    let refuse = |status, why: &'static str| async move || Problem::new(status, why);
+    let api = Router::new()
+        .route("/access", get(tokens::access))
+        .route("/status", get(reading::status))
+        .route("/history", get(reading::history))
+        .route("/events", get(reading::events))
+        .route("/switch", post(changes::switch))
+        .route("/level", post(changes::level))
+        .route("/deferred", get(deferred::list))
+        .route("/deferred/retry", post(deferred::retry))
+        .route("/deferred/drop", post(deferred::drop))
+        .fallback(refuse(StatusCode::NOT_FOUND, "the API has no such path"))
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this path takes another method",
+        ))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(middleware::from_fn_with_state(
+            Arc::new(tokens),
+            tokens::guard,
+        ));
+    let desk = Desk {
+        gateway,
+        metrics_turn: Arc::new(Semaphore::new(1)),
+        status_turn: Arc::new(Semaphore::new(1)),
+    };
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(reading::ready))
+        .route("/metrics", get(reading::metrics))
+        .nest_service("/api/v1", api.with_state(desk.clone()))
+        .with_state(desk)
+        .merge(console::router())
 }

@@ -1,99 +1,104 @@
 //! What outlives a process: switches, events and deferred requests, in the state folder or Redis.
 
+mod cluster;
+mod database;
+mod deferred;
+mod folder;
+mod journal;
 mod report;
+mod switches;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use anyhow::Context;
+use tokio_util::sync::CancellationToken;
 
-pub use self::report::*;
-use crate::events::Events;
+use self::cluster::{Cluster, Link};
+use self::deferred::Surroundings;
+use self::journal::Journal;
+use self::switches::Switchboard;
+pub use self::switches::{Effect, Rejected, Switch, Wish};
+pub use self::{deferred::*, folder::*, report::*};
+use crate::events::{Events, timestamp};
 use crate::policy::Policy;
+
+/// How long a stopping gateway waits for Redis.
+const LEAVE_WAIT: Duration = Duration::from_secs(1);
 
 /// The gateway's lasting state.
 pub struct State {
-    folder: PathBuf,
+    folder: Arc<Folder>,
+    replica: String,
+    replicas: Arc<AtomicU32>,
     events: Events,
-}
-
-/// One switch, with the level taken into account.
-pub struct Switch {}
-
-/// A request to deliver later, exactly as the upstream is to get it.
-#[derive(Clone, Debug)]
-pub struct Parcel {
-    /// Its route.
-    pub route: String,
-    /// Its method.
-    pub method: Method,
-    /// The path and query, already rewritten.
-    pub target: http::uri::PathAndQuery,
-    /// The headers, with `Host`. The queue adds `Idempotency-Key` if the client sent none.
-    pub headers: HeaderMap,
-    /// The whole body.
-    pub body: Bytes,
-    /// The `traceparent` of the span that accepted it.
-    pub accepted_in: Option<String>,
-}
-
-/// Why a request was not deferred.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NotStored(String);
-
-/// Why a delivery cannot start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    /// The policy no longer has the route.
-    NoRoute,
-    /// The route is shed, open, full or switched off.
-    Refused,
-    /// No connection could be made.
-    Unreachable,
-}
-
-/// What became of a delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// The upstream answered.
-    Answered(StatusCode),
-    /// It certainly was not processed.
-    NeverSent,
-    /// It may have been processed.
-    Unknown,
-}
-
-/// Carries deferred requests to upstreams. The proxy is one; the queue's tests have another.
-pub trait Courier {
-    /// An admitted call with an open connection, on which nothing has been sent.
-    type Call;
-
-    /// Whether the route says `idempotent: true`.
-    fn is_idempotent(&self, route: &str) -> bool;
-
-    /// Passes the route's admission and connects.
-    fn connect(&self, route: &str) -> impl Future<Output = Result<Self::Call, Hold>>;
-
-    /// Sends the request once, within the route's timeout.
-    fn send(&self, call: Self::Call, parcel: Parcel) -> impl Future<Output = Fate>;
+    switches: Arc<Switchboard>,
+    journal: Arc<Journal>,
+    cluster: Option<Arc<Cluster>>,
+    queue: Arc<Queue>,
 }
 
 impl State {
     /// Locks and opens the state folder, and learns the cluster's switches if there is one.
     /// Called on the control runtime, where it spawns its own background work.
     pub async fn open(policy: &Policy) -> anyhow::Result<Arc<Self>> {
-        let folder = policy.path(policy.state_dir.as_deref().unwrap_or(Path::new("state")));
-        std::fs::create_dir_all(&folder)?;
+        let path = match &policy.state_dir {
+            Some(written) => policy.path(written),
+            None => Folder::default_path()?,
+        };
+        let link = policy.cluster.as_ref().map(|spec| Link::new(spec, policy));
+        let (link, given_key) = (link.transpose()?, given_key()?);
+        let name = policy.cluster.as_ref().map_or("", |spec| &spec.name);
+        let (replica, replicas) = (replica_name()?, Arc::new(AtomicU32::new(1)));
+
+        let (owned_name, owned_replica) = (name.to_owned(), replica.clone());
+        let (folder, restored) = blocking(move || {
+            let folder = Folder::lock(path)?;
+            let restored = Journal::open(folder.path(), &owned_name, &owned_replica)?;
+            Ok((Arc::new(folder), restored))
+        })
+        .await?;
+        let now = timestamp();
+        restored.switches.configure(policy, now);
+        let surroundings = Surroundings {
+            folder: folder.clone(),
+            link: link.clone(),
+            given_key,
+            events: restored.events.clone(),
+            replica: replica.clone(),
+            replicas: replicas.clone(),
+        };
+        let queue = Queue::new(surroundings, policy);
+        let cluster =
+            link.map(|link| Cluster::new(name, &replica, link, &restored, replicas.clone()));
+        // In this order, so that a replica with the wrong key is never listed.
+        queue.open().await?;
+        if let Some(cluster) = &cluster {
+            cluster.join(restored.predecessor).await?;
+        }
+        tokio::spawn(restored.journal.clone().keep());
+        tokio::spawn(restored.switches.clone().keep_time(now));
         Ok(Arc::new(Self {
             folder,
-            events: Events::default(),
+            replica,
+            replicas,
+            events: restored.events,
+            switches: restored.switches,
+            journal: restored.journal,
+            cluster,
+            queue,
         }))
     }
 
     /// The state folder.
     pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The small files in the state folder.
+    pub fn files(&self) -> &Folder {
         &self.folder
     }
 
@@ -102,45 +107,110 @@ impl State {
         &self.events
     }
 
+    /// The deferred requests.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
     /// Applies a policy, at the start and on each reload.
-    pub fn configure(&self, _policy: &Policy) {}
+    pub fn configure(&self, policy: &Policy) {
+        self.switches.configure(policy, timestamp());
+        self.queue.configure(policy);
+    }
 
     /// The switch called `name`. Asked once per load, after `configure`.
-    pub fn switch(&self, _name: &str) -> Switch {
-        Switch {}
+    pub fn switch(&self, name: &str) -> Switch {
+        self.switches.switch(name)
+    }
+
+    /// What an order would do.
+    pub fn preview(&self, wish: &Wish, signature: Signature) -> Result<Effect, Rejected> {
+        self.switches.preview(wish, signature)
+    }
+
+    /// Gives an order, and waits until it is on disk and every replica has applied it. It takes
+    /// effect here at once, even if neither comes about.
+    pub async fn order(
+        &self,
+        wish: &Wish,
+        signature: Signature,
+    ) -> Result<(Effect, Receipt), Rejected> {
+        let effect = self.switches.order(wish, signature)?;
+        let confirm = async {
+            match &self.cluster {
+                Some(cluster) => cluster.confirm(&effect).await,
+                None => Receipt::of(&self.replica),
+            }
+        };
+        let (mut receipt, saved) = tokio::join!(confirm, self.journal.save());
+        if let Err(error) = saved {
+            let failure = format!("the change is in force, but a restart may undo it: {error}");
+            receipt.failures.push(failure);
+        }
+        Ok((effect, receipt))
     }
 
     /// How many replicas are live, this one included. One atomic read.
     pub fn replicas(&self) -> u32 {
-        1
+        self.replicas.load(Ordering::Relaxed)
     }
 
     /// Stores a request durably and returns its id. Callable from any runtime.
-    pub async fn defer(&self, _parcel: Parcel) -> Result<String, NotStored> {
-        Err(NotStored("no queue".into()))
+    pub async fn defer(&self, parcel: Parcel) -> Result<String, NotStored> {
+        self.queue.defer(parcel).await.map(String::from)
     }
 
     /// Delivers deferred requests until `stop` is cancelled, then finishes the deliveries under
     /// way and returns. Runs on a single-threaded runtime, where `spawn_local` works.
     pub async fn deliver(
         self: Arc<Self>,
-        _courier: impl Courier + 'static,
-        _stop: tokio_util::sync::CancellationToken,
+        courier: impl Courier + 'static,
+        stop: CancellationToken,
     ) {
+        self.queue.clone().deliver(courier, stop).await;
     }
 
     /// The current state. It waits for nothing.
     pub fn report(&self) -> Report {
-        Report::default()
+        let now = timestamp();
+        Report {
+            replica: self.replica.clone(),
+            cluster: self.cluster.as_deref().map(Cluster::report),
+            deferred: self.queue.report(now),
+            storage_error: self.journal.error(),
+            ..self.switches.report(now)
+        }
     }
 
     /// Flushes events and leaves the cluster, quickly even if Redis is down.
-    pub async fn close(&self) {}
+    pub async fn close(&self) {
+        let leave = async {
+            if let Some(cluster) = &self.cluster {
+                cluster.leave().await;
+            }
+        };
+        let both = async { tokio::join!(leave, self.queue.close()) };
+        let _ = tokio::time::timeout(LEAVE_WAIT, both).await;
+        let _ = self.journal.save().await;
+    }
 }
 
-impl Switch {
-    /// Whether it is off. One atomic read.
-    pub fn is_off(&self) -> bool {
-        false
-    }
+/// No two processes share a name, since claims on deferred requests are made under it.
+fn replica_name() -> anyhow::Result<String> {
+    let host = sysinfo::System::host_name();
+    let host = host.as_deref().unwrap_or("gateway");
+    Ok(format!("{host}-{}", hex::encode(folder::random::<4>()?)))
+}
+
+/// Runs work that waits for the disk.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let finished = tokio::task::spawn_blocking(work).await;
+    finished.context("the work on the state folder was cut short")?
+}
+
+/// A PEM file of certificate authorities, of which there is at least one.
+pub fn read_authorities(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

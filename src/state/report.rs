@@ -147,3 +147,39 @@ pub struct Backlog {
     /// Requests that this process has delivered.
     pub delivered: u64,
 }
+
+/// Whether one replica has applied a change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Obeyed {
+    /// Its name.
+    pub name: String,
+    /// Whether it has.
+    pub applied: bool,
+    /// Why it has not.
+    pub why_not: Option<String>,
+}
+
+/// How far an order has got.
+#[derive(Clone, Debug, Default)]
+pub struct Receipt {
+    /// Each replica's answer.
+    pub replicas: Vec<Obeyed>,
+    /// What the operator should know.
+    pub notes: Vec<String>,
+    /// Why the order is not certain to hold everywhere.
+    pub failures: Vec<String>,
+}
+
+impl Receipt {
+    /// For an order that `replica` has applied.
+    pub(super) fn of(replica: &str) -> Self {
+        Self {
+            replicas: vec![Obeyed {
+                name: replica.to_owned(),
+                applied: true,
+                why_not: None,
+            }],
+            ..Self::default()
+        }
+    }
+}

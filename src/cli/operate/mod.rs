@@ -1,12 +1,38 @@
-//! Commands.
+//! The commands that talk to a running gateway.
+
+mod change;
+mod client;
+mod deferred;
+mod events;
+mod level;
+mod screen;
+mod status;
+mod switch;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Show a running gateway's routes, breakers, limits, signals, switches and replicas
+    Status(status::Status),
+    /// Show what has happened, and why
+    Events(events::Events),
+    /// Turn the routes of a switch off, or back on
+    Switch(switch::Switch),
+    /// Set the level of the sale-day plan
+    Level(level::Level),
+    /// List, retry or drop deferred requests
+    Deferred(deferred::Deferred),
+}
 
 impl Command {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Status(command) => command.run(),
+            Self::Events(command) => command.run(),
+            Self::Switch(command) => command.run(),
+            Self::Level(command) => command.run(),
+            Self::Deferred(command) => command.run(),
+        }
     }
 }

@@ -1,0 +1,108 @@
+//! The deferred queue.
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::Deserialize;
+
+use super::Desk;
+use super::api::Access;
+use super::changes::author;
+use super::listener::Caller;
+use super::problem::{Body, Problem};
+use crate::policy::unknown;
+use crate::state::{Action, Listing, MAX_PAGE, Reviewed, Selection};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Filter {
+    route: Option<String>,
+    dead: Option<bool>,
+    #[serde(default)]
+    offset: usize,
+    limit: Option<usize>,
+}
+
+pub(super) async fn list(
+    State(desk): State<Desk>,
+    filter: Result<Query<Filter>, QueryRejection>,
+) -> Result<Json<Listing>, Problem> {
+    let Query(filter) = filter?;
+    let (route, limit) = (filter.route.as_deref(), filter.limit.unwrap_or(MAX_PAGE));
+    check_route(&desk, route)?;
+    let listing = desk
+        .gateway
+        .state
+        .queue()
+        .list(route, filter.dead, filter.offset, limit);
+    listing.await.map(Json).map_err(Problem::unavailable)
+}
+
+pub(super) async fn retry(
+    State(desk): State<Desk>,
+    Extension(access): Extension<Access>,
+    Extension(caller): Extension<Caller>,
+    Body(selection): Body<Selection>,
+) -> Result<Json<Reviewed>, Problem> {
+    review(desk, access, caller, Action::Retry, selection).await
+}
+
+pub(super) async fn drop(
+    State(desk): State<Desk>,
+    Extension(access): Extension<Access>,
+    Extension(caller): Extension<Caller>,
+    Body(selection): Body<Selection>,
+) -> Result<Json<Reviewed>, Problem> {
+    review(desk, access, caller, Action::Drop, selection).await
+}
+
+async fn review(
+    desk: Desk,
+    access: Access,
+    caller: Caller,
+    action: Action,
+    selection: Selection,
+) -> Result<Json<Reviewed>, Problem> {
+    access.may_change()?;
+    if selection.all != selection.ids.is_empty() || (selection.route.is_some() && !selection.all) {
+        return Err(Problem::bad(
+            "give either `ids`, or `all` with an optional `route`",
+        ));
+    }
+    check_route(&desk, selection.route.as_deref())?;
+    let by = author(selection.by.as_deref(), caller)?;
+    // In a task of its own, so that it is finished and recorded even if the caller leaves.
+    let review = async move {
+        desk.gateway
+            .state
+            .queue()
+            .review(action, &selection, &by)
+            .await
+    };
+    let reviewed = tokio::spawn(review).await.map_err(Problem::unavailable)?;
+    reviewed.map(Json).map_err(Problem::unavailable)
+}
+
+/// A misspelt route must not look like an empty queue.
+fn check_route(desk: &Desk, route: Option<&str>) -> Result<(), Problem> {
+    let policy = desk.gateway.policy();
+    let Some(route) = route.filter(|route| !policy.routes.contains_key(*route)) else {
+        return Ok(());
+    };
+    let backlogs = desk
+        .gateway
+        .state
+        .report()
+        .deferred
+        .unwrap_or_default()
+        .routes;
+    let known: Vec<_> = backlogs.into_iter().map(|it| it.route).collect();
+    if known.iter().any(|known| known == route) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        StatusCode::NOT_FOUND,
+        unknown("route", route, known),
+    ))
+}

@@ -1,0 +1,160 @@
+//! Routes, breakers, limits and signals.
+
+use std::io;
+
+use super::super::screen::{list, or_dash, percent, span, table};
+use crate::gateway::{BulkheadStatus, RouteStatus, Status, UpstreamStatus};
+use crate::guards::breakers::{BreakerStatus, State};
+use crate::guards::shedder::{CeilingReport, RouteReport, Signals, UpstreamReport};
+use crate::policy::Mode;
+
+pub(super) fn signals(signals: &Signals) -> String {
+    format!(
+        "cpu {}, load {}, response time {}, in flight {}, {:.0} req/s",
+        or_dash(signals.cpu.map(percent)),
+        or_dash(signals.load.map(|load| format!("{load:.2}"))),
+        millis(signals.response_time_seconds.map(|it| it * 1000.0)),
+        signals.in_flight,
+        signals.rps,
+    )
+}
+
+pub(super) fn tables(status: &Status) -> io::Result<()> {
+    let Status {
+        routes, overload, ..
+    } = status;
+    let header = [
+        "ROUTE",
+        "CLASS",
+        "STATE",
+        "REQ/S",
+        "REFUSED/S",
+        "FAILED/S",
+        "FALLBACK/S",
+        "IN FLIGHT",
+        "P50",
+        "P99",
+        "BREAKERS",
+    ];
+    table(
+        header,
+        routes
+            .iter()
+            .map(|it| route(it, overload.routes.get(&it.name))),
+    )?;
+    table(
+        ["IN SHADOW", "WOULD HAVE REFUSED"],
+        routes.iter().filter_map(shadow),
+    )?;
+    let header = [
+        "UPSTREAM",
+        "SERVERS",
+        "IN FLIGHT",
+        "LIMIT",
+        "QUEUED",
+        "BULKHEAD",
+        "SHEDDING",
+        "CAUSE",
+    ];
+    let unknown = UpstreamReport::default();
+    let row =
+        |it: &UpstreamStatus| upstream(it, overload.upstreams.get(&it.name).unwrap_or(&unknown));
+    table(header, status.upstreams.iter().map(row))?;
+    table(
+        ["CEILING", "LIMIT", "NOW", "SHEDDING"],
+        overload.ceilings.iter().map(ceiling),
+    )
+}
+
+fn millis(time: Option<f64>) -> String {
+    or_dash(time.map(|ms| format!("{ms:.*}ms", usize::from(ms < 10.0))))
+}
+
+fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 11] {
+    let (traffic, class) = (&route.traffic, route.class.as_str());
+    let state = match control {
+        _ if route.switched_off => "OFF",
+        Some(control) if control.contained => "CONTAINED",
+        Some(control) if control.shedding => "SHEDDING",
+        _ => "serving",
+    };
+    let shadow = if route.mode == Mode::Shadow {
+        " (shadow)"
+    } else {
+        ""
+    };
+    let rate = |rate: f64| format!("{rate:.1}");
+    [
+        route.name.clone(),
+        (route.priority).map_or_else(|| class.into(), |it| format!("{class}/{}", it.as_str())),
+        format!("{state}{shadow}"),
+        rate(traffic.rate),
+        rate(traffic.recent.shed),
+        rate(traffic.recent.failed),
+        rate(traffic.recent.fallback),
+        route
+            .bulkhead
+            .map_or_else(|| traffic.in_flight.to_string(), bulkhead),
+        millis(traffic.p50_ms),
+        millis(traffic.p99_ms),
+        list(route.breakers.iter().map(breaker)),
+    ]
+}
+
+fn breaker(breaker: &BreakerStatus) -> String {
+    match (breaker.state, breaker.probe_in_ms) {
+        (State::Open, Some(ms)) => format!("OPEN (probe in {})", span(ms as f64 / 1000.0)),
+        (State::Closed, _) if breaker.admitting < 1.0 => {
+            format!("closed (admits {})", percent(breaker.admitting))
+        }
+        (State::Closed, _) => "closed".into(),
+        (state, _) => state.as_str().to_uppercase(),
+    }
+}
+
+fn bulkhead(bulkhead: BulkheadStatus) -> String {
+    let BulkheadStatus {
+        in_flight,
+        max_in_flight,
+        queued,
+    } = bulkhead;
+    match queued {
+        0 => format!("{in_flight} of {max_in_flight}"),
+        _ => format!("{in_flight} of {max_in_flight}, {queued} queued"),
+    }
+}
+
+fn shadow(route: &RouteStatus) -> Option<[String; 2]> {
+    let counts = route.traffic.would_refuse.iter();
+    let counts = counts.map(|(reason, count)| format!("{count} {}", reason.as_str()));
+    (route.mode == Mode::Shadow).then(|| [route.name.clone(), list(counts)])
+}
+
+fn upstream(upstream: &UpstreamStatus, control: &UpstreamReport) -> [String; 8] {
+    let in_use = upstream.servers.iter().filter(|server| !server.ejected);
+    [
+        upstream.name.clone(),
+        format!("{} of {}", in_use.count(), upstream.servers.len()),
+        control.in_flight.to_string(),
+        or_dash(control.limit.map(|limit| format!("{limit:.0}"))),
+        control.queued.to_string(),
+        or_dash(upstream.bulkhead.map(bulkhead)),
+        list(control.shed_priorities.iter().map(|it| it.as_str())),
+        or_dash(control.cause.as_ref()),
+    ]
+}
+
+fn ceiling(ceiling: &CeilingReport) -> [String; 4] {
+    let in_unit = |value: f64| match &*ceiling.name {
+        "cpu" => percent(value),
+        "rt" => millis(Some(value * 1000.0)),
+        "load" => format!("{value:.2}"),
+        _ => format!("{value:.0}"),
+    };
+    [
+        ceiling.name.clone(),
+        in_unit(ceiling.ceiling),
+        or_dash(ceiling.value.map(in_unit)),
+        if ceiling.shedding { "YES" } else { "no" }.into(),
+    ]
+}

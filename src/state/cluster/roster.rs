@@ -1,0 +1,126 @@
+//! Who the replicas are, and whether they have obeyed.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Presence, ReplicaStatus};
+
+/// A replica reports every second, and is silent after missing a few.
+const SILENT: Duration = Duration::from_secs(4);
+const LOST: Duration = Duration::from_secs(15);
+/// How long a lost replica stays listed.
+pub(super) const FORGOTTEN: Duration = Duration::from_mins(5);
+
+/// What a replica tells the others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Card {
+    pub(super) version: String,
+    pub(super) started: Timestamp,
+    /// The generation of the orders that it has applied.
+    pub(super) applied: u64,
+    /// Switches that are ordered off, but that its policy does not have.
+    pub(super) unknown: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub(super) card: Card,
+    pub(super) silence: Duration,
+}
+
+impl Member {
+    pub(super) fn presence(&self) -> Presence {
+        match self.silence {
+            silence if silence < SILENT => Presence::Live,
+            silence if silence < LOST => Presence::Silent,
+            _ => Presence::Lost,
+        }
+    }
+
+    /// Why an order of this generation, for these switches, is not in force on this replica.
+    pub(super) fn why_not(&self, generation: u64, needs: &[String]) -> Option<String> {
+        if self.card.applied < generation {
+            let seconds = self.silence.as_secs();
+            return Some(format!("no answer; last heard from {seconds}s ago"));
+        }
+        let missing = needs.iter().find(|it| self.card.unknown.contains(it))?;
+        Some(format!("its policy has no switch `{missing}`"))
+    }
+}
+
+/// The replicas by name.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Roster {
+    pub(super) members: BTreeMap<String, Member>,
+    /// When Redis last came back, or was found emptied.
+    returned: Option<Instant>,
+}
+
+impl Roster {
+    /// Redis has been away, so its list says little until the others have found it again.
+    pub(super) fn distrust(&mut self, now: Instant) {
+        self.returned = Some(now);
+    }
+
+    pub(super) fn update(&mut self, listed: BTreeMap<String, Member>, now: Instant) {
+        let remembered = std::mem::replace(&mut self.members, listed);
+        if self.returned.is_none_or(|at| now >= at + SILENT) {
+            return;
+        }
+        for (name, member) in remembered {
+            let listed = self.members.get(&name);
+            let back = listed.is_some_and(|it| it.presence() == Presence::Live);
+            if member.presence() == Presence::Live && !back {
+                self.members.insert(name, member);
+            }
+        }
+    }
+
+    /// How many are live; at least this one.
+    pub(super) fn live(&self) -> u32 {
+        let live = (self.members.values()).filter(|it| it.presence() == Presence::Live);
+        u32::try_from(live.count()).unwrap_or(u32::MAX).max(1)
+    }
+
+    pub(super) fn statuses(&self, generation: u64) -> Vec<ReplicaStatus> {
+        let status = |(name, member): (&String, &Member)| ReplicaStatus {
+            name: name.clone(),
+            version: member.card.version.clone(),
+            started: member.card.started,
+            presence: member.presence(),
+            up_to_date: member.card.applied >= generation,
+        };
+        self.members.iter().map(status).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(silences: &[(&str, u64)]) -> BTreeMap<String, Member> {
+        let member = |seconds| Member {
+            card: Card::default(),
+            silence: Duration::from_secs(seconds),
+        };
+        let members = silences.iter();
+        (members.map(|(name, seconds)| ((*name).to_owned(), member(*seconds)))).collect()
+    }
+
+    #[test]
+    fn replicas_get_time_to_find_a_returning_redis() {
+        let start = crate::clock::now();
+        let mut roster = Roster::default();
+        roster.update(listed(&[("a", 0), ("b", 1), ("c", 0), ("d", 9)]), start);
+        assert_eq!(roster.live(), 3);
+
+        roster.distrust(start);
+        roster.update(listed(&[("a", 0), ("b", 60)]), start + SILENT / 2);
+        assert_eq!(roster.live(), 3);
+        roster.update(listed(&[("a", 0), ("b", 0)]), start + SILENT);
+        assert_eq!(roster.live(), 2);
+    }
+}

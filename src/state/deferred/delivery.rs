@@ -1,0 +1,234 @@
+//! Paced delivery. Each route has a lane of its own, so none waits for another.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tokio::task::{JoinHandle, JoinSet, spawn_local};
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
+
+use super::ops::{Claim, Op, Reply, Verdict};
+use super::shelf::Shelf;
+use super::verdict::{self, Effort};
+use super::{Courier, Hold, Queue};
+use crate::clock;
+use crate::events::Kind;
+
+/// How soon a route that was refused is asked again. Asking costs the upstream nothing.
+const ASK_AGAIN: Duration = Duration::from_millis(250);
+
+impl Queue {
+    /// Delivers until `stop` is cancelled, then finishes the deliveries under way.
+    pub(in crate::state) async fn deliver<C: Courier + 'static>(
+        self: Arc<Self>,
+        courier: C,
+        stop: CancellationToken,
+    ) {
+        let courier = Rc::new(courier);
+        let mut lanes = HashMap::<_, JoinHandle<()>>::new();
+        while stop
+            .run_until_cancelled(self.stocked.notified())
+            .await
+            .is_some()
+        {
+            lanes.retain(|_, lane| !lane.is_finished());
+            for store in self.shelves() {
+                let (routes, abandoned) = work_on(&store);
+                let lane = |route: &str| {
+                    Rc::new(Lane {
+                        queue: self.clone(),
+                        store: store.clone(),
+                        courier: courier.clone(),
+                        route: route.to_owned(),
+                    })
+                };
+                for route in routes {
+                    let start =
+                        |(_, route): &(bool, String)| spawn_local(lane(route).run(stop.clone()));
+                    lanes
+                        .entry((store.is_shared, route))
+                        .or_insert_with_key(start);
+                }
+                let recover = |claim: Claim| lane(&claim.route).recover(claim);
+                futures_util::future::join_all(abandoned.into_iter().map(recover)).await;
+            }
+        }
+        for lane in lanes.into_values() {
+            let _ = lane.await;
+        }
+    }
+}
+
+/// The routes that have requests waiting, and the claims that nobody holds.
+fn work_on(store: &Shelf) -> (Vec<String>, Vec<Claim>) {
+    let mut stock = store.stock.lock();
+    if stock.hold(clock::now()).is_some() {
+        return Default::default();
+    }
+    let waiting = stock.depths.iter().filter(|(_, depth)| depth.waiting > 0);
+    let routes = waiting.map(|(route, _)| route.clone()).collect();
+    (routes, std::mem::take(&mut stock.abandoned))
+}
+
+struct Lane<C> {
+    queue: Arc<Queue>,
+    store: Arc<Shelf>,
+    courier: Rc<C>,
+    route: String,
+}
+
+/// How an attempt at a delivery ended.
+enum Attempt {
+    /// The upstream seems well.
+    Fine,
+    Failed(String),
+    /// There was nothing to send after all.
+    Idle,
+}
+
+impl<C: Courier + 'static> Lane<C> {
+    /// Runs until the route has nothing left to deliver.
+    async fn run(self: Rc<Self>, stop: CancellationToken) {
+        let (mut effort, mut under_way) = (Effort::default(), JoinSet::new());
+        let mut next = clock::now();
+        loop {
+            let most = usize::from(self.queue.settings.load().spec.max_in_flight.get());
+            let has_room = under_way.len() < effort.window(most);
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(attempt) = under_way.join_next() => match attempt {
+                    Ok(Attempt::Fine) => effort.succeeded(),
+                    Ok(Attempt::Failed(why)) => {
+                        next = next.max(clock::now() + effort.failed());
+                        self.held(Some(why));
+                    }
+                    Ok(Attempt::Idle) | Err(_) => {}
+                },
+                () = sleep_until(next.into()), if has_room => {
+                    if !self.has_work() {
+                        break;
+                    }
+                    let start = self.start(next, &mut effort, &mut under_way);
+                    next = stop.run_until_cancelled(start).await.unwrap_or(next);
+                }
+            }
+            if under_way.is_empty() && !self.has_work() {
+                break;
+            }
+        }
+        while under_way.join_next().await.is_some() {}
+        self.held(None);
+    }
+
+    /// Whether requests are waiting, or may soon be again.
+    fn has_work(&self) -> bool {
+        let stock = self.store.stock.lock();
+        let depth = stock.depths.get(&self.route);
+        depth.is_some_and(|depth| depth.waiting + depth.sending > 0)
+    }
+
+    /// Starts a delivery that was `due`, if it can, and returns when to try the next.
+    async fn start(
+        self: &Rc<Self>,
+        due: Instant,
+        effort: &mut Effort,
+        under_way: &mut JoinSet<Attempt>,
+    ) -> Instant {
+        let (hold, waiting) = {
+            let stock = self.store.stock.lock();
+            let depth = stock.depths.get(&self.route);
+            (
+                stock.hold(clock::now()),
+                depth.is_some_and(|it| it.waiting > 0),
+            )
+        };
+        let (why, wait) = if hold.is_some() || !waiting {
+            (hold, ASK_AGAIN)
+        } else {
+            let (why, wait) = match self.courier.connect(&self.route).await {
+                Ok(call) => {
+                    self.held(None);
+                    under_way.spawn_local(self.clone().deliver(call));
+                    return (due + self.gap()).max(clock::now());
+                }
+                Err(Hold::NoRoute) => ("the policy no longer has the route", 4 * ASK_AGAIN),
+                Err(Hold::Refused) => ("the route is shed, open, full or switched off", ASK_AGAIN),
+                Err(Hold::Unreachable) => ("the upstream cannot be reached", effort.failed()),
+            };
+            (Some(why.to_owned()), wait)
+        };
+        self.held(why);
+        clock::now() + wait
+    }
+
+    /// The time between two deliveries. Replicas share the rate of a shared queue.
+    fn gap(&self) -> Duration {
+        let rate = self.queue.settings.load().spec.rate;
+        let replicas = self.queue.replicas.load(Ordering::Relaxed);
+        rate.period * if self.store.is_shared { replicas } else { 1 } / rate.count.get()
+    }
+
+    fn held(&self, why: Option<String>) {
+        self.queue.tally(&self.route, |tally| tally.held = why);
+    }
+
+    /// Nothing is sent before the store has the claim on disk. A crash after that leaves a claim
+    /// that nobody holds, and never a request that looks unsent.
+    async fn deliver(self: Rc<Self>, call: C::Call) -> Attempt {
+        let claim = self.queue.new_claim(&self.route);
+        let op = Op::Claim {
+            claim: claim.clone(),
+        };
+        let Reply::Claimed(record, sealed) = self.store.ask(op).await else {
+            return Attempt::Idle;
+        };
+        let (verdict, well) = match self.store.key.unseal(&record, sealed) {
+            Ok(parcel) => {
+                let fate = self.courier.send(call, parcel).await;
+                verdict::judge(record.id, fate, self.courier.is_idempotent(&self.route))
+            }
+            Err(error) => (verdict::unsent(format!("it is damaged: {error}")), true),
+        };
+        let attempt = match &verdict {
+            Verdict::Again { note } | Verdict::Dead { note, .. } if !well => {
+                Attempt::Failed(note.clone())
+            }
+            _ => Attempt::Fine,
+        };
+        self.record(&verdict);
+        self.store.ask(Op::Settle { claim, verdict }).await;
+        attempt
+    }
+
+    /// Settles the claim of a process that is gone.
+    async fn recover(self: Rc<Self>, claim: Claim) {
+        let note = "the gateway stopped while it was being sent";
+        let verdict = verdict::unknown(note, self.courier.is_idempotent(&self.route));
+        let op = Op::Settle {
+            claim,
+            verdict: verdict.clone(),
+        };
+        if matches!(self.store.ask(op).await, Reply::Done) {
+            self.record(&verdict);
+        }
+    }
+
+    fn record(&self, verdict: &Verdict) {
+        let (queue, route) = (&self.queue, &self.route);
+        match verdict {
+            Verdict::Delivered { .. } => queue.tally(route, |tally| tally.delivered += 1),
+            Verdict::Again { .. } => {}
+            Verdict::Dead { note, .. } => {
+                if queue.tally(route, |tally| tally.deaths.is_news(clock::now())) {
+                    let message = format!("deferred requests are going to the dead list: {note}");
+                    queue.events.emit(Kind::Deferred, route, message, json!({}));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Switches and the level. A route is off while its switch is, or while the level holds it off.
+
+mod book;
+mod effect;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+
+pub(super) use self::book::{Book, Order};
+pub use self::effect::{Effect, Rejected, Wish};
+use self::plan::Plan;
+use super::{Report, Signature};
+use crate::events::{Events, Kind, timestamp};
+use crate::policy::Policy;
+
+/// The longest sleep before a lapse, since the calendar can step meanwhile.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// One switch, with the level taken into account.
+pub struct Switch(Arc<AtomicBool>);
+
+impl Switch {
+    /// Whether it is off. One atomic read.
+    pub fn is_off(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) struct Switchboard {
+    board: Mutex<Board>,
+    events: Events,
+    rewritten: Notify,
+    rescheduled: Notify,
+}
+
+struct Board {
+    book: Book,
+    plan: Plan,
+    flags: HashMap<String, Arc<AtomicBool>>,
+}
+
+impl Board {
+    fn set_flags(&self, now: Timestamp) {
+        let off = self.plan.off(&self.book, now);
+        for (name, flag) in &self.flags {
+            flag.store(off.contains(name.as_str()), Ordering::Relaxed);
+        }
+    }
+}
+
+impl Switchboard {
+    pub(super) fn new(book: Book, events: Events) -> Self {
+        Self {
+            board: Mutex::new(Board {
+                book,
+                plan: Plan::default(),
+                flags: HashMap::new(),
+            }),
+            events,
+            rewritten: Notify::new(),
+            rescheduled: Notify::new(),
+        }
+    }
+
+    pub(super) fn configure(&self, policy: &Policy, now: Timestamp) {
+        let plan = Plan::of(policy);
+        let mut board = self.board.lock();
+        board.flags.retain(|_, flag| Arc::strong_count(flag) > 1);
+        for name in plan.switches.keys() {
+            board.flags.entry(name.clone()).or_default();
+        }
+        board.plan = plan;
+        board.set_flags(now);
+    }
+
+    pub(super) fn switch(&self, name: &str) -> Switch {
+        Switch((self.board.lock().flags.entry(name.to_owned()).or_default()).clone())
+    }
+
+    /// What an order would do.
+    pub(super) fn preview(&self, wish: &Wish, signature: Signature) -> Result<Effect, Rejected> {
+        let board = self.board.lock();
+        Effect::of(wish, signature, &board.plan, &mut board.book.clone())
+    }
+
+    /// Applies an order to this process, and records it.
+    pub(super) fn order(&self, wish: &Wish, signature: Signature) -> Result<Effect, Rejected> {
+        let effect = {
+            let board = &mut *self.board.lock();
+            let effect = Effect::of(wish, signature.clone(), &board.plan, &mut board.book)?;
+            board.set_flags(signature.at);
+            effect
+        };
+        self.announce();
+        let (kind, subject) = match wish {
+            Wish::Switch { name, .. } => (Kind::Switch, name),
+            Wish::Level(name) => (Kind::Level, name),
+        };
+        let Signature {
+            by, reason, until, ..
+        } = signature;
+        let why = (reason.as_ref()).map_or_else(String::new, |reason| format!(": {reason}"));
+        let message = format!("{}, by {by}{why}", effect.summary);
+        let figures = json!({ "by": by, "reason": reason, "until": until });
+        self.events.emit(kind, subject, message, figures);
+        Ok(effect)
+    }
+
+    /// Applies the orders that other replicas have given.
+    pub(super) fn merge(&self, shared: &Book, now: Timestamp) {
+        let mut board = self.board.lock();
+        if board.book.merge(shared) {
+            board.set_flags(now);
+            self.announce();
+        }
+    }
+
+    fn announce(&self) {
+        self.rewritten.notify_one();
+        self.rescheduled.notify_one();
+    }
+
+    pub(super) fn book(&self) -> Book {
+        self.board.lock().book.clone()
+    }
+
+    pub(super) fn ahead_of(&self, shared: &Book) -> Book {
+        self.board.lock().book.ahead_of(shared)
+    }
+
+    /// The switches that are ordered off but that the policy does not have.
+    pub(super) fn unknown(&self, now: Timestamp, most: usize) -> Vec<String> {
+        let Board { book, plan, .. } = &*self.board.lock();
+        let off = plan.off(book, now).into_iter();
+        let unknown = off.filter(|name| !plan.switches.contains_key(*name));
+        unknown.take(most).map(str::to_owned).collect()
+    }
+
+    /// Waits until the book changes. For one waiter: the one that saves it.
+    pub(super) async fn rewritten(&self) {
+        self.rewritten.notified().await;
+    }
+
+    pub(super) fn report(&self, now: Timestamp) -> Report {
+        let Board { book, plan, .. } = &*self.board.lock();
+        Report {
+            switches: plan.statuses(book, now),
+            level: plan.level(book, now),
+            levels: plan.levels.clone(),
+            ..Report::default()
+        }
+    }
+
+    /// Lets timed orders lapse. Every replica does so by its own clock, with or without Redis.
+    pub(super) async fn keep_time(self: Arc<Self>, mut checked: Timestamp) {
+        loop {
+            let now = timestamp();
+            let next = self.lapse(checked, now);
+            checked = now;
+            let wait = next.map(|next| next.duration_since(now).unsigned_abs().min(RECHECK));
+            tokio::select! {
+                () = self.rescheduled.notified() => {}
+                () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {}
+            }
+        }
+    }
+
+    /// Applies what has lapsed since `checked`, and returns when the next order does.
+    fn lapse(&self, checked: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        let board = self.board.lock();
+        let lapsed = (board.book.lapses(checked)).filter(|(until, _)| *until <= now);
+        let lapsed: Vec<_> = lapsed
+            .map(|(until, switch)| {
+                let (kind, subject) =
+                    switch.map_or((Kind::Level, "level"), |it| (Kind::Switch, it));
+                let outcome = effect::describe(switch, &board.book, until);
+                (until, kind, subject.to_owned(), outcome)
+            })
+            .collect();
+        board.set_flags(now);
+        let next = board.book.lapses(now).map(|(until, _)| until).min();
+        drop(board);
+        for (until, kind, subject, outcome) in lapsed {
+            let message = format!("time is up: {outcome}");
+            (self.events).emit_at(until, kind, &subject, message, json!({}));
+        }
+        next
+    }
+}
