@@ -21,7 +21,7 @@ use crate::reason::FallbackKind;
 
 /// What all routes have in common.
 pub(super) struct Shared {
-    epoch: Instant,
+    pub(super) epoch: Instant,
     durations: Histogram<f64>,
     pub(super) history: Arc<Recorder>,
     pub(super) tracer: Option<Tracer>,
@@ -189,11 +189,13 @@ impl Meters {
         }
     }
 
-    /// Counts a request that was settled at `now`, after `took`.
+    /// Counts a request that was answered or left at `now`, after `took`.
     pub(super) fn count(&self, facts: Facts, took: Duration, now: Instant) {
         // Refusals take no time, and would make a drowning route look fast.
         let latency = facts.admitted().then_some(took);
+        // A long response is settled at its end, well after `now`.
         let second = self.shared.uptime(now).as_secs();
+        let second = second.max(self.shared.history.uptime());
         let mut tally = self.counts.tally.lock();
         tally.get_or_insert_default().add(facts, latency, second);
         drop(tally);

@@ -49,7 +49,10 @@ impl Telemetry {
         let env = otlp::Env::of_process();
         let metrics = Metrics::new(&env)?;
         let shared = Arc::new(Shared::new(&metrics, Tracer::new(&env)?));
-        tokio::spawn(metrics::keep_history(Arc::downgrade(&shared.history)));
+        tokio::spawn(metrics::keep_history(
+            Arc::downgrade(&shared.history),
+            shared.epoch,
+        ));
         let routes = Arc::default();
         metrics.export_requests(&routes);
         metrics.export_losses(&shared);

@@ -180,7 +180,7 @@ impl Observation {
     pub fn answered(&mut self, status: StatusCode, now: Instant) {
         self.facts.status = Some(status);
         self.latest = now;
-        // A gRPC call is settled only by its trailers.
+        // Otherwise its body or its trailers may yet fail.
         if self.facts.call.is_some() || self.facts.reason.is_some() {
             self.count();
         }

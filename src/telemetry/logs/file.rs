@@ -9,7 +9,7 @@ use std::path::PathBuf;
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct LogFile {
     pub(super) path: PathBuf,
-    /// The first line of every file.
+    /// The first line of every file. A log without one is the access log, in JSON.
     pub(super) header: &'static str,
     pub(super) max_size: u64,
     pub(super) keep: u8,
@@ -21,11 +21,13 @@ impl LogFile {
         if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let (mut start, header) = (Vec::new(), self.header.trim_end());
-        self.open()?
-            .take(header.len() as u64)
-            .read_to_end(&mut start)?;
-        if !start.is_empty() && start != header.as_bytes() {
+        let expected = match self.header {
+            "" => r#"{"timestamp":"#,
+            header => header.trim_end(),
+        };
+        let (file, mut start) = (self.open()?, Vec::new());
+        file.take(expected.len() as u64).read_to_end(&mut start)?;
+        if !start.is_empty() && start != expected.as_bytes() {
             return Err(io::Error::other("it already holds something else"));
         }
         self.append(b"")

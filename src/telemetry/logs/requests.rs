@@ -34,7 +34,11 @@ impl RequestLogs {
     /// The logs of `policy`. One that has not changed carries on.
     pub(in crate::telemetry) fn reconfigured(&self, policy: &Policy) -> Result<Self, Problem> {
         let logs = &policy.logs;
-        if logs.calls.is_some() && logs.calls == logs.access {
+        let place = |target: &Option<LogTarget>| match target.as_ref()? {
+            LogTarget::Stdout => Some(None),
+            LogTarget::File(path) => Some(std::path::absolute(policy.path(path)).ok()),
+        };
+        if logs.calls.is_some() && place(&logs.calls) == place(&logs.access) {
             let message = "the call log and the access log cannot go to the same place";
             return Err(Problem::new(["logs", "calls"], message));
         }

@@ -3,8 +3,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Weak;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -43,6 +43,7 @@ pub(in crate::telemetry) struct Recorder {
     failed: [AtomicU32; 4],
     shed: [AtomicU32; 4],
     past: Mutex<VecDeque<Second>>,
+    uptime: AtomicU64,
 }
 
 impl Recorder {
@@ -58,6 +59,11 @@ impl Recorder {
             return;
         };
         counts[priority.map_or(0, |priority| 3 - priority as usize)].fetch_add(1, Relaxed);
+    }
+
+    /// The seconds of uptime at the last tick: a coarse clock that costs one read.
+    pub(in crate::telemetry) fn uptime(&self) -> u64 {
+        self.uptime.load(Relaxed)
     }
 
     fn end_second(&self, at: Timestamp) {
@@ -82,7 +88,7 @@ impl Recorder {
 }
 
 /// Ends a second every second, for as long as the recorder exists.
-pub(in crate::telemetry) async fn keep_history(recorder: Weak<Recorder>) {
+pub(in crate::telemetry) async fn keep_history(recorder: Weak<Recorder>, epoch: Instant) {
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -90,6 +96,8 @@ pub(in crate::telemetry) async fn keep_history(recorder: Weak<Recorder>) {
         let Some(recorder) = recorder.upgrade() else {
             return;
         };
+        let uptime = clock::now().saturating_duration_since(epoch);
+        recorder.uptime.store(uptime.as_secs(), Relaxed);
         recorder.end_second(clock::wall().try_into().unwrap_or_default());
     }
 }
