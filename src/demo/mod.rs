@@ -1,1 +1,65 @@
-//! The built-in shop and its load.
+//! `corelane demo`: the real gateway in front of a small shop, beside a copy of the shop that has
+//! none, both under the same load.
+//!
+//! The script changes only the traffic and the shop's health. The gateway is told nothing of it,
+//! and every figure shown is what the load's clients measured.
+
+mod catalog;
+mod client;
+mod director;
+mod folder;
+mod load;
+mod policy;
+mod script;
+mod shop;
+mod tally;
+mod view;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::runtime::Handle;
+
+use self::client::Client;
+use self::director::Director;
+pub use self::folder::running;
+use self::load::Load;
+use self::shop::Shop;
+use self::view::{Links, View};
+use crate::server::Server;
+
+/// Plays the script over and over until `stop`, with the gateway on the current runtime. The shops
+/// and their customers run on `town`, so that the gateway has its threads to itself.
+pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let folder = folder::create()?;
+    let (guarded, bare) = (Arc::<Shop>::default(), Arc::<Shop>::default());
+    let upstreams = [
+        ("shop", shop::serve(guarded.router(), town)?),
+        ("lite", shop::serve(shop::lite(), town)?),
+    ];
+    let server = Server::start(&policy::load(folder.path(), &upstreams)?).await?;
+    let client = Client::new(&server.url)?;
+    let links = Links {
+        gateway: client.url(),
+        console: format!(
+            "{}/#token={}",
+            server.admin.url,
+            percent_encoding::utf8_percent_encode(&server.admin.token, view::IN_LINK)
+        ),
+        folder: folder.path().to_owned(),
+    };
+    let view = View::open(links).context("cannot start the display")?;
+    let load = Arc::new(Load::new(client, bare.clone()));
+    let customers = town.spawn(load.clone().run());
+    let director = Director::new(&server.gateway, &load, [&guarded, &bare], &view);
+    tokio::select! {
+        () = director.run() => {}
+        () = stop => {}
+    }
+    customers.abort();
+    let shown = view.close().await;
+    // No customer is real, so nobody waits for an 8-second lookup to drain.
+    server.stop(tokio::time::sleep(script::LAST_ORDERS)).await;
+    folder.close().context("cannot remove the state folder")?;
+    Ok(shown?)
+}

@@ -1,0 +1,101 @@
+//! Open-loop load: customers arrive at random, whether or not earlier ones have been answered, and
+//! each asks both shops the same thing at the same moment.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::time::{sleep_until, timeout_at};
+
+use super::catalog::{COUNT, ENDPOINTS, GUEST};
+use super::client::Client;
+use super::shop::Shop;
+use super::tally::{Outcome, PATIENCE, Scores, Side};
+use crate::clock;
+
+const REGULARS: [&str; 8] = ["ana", "bo", "chen", "dev", "eva", "femi", "gus", "hana"];
+const GUEST_SHARE: f64 = 0.3;
+/// Arrivals that are later than this were missed while the process was stopped, and are skipped.
+const MAX_LAG: Duration = Duration::from_millis(250);
+
+/// Scores that requests add to when they end. Each holds a reference until then.
+pub(super) type Sheet = Arc<Mutex<Scores>>;
+
+pub(super) struct Load {
+    client: Client,
+    /// The copy without a gateway. It is called with no network between, which can only flatter it.
+    bare: Arc<Shop>,
+    /// The multiple of a calm day's traffic.
+    pub(super) traffic: Mutex<f64>,
+    /// Where requests that start now are scored.
+    pub(super) sheet: Mutex<Option<Sheet>>,
+    /// Requests that ended since this was last taken.
+    pub(super) latest: Mutex<Scores>,
+}
+
+impl Load {
+    pub(super) fn new(client: Client, bare: Arc<Shop>) -> Self {
+        Self {
+            client,
+            bare,
+            traffic: Mutex::new(1.0),
+            sheet: Mutex::default(),
+            latest: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let calm: f64 = ENDPOINTS.iter().map(|endpoint| endpoint.rate).sum();
+        let mut due = clock::now();
+        loop {
+            let rate = calm * *self.traffic.lock();
+            due += Duration::from_secs_f64(-(1.0 - fastrand::f64()).ln() / rate);
+            sleep_until(due.into()).await;
+            let now = clock::now();
+            if now > due + MAX_LAG {
+                due = now;
+            }
+            let endpoint = pick(calm * fastrand::f64());
+            for side in [Side::With, Side::Without] {
+                let sheet = self.sheet.lock().clone();
+                tokio::spawn(self.clone().visit(side, endpoint, due, sheet));
+            }
+        }
+    }
+
+    /// Time counts from when the customer was due, so a busy load generator hides no delay.
+    async fn visit(
+        self: Arc<Self>,
+        side: Side,
+        endpoint: usize,
+        due: Instant,
+        sheet: Option<Sheet>,
+    ) {
+        let ask = async {
+            match side {
+                Side::With => self.client.ask(endpoint, customer()).await,
+                Side::Without => Outcome::of(self.bare.clone().handle(endpoint).await),
+            }
+        };
+        let answered = timeout_at((due + PATIENCE).into(), ask).await;
+        let (outcome, took) = (answered.unwrap_or(Outcome::TimedOut), clock::now() - due);
+        self.latest.lock().record(side, endpoint, outcome, took);
+        if let Some(sheet) = sheet {
+            sheet.lock().record(side, endpoint, outcome, took);
+        }
+    }
+}
+
+/// The endpoint at `point` when their rates are laid end to end.
+fn pick(mut point: f64) -> usize {
+    let found = ENDPOINTS.iter().position(|endpoint| {
+        point -= endpoint.rate;
+        point < 0.0
+    });
+    found.unwrap_or(COUNT - 1)
+}
+
+fn customer() -> &'static str {
+    let regular = fastrand::choice(REGULARS).filter(|_| fastrand::f64() >= GUEST_SHARE);
+    regular.unwrap_or(GUEST)
+}

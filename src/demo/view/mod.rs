@@ -1,0 +1,93 @@
+//! Shows the demo on stdout, from a thread of its own, so that a stalled reader holds nothing up.
+
+mod live;
+mod plain;
+mod table;
+mod words;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use tokio::sync::{mpsc, oneshot};
+
+use super::shop::Occupancy;
+use super::tally::Scores;
+use crate::gateway::Status;
+
+/// What is escaped when a token goes into a link.
+pub(super) const IN_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// Scenes that may wait for a stalled reader. Later ones are dropped.
+const MAX_WAITING: usize = 64;
+/// How long a stalled reader may delay the exit.
+const MAX_CLOSING: Duration = Duration::from_secs(2);
+
+/// Where the user can join in.
+pub(super) struct Links {
+    pub(super) gateway: String,
+    pub(super) console: String,
+    pub(super) folder: PathBuf,
+}
+
+/// Something to show. Acts go by their index.
+pub(super) enum Scene {
+    Begin(usize),
+    Second(Box<Moment>),
+    End(usize, Box<Scores>),
+}
+
+/// The state of things.
+#[derive(Default)]
+pub(super) struct Moment {
+    /// Seconds since the act began.
+    pub(super) second: u32,
+    /// Requests that ended in the last `span` seconds.
+    pub(super) scores: Scores,
+    pub(super) span: usize,
+    pub(super) shops: [Occupancy; 2],
+    pub(super) status: Status,
+}
+
+pub(super) struct View {
+    scenes: mpsc::Sender<Scene>,
+    done: oneshot::Receiver<io::Result<()>>,
+}
+
+impl View {
+    pub(super) fn open(links: Links) -> io::Result<Self> {
+        let (scenes, mut waiting) = mpsc::channel(MAX_WAITING);
+        let (report, done) = oneshot::channel();
+        let show = move || {
+            let scenes = std::iter::from_fn(|| waiting.blocking_recv());
+            let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+            let _ = report.send(if io::stdout().is_terminal() && !is_dumb {
+                live::show(&links, scenes)
+            } else {
+                console::set_colors_enabled(false);
+                plain::show(&links, scenes, &mut io::stdout())
+            });
+        };
+        let thread = std::thread::Builder::new().name("demo-view".into());
+        thread.spawn(show)?;
+        Ok(Self { scenes, done })
+    }
+
+    pub(super) fn show(&self, scene: Scene) {
+        let _ = self.scenes.try_send(scene);
+    }
+
+    /// Whether the output can no longer be written.
+    pub(super) fn is_closed(&self) -> bool {
+        self.scenes.is_closed()
+    }
+
+    /// Gives the terminal back, and tells whether the output could be written.
+    pub(super) async fn close(self) -> io::Result<()> {
+        drop(self.scenes);
+        match tokio::time::timeout(MAX_CLOSING, self.done).await {
+            Ok(Ok(shown)) => shown,
+            _ => Ok(()),
+        }
+    }
+}

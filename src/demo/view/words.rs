@@ -1,0 +1,130 @@
+//! Figures and findings as text.
+
+use std::time::Duration;
+
+use console::style;
+
+use super::Links;
+use crate::admission::breaker::State;
+use crate::demo::script::{Act, Question};
+use crate::demo::tally::{Outcome, PATIENCE, Scores, Side, Tally};
+use crate::gateway::Status;
+
+pub(super) const TITLE: &str = "corelane demo";
+pub(super) const PREMISE: &str = "two copies of a shop, the same load, one behind the gateway";
+
+pub(super) fn links(links: &Links) -> [String; 3] {
+    let line = |label, text: &str| format!("{}  {text}", style(label).dim());
+    let try_it = format!("{}/recommend/ana", links.gateway);
+    [
+        line("Console", &links.console),
+        line("Gateway", &try_it),
+        line(
+            "Try    ",
+            "corelane status | events | switch coupons off | level critical",
+        ),
+    ]
+}
+
+pub(super) fn percent(percent: Option<usize>) -> String {
+    percent.map_or("-".into(), |percent| format!("{percent}%"))
+}
+
+pub(super) fn time(time: Option<Duration>) -> String {
+    match time {
+        None => "-".into(),
+        Some(time) if time >= PATIENCE => format!(">{} s", PATIENCE.as_secs()),
+        Some(time) if time.as_secs() > 0 => format!("{:.1} s", time.as_secs_f64()),
+        Some(time) => format!("{} ms", time.as_millis()),
+    }
+}
+
+/// An act's outcome in one line.
+pub(super) fn verdict(act: &Act, scores: &Scores) -> String {
+    let sides = [Side::With, Side::Without];
+    let (with, without) = match act.question {
+        Question::Served(endpoint, what) => {
+            let [with, without] = sides.map(|side| scores.of(side, endpoint));
+            let [served, bare] = [with, without].map(|it| percent(it.served()));
+            let [p99, bare_p99] = [with, without].map(|it| time(it.p99()));
+            (
+                format!("{served} of {what} served, p99 {p99}"),
+                format!("{bare}, p99 {bare_p99}"),
+            )
+        }
+        Question::Answered(endpoint, what) => {
+            let [with, without] = sides.map(|side| answered(scores.of(side, endpoint)));
+            (format!("{with} of {what} got a usable answer"), without)
+        }
+        Question::Recovered => {
+            let [with, without] = sides.map(|side| percent(scores.all(side).served()));
+            (format!("{with} of all requests served"), without)
+        }
+    };
+    let name = style(format!("{}:", act.name)).bold();
+    format!("{name} {with}. Without: {without}.")
+}
+
+fn answered(tally: &Tally) -> String {
+    percent(tally.percent(|outcome| matches!(outcome, Outcome::Served | Outcome::Fallback(_))))
+}
+
+/// What the gateway says that it is doing, the most telling first.
+pub(super) fn doings(status: &Status) -> Vec<String> {
+    let mut doings = Vec::new();
+    let level = status.state.level.iter();
+    doings.extend(level.map(|level| format!("level {}", level.name)));
+    let by_hand = status.state.switches.iter().filter(|it| it.by_hand);
+    doings.extend(by_hand.map(|switch| format!("{} switched off", switch.name)));
+    let contained = status.overload.routes.iter().filter(|(_, it)| it.contained);
+    doings.extend(contained.map(|(name, _)| format!("containing {name}")));
+    for route in &status.routes {
+        let tripped = route.breakers.iter().find(|it| it.state != State::Closed);
+        doings.extend(tripped.map(|it| format!("{} breaker {}", route.name, it.state.as_str())));
+    }
+    for upstream in status.overload.upstreams.values() {
+        let shed = upstream.shed_priorities.iter().map(|it| it.as_str());
+        let shed = shed.collect::<Vec<_>>().join("+");
+        let limit = upstream.limit.map(|limit| format!(", limit {limit:.0}"));
+        if !shed.is_empty() {
+            doings.push(format!("shedding {shed}{}", limit.unwrap_or_default()));
+        }
+    }
+    let backlogs = status.state.deferred.iter().flat_map(|queue| &queue.routes);
+    let waiting = backlogs.filter(|backlog| backlog.waiting > 0);
+    doings.extend(waiting.map(|it| format!("{} {} to deliver", it.waiting, it.route)));
+    doings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::demo::catalog::{COUNT, PAY};
+    use crate::demo::script::ACTS;
+
+    #[test]
+    fn a_verdict_reports_a_gateway_that_did_worse() {
+        let mut scores = Scores::default();
+        let quick = Duration::from_millis(70);
+        scores.record(Side::With, PAY, Outcome::Served, quick);
+        scores.record(Side::With, PAY, Outcome::TimedOut, PATIENCE);
+        scores.record(Side::Without, PAY, Outcome::Served, quick);
+        assert_eq!(
+            console::strip_ansi_codes(&verdict(&ACTS[1], &scores)),
+            "Surge: 50% of payments served, p99 >3 s. Without: 100%, p99 70 ms."
+        );
+    }
+
+    #[test]
+    fn every_verdict_fits_80_columns() {
+        let mut scores = Scores::default();
+        for endpoint in 0..COUNT {
+            let took = Duration::from_millis(99);
+            scores.record(Side::With, endpoint, Outcome::Served, took);
+            scores.record(Side::Without, endpoint, Outcome::TimedOut, PATIENCE);
+        }
+        for verdict in ACTS.iter().map(|act| verdict(act, &scores)) {
+            assert!(console::measure_text_width(&verdict) < 80, "{verdict}");
+        }
+    }
+}
