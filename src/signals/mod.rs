@@ -1,1 +1,12 @@
-//! What the host and the services say about their load.
+//! Readings of CPU and load: the gateway's own, and those that services report.
+
+mod cgroup;
+mod host;
+pub mod orca;
+pub mod prometheus;
+mod scrape;
+mod worker;
+
+pub use self::host::{Host, HostReading};
+pub use self::scrape::Scraper;
+pub use self::worker::{WorkerProbe, WorkerReading};

@@ -1,126 +1,165 @@
 //! The overload controller, shared among workers.
+//!
+//! A request takes one short lock, its upstream's, to start and again to finish. Only while a
+//! ceiling has work to do does it also take the replica's. The tick visits the upstreams that
+//! have had traffic lately, and sleeps when there are none.
 
+mod announce;
+mod entrance;
+mod lane;
 mod report;
+mod reports;
+mod station;
+mod tasks;
+#[cfg(test)]
+mod tests;
 
-use std::net::SocketAddr;
-use std::pin::Pin;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use self::entrance::Entrance;
+use self::lane::Track;
+pub use self::lane::{Admission, Ending, Lane, Shed, Slot, Waiting};
 pub use self::report::*;
+use self::station::Station;
+use crate::admission::overload::{Controller, Maxima, Rank};
 use crate::events::Events;
-use crate::policy::Policy;
+use crate::policy::{Fallback, Load, Policy};
+use crate::signals::{HostReading, WorkerReading};
 
 /// The gateway's one controller.
-pub struct Shedder {}
-
-/// One route's way to one upstream.
-pub struct Lane {}
-
-/// The answer to a request for a slot.
-pub enum Admission {
-    /// Go.
-    Now(Slot),
-    /// Wait for the answer.
-    Wait(Waiting),
-    /// Refused.
-    Shed(Shed),
+pub struct Shedder {
+    events: Events,
+    entrance: Arc<Entrance>,
+    controller: Mutex<Controller>,
+    layout: Mutex<Layout>,
+    host: Mutex<HostReading>,
+    workers: Mutex<Vec<Arc<Mutex<WorkerReading>>>>,
+    /// Whether there is enough traffic to watch the workers.
+    busy: watch::Sender<bool>,
+    scrapes: watch::Sender<Vec<(Arc<Station>, Load)>>,
 }
 
-/// A place in the queue. Dropping it gives the place up.
-pub struct Waiting {}
-
-/// Why a request was shed.
-#[derive(Clone, Copy, Debug)]
-pub struct Shed {
-    /// The signal that set the limit.
-    pub signal: &'static str,
-    /// The limit.
-    pub limit: f64,
-    /// When it is worth asking again.
-    pub retry_after: Duration,
-}
-
-/// One call in flight, until its response headers. Dropping it means that the client left.
-#[must_use = "dropping a slot abandons the call"]
-pub struct Slot {}
-
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// With response headers that are not a failure.
-    Answered,
-    /// With a failing answer or a broken connection.
-    Failed,
-    /// The gateway stopped waiting; the service is probably still at work.
-    TimedOut,
-    /// The upstream never got it, or never got all of it.
-    NeverSent,
+/// The policy's upstreams and lanes.
+#[derive(Default)]
+struct Layout {
+    stations: BTreeMap<String, Arc<Station>>,
+    /// Each route's lanes, by their index in its `fallback`; the first is to its own upstream.
+    lanes: BTreeMap<String, Vec<(Option<usize>, Lane)>>,
+    stations_made: u64,
 }
 
 impl Shedder {
     /// A controller with no routes.
-    pub fn new(_events: Events) -> Arc<Self> {
-        Arc::new(Self {})
+    pub fn new(events: Events) -> Arc<Self> {
+        Arc::new(Self {
+            events,
+            entrance: Arc::new(Entrance::new()),
+            controller: Mutex::default(),
+            layout: Mutex::default(),
+            host: Mutex::default(),
+            workers: Mutex::default(),
+            busy: watch::Sender::new(false),
+            scrapes: watch::Sender::default(),
+        })
     }
 
     /// Applies a policy, at the start and on each reload. What was learned carries over by name.
-    pub fn configure(&self, _policy: &Policy) {}
+    pub fn configure(&self, policy: &Policy) {
+        let mut layout = self.layout.lock();
+        let mut old = std::mem::take(&mut *layout);
+        layout.stations_made = old.stations_made;
+        let mut scrapes = Vec::new();
+        for (name, upstream) in &policy.upstreams {
+            let station = old.stations.remove(name).unwrap_or_else(|| {
+                layout.stations_made += 1;
+                Arc::new(Station::new(
+                    name,
+                    layout.stations_made,
+                    self.entrance.clone(),
+                ))
+            });
+            let maximum = upstream.load.max_utilization.ratio();
+            station.state.lock().law.set_max_utilization(maximum);
+            if upstream.load.scrape.is_some() {
+                scrapes.push((station.clone(), upstream.load.clone()));
+            }
+            layout.stations.insert(name.clone(), station);
+        }
+        for (name, route) in &policy.routes {
+            let rank = Rank::from(route.effective_priority());
+            let alternates = route.fallback.iter().enumerate();
+            let alternates = alternates.filter_map(|(index, fallback)| match fallback {
+                Fallback::Upstream(alternate) => Some((Some(index), &alternate.name)),
+                _ => None,
+            });
+            let mut before = old.lanes.remove(name).unwrap_or_default();
+            let lanes = [(None, &route.upstream)].into_iter().chain(alternates);
+            let lanes = lanes.map(|(index, upstream)| {
+                let station = &layout.stations[&**upstream];
+                (
+                    index,
+                    lane_to(station, name, rank, index.is_some(), &mut before),
+                )
+            });
+            let lanes = lanes.collect();
+            layout.lanes.insert(name.clone(), lanes);
+        }
+        self.scrapes.send_replace(scrapes);
+        let (maxima, now) = (maxima(policy), self.entrance.now());
+        self.entrance
+            .ceilings(|ceilings| ceilings.configure(maxima, now));
+    }
 
     /// The lane of a route to its upstream, or to one of its fallback upstreams (`alternate` is
     /// then the index in `fallback`). Asked once per load, after `configure`.
-    pub fn lane(self: &Arc<Self>, _route: &str, _alternate: Option<usize>) -> Lane {
-        Lane {}
-    }
-
-    /// Ticks, samples the host and scrapes, for ever. Runs on the control runtime.
-    pub async fn run(self: Arc<Self>) {}
-
-    /// Measures the scheduling delay of the worker that it is spawned on, for ever.
-    pub async fn watch_worker(self: Arc<Self>) {}
-
-    /// The current limits and signals.
-    pub fn report(&self) -> Report {
-        Report::default()
+    pub fn lane(self: &Arc<Self>, route: &str, alternate: Option<usize>) -> Lane {
+        let layout = self.layout.lock();
+        let lane = layout.lanes[route]
+            .iter()
+            .find(|(index, _)| *index == alternate);
+        lane.expect("the policy has this lane").1.clone()
     }
 }
 
-impl Lane {
-    /// Asks for a slot. A core route always gets one at once.
-    pub fn admit(&self, _now: Instant) -> Admission {
-        Admission::Now(Slot {})
+/// The route's lane from `before` if it still fits, or else a new one.
+fn lane_to(
+    station: &Arc<Station>,
+    route: &str,
+    rank: Rank,
+    fallback: bool,
+    before: &mut Vec<(Option<usize>, Lane)>,
+) -> Lane {
+    let same_way = |(index, lane): &(Option<usize>, Lane)| {
+        index.is_some() == fallback && Arc::ptr_eq(&lane.0.station, station)
+    };
+    let old = before
+        .iter()
+        .position(same_way)
+        .map(|at| before.remove(at).1);
+    if let Some(old) = old.as_ref().filter(|old| old.0.rank == rank) {
+        return old.clone();
     }
-
-    /// For shadow mode: takes a slot, and says whether `admit` would have shed the request.
-    pub fn force(&self, _now: Instant) -> (Slot, Option<Shed>) {
-        (Slot {}, None)
-    }
-
-    /// Whether the route is being shed just now. Deferred delivery waits while it is.
-    pub fn is_shedding(&self, _now: Instant) -> bool {
-        false
-    }
-
-    /// Takes in the `endpoint-load-metrics` header that `server` sent.
-    pub fn load_reported(&self, _server: SocketAddr, _header: &[u8], _now: Instant) {}
+    let mut state = station.state.lock();
+    let id = state
+        .law
+        .add_lane(rank, fallback, old.as_ref().map(|old| old.0.id));
+    state.routes.insert(id, route.to_owned());
+    drop(state);
+    let station = station.clone();
+    Lane(Arc::new(Track { station, id, rank }))
 }
 
-impl Future for Waiting {
-    type Output = Result<Slot, Shed>;
-
-    fn poll(self: Pin<&mut Self>, _: &mut Context) -> Poll<Self::Output> {
-        Poll::Ready(Ok(Slot {}))
+fn maxima(policy: &Policy) -> Maxima {
+    let system = &policy.system;
+    Maxima {
+        cpu: system.cpu.map(crate::policy::Percent::ratio),
+        load: system.load,
+        response_time: system.rt.map(|time| time.0.as_secs_f64()),
+        in_flight: system.in_flight.map(Into::into),
+        rps: system.rps.map(Into::into),
     }
-}
-
-impl Slot {
-    /// The call is waiting for its client's upload, which is not the upstream's doing.
-    pub fn uploading(&mut self, _now: Instant) {}
-
-    /// The upload that `uploading` announced has ended; latency counts from here.
-    pub fn uploaded(&mut self, _now: Instant) {}
-
-    /// Ends the call. It may still be uploading.
-    pub fn finish(self, _ending: Ending, _now: Instant) {}
 }

@@ -3,10 +3,14 @@
 //! Times are in seconds and shares run from 0 to 1. A figure that is not known is `None`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::station::Station;
+use super::{Lane, Shedder};
 pub use crate::admission::overload::{Cause, Signal};
+use crate::admission::overload::{Ceilings, Seconds};
 use crate::policy::Priority;
 
 /// The controller at one moment.
@@ -100,4 +104,110 @@ pub struct RouteReport {
     pub contained: bool,
     /// Whether its requests were shed in the last two seconds.
     pub shedding: bool,
+}
+
+impl Shedder {
+    /// The current limits and signals. It takes time in proportion to the number of routes.
+    pub fn report(&self) -> Report {
+        let now = self.entrance.now();
+        let (last_second, experimenting) = {
+            let controller = self.controller.lock();
+            (controller.last_second(now), controller.is_experimenting())
+        };
+        let layout = self.layout.lock();
+        let upstream =
+            |(name, station): (&String, &Arc<Station>)| (name.clone(), station.report(now));
+        let upstreams: BTreeMap<_, _> = layout.stations.iter().map(upstream).collect();
+        let lanes = layout.lanes.iter();
+        let routes = lanes
+            .map(|(name, lanes)| (name.clone(), lanes[0].1.report(now)))
+            .collect();
+        let host = *self.host.lock();
+        let signals = Signals {
+            response_time_seconds: last_second.response_time(),
+            in_flight: upstreams.values().map(|upstream| upstream.in_flight).sum(),
+            rps: last_second.started.into(),
+            cpu: host.cpu,
+            load: host.load,
+            cpu_pressure: host.pressure,
+            cpu_throttled: host.throttled,
+            scheduling_delay_seconds: self.slowest_worker().delay.as_secs_f64(),
+            swamped: self.entrance.ceilings(|ceilings| ceilings.swamped(now)),
+        };
+        Report {
+            ceilings: self
+                .entrance
+                .ceilings(|ceilings| signals.against(ceilings, now)),
+            signals,
+            experimenting,
+            upstreams,
+            routes,
+        }
+    }
+}
+
+impl Signals {
+    fn against(&self, ceilings: &Ceilings, now: Seconds) -> Vec<CeilingReport> {
+        let maxima = ceilings.maxima();
+        let (in_flight, rps) = (maxima.in_flight.map(f64::from), maxima.rps.map(f64::from));
+        let all = [
+            ("cpu", Signal::CpuCeiling, maxima.cpu, self.cpu),
+            ("load", Signal::LoadCeiling, maxima.load, self.load),
+            (
+                "rt",
+                Signal::RtCeiling,
+                maxima.response_time,
+                self.response_time_seconds,
+            ),
+            (
+                "in_flight",
+                Signal::InFlightCeiling,
+                in_flight,
+                Some(self.in_flight.into()),
+            ),
+            ("rps", Signal::RpsCeiling, rps, Some(self.rps)),
+        ];
+        let set = all
+            .into_iter()
+            .filter_map(|(name, signal, ceiling, value)| {
+                Some(CeilingReport {
+                    name: name.to_owned(),
+                    ceiling: ceiling?,
+                    value,
+                    shedding: ceilings.is_shedding(signal, now),
+                })
+            });
+        set.collect()
+    }
+}
+
+impl Station {
+    fn report(&self, now: Seconds) -> UpstreamReport {
+        let state = self.state.lock();
+        let view = state.law.view(now);
+        UpstreamReport {
+            limit: view.limit,
+            in_flight: view.in_flight,
+            queued: view.queued,
+            shedding: !view.shed.is_empty(),
+            shed_priorities: view.shed,
+            cause: view.cause,
+            core_over_capacity: view.core_over_capacity,
+            utilization: view.utilization,
+            signal_problem: state.reports.problem(),
+        }
+    }
+}
+
+impl Lane {
+    fn report(&self, now: Seconds) -> RouteReport {
+        let view = self.0.station.state.lock().law.lane_view(self.0.id, now);
+        RouteReport {
+            baseline_seconds: view.baseline,
+            response_time_seconds: view.response_time,
+            in_flight: view.in_flight,
+            contained: view.contained,
+            shedding: view.shedding,
+        }
+    }
 }

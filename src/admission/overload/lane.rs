@@ -1,0 +1,97 @@
+//! One route's way to one upstream.
+
+use std::collections::BTreeMap;
+
+use super::baseline::{Baseline, MIN_MEMORY};
+use super::containment::Containment;
+use super::meter::Meter;
+use super::readings::Readings;
+use super::{NEVER, Rank, Seconds};
+
+/// Names a lane within its upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LaneId(pub(super) usize);
+
+/// The mean of about the last `MEMORY` values.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Recent<const MEMORY: u32> {
+    pub(super) mean: f64,
+    pub(super) count: u32,
+}
+
+impl<const MEMORY: u32> Recent<MEMORY> {
+    pub(super) fn add(&mut self, value: f64) {
+        self.count = (self.count + 1).min(MEMORY);
+        self.mean += (value - self.mean) / f64::from(self.count);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub(super) rank: Rank,
+    /// Whether it leads to a fallback upstream, and so may get a whole flood at once.
+    pub(super) fallback: bool,
+    pub(super) baseline: Baseline,
+    /// Whether the baseline was just raised from few samples, and goes on learning under a limit.
+    pub(super) provisional: bool,
+    /// The level of its last answers.
+    pub(super) recent: Recent<10>,
+    pub(super) offered: Meter,
+    /// Seconds of on-time answering per second: its healthy concurrency.
+    pub(super) work: Meter,
+    /// Calls that the upstream is working on, including those whose client has left.
+    pub(super) busy: u32,
+    /// Those of them that are late.
+    pub(super) late: u32,
+    /// Calls that have not ended, including those that wait for an upload.
+    pub(super) open: u32,
+    pub(super) started_at: Seconds,
+    /// When each waiting request came, by its number.
+    pub(super) queue: BTreeMap<u64, Seconds>,
+    pub(super) refused_at: Seconds,
+    pub(super) containment: Containment,
+    pub(super) readings: Readings,
+}
+
+impl Lane {
+    pub(super) fn new(rank: Rank, fallback: bool) -> Self {
+        Self {
+            rank,
+            fallback,
+            baseline: Baseline::default(),
+            provisional: false,
+            recent: Recent::default(),
+            offered: Meter::default(),
+            work: Meter::default(),
+            busy: 0,
+            late: 0,
+            open: 0,
+            started_at: NEVER,
+            queue: BTreeMap::new(),
+            refused_at: NEVER,
+            containment: Containment::default(),
+            readings: Readings::default(),
+        }
+    }
+
+    /// Takes an answer into the baseline. While the upstream may be queueing, only a lane that has
+    /// too little else to go by does.
+    pub(super) fn learn(&mut self, level: f64, calm: bool, now: Seconds) {
+        let enough = if self.provisional { MIN_MEMORY } else { 20.0 };
+        if (calm && !self.containment.is_on()) || self.baseline.samples() < enough {
+            self.baseline.learn(level, now, || self.offered.usual(now));
+        }
+    }
+
+    /// Whether requests are coming faster than they can be served. The newest then goes first,
+    /// since its client is the likeliest to be there still.
+    pub(super) fn is_overflowing(&self, now: Seconds) -> bool {
+        now - self.refused_at < 1.0
+    }
+
+    /// How long a request may wait: longer for a burst than for a lasting excess.
+    pub(super) fn patience(&self, now: Seconds) -> Seconds {
+        let least = if self.is_overflowing(now) { 0.25 } else { 0.5 };
+        (2.0 * self.baseline.typical()).clamp(least, 1.0)
+    }
+}

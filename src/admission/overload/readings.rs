@@ -1,0 +1,134 @@
+//! What an experiment measures on one upstream, and what it learns from that.
+
+use super::baseline::{Moments, level_of};
+use super::calls::{Call, Stage};
+use super::lane::Lane;
+use super::{Seconds, Upstream};
+
+/// A route needs this many samples to keep its baseline when a sibling's turns out wrong.
+const ENOUGH_TO_VOUCH: f64 = 20.0;
+
+/// One lane's samples in an experiment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Readings {
+    current: Moments,
+    /// Those of the current samples that are estimates for calls still in flight.
+    guessed: f64,
+    /// The count and mean level of the step before, or of the last answers before the first.
+    previous: (f64, f64),
+}
+
+/// What one step found on one upstream.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Finding {
+    /// Whether any route's response time differs from its baseline.
+    pub(super) differs: bool,
+    /// The most by which one is above it.
+    pub(super) rise: f64,
+    /// How far response times have moved since the step before.
+    pub(super) moved: f64,
+}
+
+impl Lane {
+    /// Its samples, unless too many are guesses or its trouble is its own.
+    fn measured(&self) -> Moments {
+        let Readings {
+            current, guessed, ..
+        } = self.readings;
+        let usable = guessed <= 0.3 * current.count && !self.containment.is_blamed();
+        if usable { current } else { Moments::default() }
+    }
+
+    /// Its stretch in this step, if that is more than chance.
+    fn difference(&self) -> Option<f64> {
+        let measured = self.measured();
+        let stretch = measured.mean - self.baseline.level();
+        let chance = 0.1 + 2.5 * self.baseline.deviation() / measured.count.sqrt();
+        (self.baseline.is_known() && stretch.abs() > chance).then_some(stretch)
+    }
+}
+
+impl Upstream {
+    /// The tag for a call that starts now.
+    pub(super) fn tag(&mut self) -> u32 {
+        self.limit.as_mut().map_or(0, |limit| limit.probe.tag())
+    }
+
+    /// A call has ended, with a level if it says anything.
+    pub(super) fn read_tagged(&mut self, call: &Call, level: Option<f64>, abandoned: bool) {
+        let Some(limit) = &mut self.limit else { return };
+        let lane = &mut self.lanes[call.lane];
+        let lost = abandoned && level.is_some() && !lane.containment.is_blamed();
+        if limit.probe.untag(call.tag, lost)
+            && let Some(level) = level
+        {
+            lane.readings.current.add(level);
+        }
+    }
+
+    pub(super) fn clear_readings(&mut self, first_step: bool) {
+        for (_, lane) in &mut self.lanes {
+            let measured = lane.measured();
+            let previous = if first_step {
+                (2.0 * f64::from(lane.recent.count), lane.recent.mean)
+            } else {
+                (measured.count, measured.mean)
+            };
+            lane.readings = Readings {
+                previous,
+                ..Readings::default()
+            };
+        }
+    }
+
+    /// Ends a step. Calls that are still in flight will take a little longer than they have.
+    pub(super) fn finding(&mut self, tag: u32, now: Seconds) -> Finding {
+        for (_, call) in &self.calls {
+            if call.tag == tag && call.stage == Stage::Working {
+                let lane = &mut self.lanes[call.lane];
+                let level = level_of((now - call.started).max(0.0));
+                let least = if lane.baseline.is_known() {
+                    lane.baseline.level()
+                } else {
+                    level
+                };
+                lane.readings.current.add(level.max(least) + 0.2);
+                lane.readings.guessed += 1.0;
+            }
+        }
+        let (mut finding, mut weights) = (Finding::default(), 0.0);
+        for (_, lane) in &self.lanes {
+            if let Some(stretch) = lane.difference() {
+                finding.differs = true;
+                finding.rise = finding.rise.max(stretch);
+            }
+            let (measured, (count, mean)) = (lane.measured(), lane.readings.previous);
+            if measured.count > 0.0 && count > 0.0 {
+                let weight = measured.count * count / (measured.count + count);
+                finding.moved += weight * (measured.mean - mean);
+                weights += weight;
+            }
+        }
+        finding.moved /= f64::max(weights, 1e-9);
+        finding
+    }
+
+    /// Takes the last step's samples as free of queueing.
+    pub(super) fn learn_readings(&mut self, finding: Finding, now: Seconds) {
+        for (_, lane) in &mut self.lanes {
+            let measured = lane.measured();
+            let doubtful = finding.differs && measured.count < ENOUGH_TO_VOUCH;
+            if lane.containment.is_blamed() {
+                continue;
+            } else if doubtful || lane.difference().is_some() {
+                lane.baseline.replace(measured, now);
+                lane.provisional = finding.rise > 0.0;
+            } else if measured.count > 0.0 {
+                lane.baseline.confirm(measured, now);
+            }
+        }
+        if finding.differs {
+            (self.alarm, self.core_alarm) = Default::default();
+        }
+    }
+}
