@@ -1,0 +1,184 @@
+use super::*;
+
+/// Replaces the first `from` in the clean policy, and expects each part of `message` in the error.
+async fn rejects(from: &str, to: &str, message: &[&str]) {
+    assert!(CLEAN.contains(from), "{from}");
+    let Ran { code, stderr, .. } = check(CLEAN.replacen(from, to, 1)).await;
+    assert!(
+        code == 1 && message.iter().all(|part| stderr.contains(part)),
+        "{to}: wanted {message:?}, got {stderr}"
+    );
+}
+
+#[tokio::test]
+async fn a_mistake_gives_the_file_line_key_and_a_suggestion() {
+    for (from, to, message) in [
+        (
+            "timeout",
+            "timout",
+            [
+                "policy.yaml:9: routes.pay.timout:",
+                "did you mean `timeout`?",
+            ],
+        ),
+        (
+            "max_age",
+            "maxAge",
+            [":20: routes.推荐.fallback[0].cached.maxAge:", "`max_age`"],
+        ),
+        (
+            "- defer",
+            "- deffer",
+            [":21: routes.推荐.fallback[1]", "`defer`"],
+        ),
+        ("3s", "3", [":9: routes.pay.timeout:", "`3s`"]),
+        ("3s", "0s", [":9: routes.pay.timeout:", "above 0"]),
+        ("3s", "", [":9: routes.pay.timeout:", "a duration"]),
+        (
+            "upstream: shop",
+            "upstream: shpo",
+            [":7: routes.pay.upstream:", "did you mean `shop`?"],
+        ),
+        (
+            "    class: core\n",
+            "",
+            [":5: routes.pay:", "`class: core`"],
+        ),
+        (
+            "class: core",
+            "class: Core",
+            [":8: routes.pay.class:", "did you mean `core`?"],
+        ),
+        (
+            "POST",
+            "PSOT",
+            [":6: routes.pay.match.methods[0]:", "`POST`"],
+        ),
+        (
+            "/pay/**",
+            "pay/**",
+            [":6: routes.pay.match.path:", "`/pay/**`"],
+        ),
+        ("/pay/**", "/pay*", [":6:", "`/**`"]),
+        (
+            "http://127",
+            "127",
+            [":3: upstreams.shop.servers[0]:", "`http://127.0.0.1:9`"],
+        ),
+        (
+            "50,",
+            "0,",
+            [":17: routes.推荐.bulkhead.max_in_flight:", "above 0"],
+        ),
+        (
+            "queue: 20, ",
+            "",
+            [":17: routes.推荐.bulkhead.max_wait:", "`queue`"],
+        ),
+        ("x-beta: 1", "x-beta: 1.10", [":11:", "quotes"]),
+        (
+            "strip_prefix: /api",
+            "strip_prefix: /v1",
+            [":16:", "does not start with `/v1`"],
+        ),
+        (
+            "strip_prefix: /api",
+            "rewrite: /u/{name}",
+            [":16:", "no segment called `{name}`"],
+        ),
+        (
+            "disable: [\"off\"]",
+            "disable: [pay]",
+            [":23: levels[0].disable", "core route"],
+        ),
+    ] {
+        rejects(from, to, &message).await;
+    }
+}
+
+#[tokio::test]
+async fn broken_yaml_gives_the_line_and_the_usual_cause() {
+    rejects(
+        "\"/api/users/{id}\"",
+        "/api/users/{id}",
+        &["policy.yaml:11:", "quote the path: \"/api/users/{id}\""],
+    )
+    .await;
+    rejects(
+        "path: /pay/**, methods: [POST] }",
+        "path: /pay/{id}}",
+        &[":6:", "quote the path: \"/pay/{id}\""],
+    )
+    .await;
+    rejects(
+        "host: shop.example",
+        "host: *.example",
+        &[":11:", "quote the wildcard"],
+    )
+    .await;
+    rejects("    class: core", "\tclass: core", &[":8:", "spaces"]).await;
+    rejects("  推荐:", "  pay:", &[":10:", "duplicate", "pay"]).await;
+}
+
+#[tokio::test]
+async fn a_core_route_can_have_nothing_that_refuses_or_answers_for_it() {
+    for key in [
+        "fallback: [static: {}]",
+        "bulkhead: { max_in_flight: 1 }",
+        "rate_limit: { rate: 1/s }",
+        "priority: high",
+        "switch: a",
+    ] {
+        let place = format!(":9: routes.pay.{}:", key.split_once(':').unwrap().0);
+        rejects("timeout: 3s", key, &[&place, "`priority: high`"]).await;
+    }
+}
+
+#[tokio::test]
+async fn routes_that_tie_are_an_error_and_routes_that_differ_are_not() {
+    let with =
+        |matches| format!("  other: {{ match: {matches}, upstream: shop, class: core }}\nlevels:");
+    for tie in [
+        "{ path: /pay/**, methods: [POST, PUT] }",
+        r#"{ path: "/api/users/{x}/", host: shop.example, headers: { a: b } }"#,
+    ] {
+        rejects("levels:", &with(tie), &["ties with the route"]).await;
+    }
+    for apart in [
+        "{ path: /pay/**, methods: PUT }",
+        "{ path: /pay/** }",
+        "{ path: /api/users/*, host: shop.example, headers: { x-beta: 2 } }",
+    ] {
+        assert_eq!(
+            check(CLEAN.replace("levels:", &with(apart))).await.code,
+            0,
+            "{apart}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_no_policy_says_what_it_is() {
+    let bomb = (1..12).fold("x-0: &a0 [1, 1]\n".to_owned(), |text, n| {
+        format!(
+            "{text}x-{n}: &a{n} [{}]\n",
+            format!("*a{}, ", n - 1).repeat(9)
+        )
+    });
+    for (contents, expected) in [
+        (b"# nothing\n".to_vec(), "`upstreams` is missing"),
+        (b"\xff\xfeu\0p\0".to_vec(), "UTF-8"),
+        (vec![b'#'; 17 << 20], "at most 16"),
+        (
+            format!("a: {}", "[".repeat(100_000)).into(),
+            "policy.yaml:1:",
+        ),
+        (bomb.into(), "policy.yaml:"),
+    ] {
+        let ran = check(contents).await;
+        assert!(
+            ran.code == 1 && ran.stderr.contains(expected),
+            "{expected}: {ran:?}"
+        );
+    }
+}
