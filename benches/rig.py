@@ -168,7 +168,9 @@ def corelane(setup: Setup) -> list[str]:
         f"state_dir: state-{setup.port}\nworkers: 1\n"
         + "tls: { cert: cert.pem, key: key.pem }\n" * setup.tls
         + f"upstreams: {{ shop: {{ servers: [http://127.0.0.1:{setup.upstream}] }} }}\nroutes:\n"
-        + "".join(f"  {name}: {{ match: {{ path: /{name}/** }}, upstream: shop, class: auxiliary }}\n" for name in names)
+        + "".join(
+            f"  {name}: {{ match: {{ path: /{name}/** }}, upstream: shop, class: auxiliary }}\n" for name in names
+        )
     )
     tracing = [
         f"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://127.0.0.1:{setup.upstream}/v1/traces",

@@ -123,9 +123,16 @@ impl Source {
     }
 
     fn bad_yaml(&self, error: &serde_saphyr::Error) -> Invalid {
-        let number = error.location().map_or(1, |at| at.line().max(1));
-        let index = usize::try_from(number - 1).unwrap_or(usize::MAX);
-        let line = self.text.lines().nth(index).unwrap_or_default();
+        let reported = error.location().map_or(1, |at| at.line().max(1));
+        let mut lines = (1..)
+            .zip(self.text.lines())
+            .skip_while(|(number, _)| *number < reported);
+        let first = lines.next().unwrap_or((reported, ""));
+        // A tab is reported on the line before it, as part of that line's value.
+        let (number, line) = lines
+            .next()
+            .filter(|(_, line)| is_tab_indented(line) && !is_tab_indented(first.1))
+            .unwrap_or(first);
         let cause = error
             .without_snippet()
             .render_with_formatter(&serde_saphyr::UserMessageFormatter);
@@ -136,10 +143,14 @@ impl Source {
     }
 }
 
+fn is_tab_indented(line: &str) -> bool {
+    line.trim_start_matches(' ').starts_with('\t')
+}
+
 /// The usual reasons why a line is not the YAML that its writer meant.
 fn syntax_hint(line: &str) -> Option<String> {
     let mut words = line.split([' ', ',', '[', ']']);
-    if line.trim_start_matches(' ').starts_with('\t') {
+    if is_tab_indented(line) {
         Some("indent with spaces, not tabs".into())
     } else if let Some(path) = words
         .clone()
