@@ -99,7 +99,20 @@ impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Calls(count) => write!(f, "{count} calls"),
-            Self::Time(time) => time.fmt(f),
+            Self::Time(time) => f.write_str(&time.spelled()),
+        }
+    }
+}
+
+impl Time {
+    /// In one unit, as people write thresholds: `1500ms` and `90s`.
+    pub fn spelled(self) -> String {
+        match (self.0.as_secs(), self.0.subsec_nanos()) {
+            (seconds, 0) if seconds < 120 || seconds % 60 != 0 => format!("{seconds}s"),
+            (_, nanos) if nanos > 0 && nanos % 1_000_000 == 0 => {
+                format!("{}ms", self.0.as_millis())
+            }
+            _ => self.to_string(),
         }
     }
 }
@@ -193,22 +206,25 @@ impl Breaker {
         }
         let keys = [
             ("window", text(self.window)),
-            ("step", text(self.step)),
+            ("step", self.step.map(Time::spelled)),
             ("min_calls", text(self.min_calls)),
             ("error_ratio", text(self.error_ratio)),
             ("error_count", text(self.error_count)),
-            ("slow_call", text(self.slow_call)),
+            ("slow_call", self.slow_call.map(Time::spelled)),
             ("slow_ratio", text(self.slow_ratio)),
             ("strict", text(self.strict.then_some(true))),
-            ("open_for", text(self.open_for)),
+            ("open_for", self.open_for.map(Time::spelled)),
             ("open_inclusive", text(self.open_inclusive.then_some(true))),
             ("backoff", text(self.backoff)),
-            ("max_open_for", text(self.max_open_for)),
+            ("max_open_for", self.max_open_for.map(Time::spelled)),
             ("jitter", text(self.jitter)),
             ("probes", text(self.probes)),
             ("min_probes", text(self.min_probes)),
-            ("max_half_open_for", text(self.max_half_open_for)),
-            ("ramp", text(self.ramp)),
+            (
+                "max_half_open_for",
+                self.max_half_open_for.map(Time::spelled),
+            ),
+            ("ramp", self.ramp.map(Time::spelled)),
         ];
         let set = |(key, value): (_, Option<_>)| Some((key, value?));
         keys.into_iter().filter_map(set).collect()
@@ -332,7 +348,7 @@ mod tests {
     fn explicit_numbers_bring_no_extras() {
         assert_eq!(
             breaker("{ window: 60s, error_count: 5, open_for: 30s }").to_string(),
-            "{ window: 1m, error_count: 5, open_for: 30s, probes: 3 }"
+            "{ window: 60s, error_count: 5, open_for: 30s, probes: 3 }"
         );
     }
 

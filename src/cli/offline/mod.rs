@@ -1,12 +1,29 @@
-//! Commands.
+//! Commands that work on files, with no gateway running.
+
+mod import;
+mod recorded;
+mod replay;
+mod tune;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Turn Resilience4j, Spring Cloud Gateway or Sentinel rules into a policy
+    Import(import::Import),
+    /// Show what a policy's breakers would have done to recorded calls
+    Replay(replay::Replay),
+    /// Recommend timeouts, breakers and bulkheads from recorded calls
+    Tune(tune::Tune),
+}
 
 impl Command {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Import(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Tune(command) => command.run(),
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

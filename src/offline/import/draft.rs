@@ -1,0 +1,180 @@
+//! The policy as it is being put together.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::report::Notes;
+use crate::offline::{braces, printable};
+use crate::policy::{Breaker, Bulkhead, Origin, PathPattern, Rate};
+
+/// The word in every value that the user must replace.
+pub(super) const PLACEHOLDER: &str = "replace-me";
+/// Leaves room in a policy's longest name for a number that tells two apart.
+const MAX_NAME: usize = 190;
+
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) routes: Vec<Route>,
+    positions: HashMap<String, usize>,
+    pub(super) upstreams: BTreeMap<String, Upstream>,
+    /// The ceilings under `system`.
+    pub(super) system: Vec<(&'static str, String)>,
+    /// What concerns no single route.
+    pub(super) notes: Notes,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Upstream {
+    /// None for a placeholder.
+    pub(super) server: Option<Origin>,
+    /// Whether it gets its own name in `Host`, not the client's.
+    pub(super) own_host: bool,
+    pub(super) connect_timeout: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(super) struct Route {
+    pub(super) name: String,
+    /// Other names that `--core` may use for it.
+    pub(super) aliases: Vec<String>,
+    /// Where it came from.
+    pub(super) origins: Vec<String>,
+    /// None for a placeholder.
+    pub(super) paths: Vec<PathPattern>,
+    pub(super) methods: Vec<String>,
+    pub(super) hosts: Vec<String>,
+    pub(super) headers: BTreeMap<String, String>,
+    pub(super) upstream: Option<String>,
+    pub(super) core: bool,
+    pub(super) strip_prefix: Option<u32>,
+    pub(super) timeout: Option<Duration>,
+    /// The statuses that are failures, if not the usual ones.
+    pub(super) statuses: Option<Vec<u16>>,
+    pub(super) breakers: Vec<Breaker>,
+    pub(super) bulkhead: Option<Bulkhead>,
+    pub(super) rate_limit: Option<RateLimit>,
+    /// An upstream, and the path to ask it for.
+    pub(super) fallbacks: Vec<(String, Option<PathPattern>)>,
+    pub(super) notes: Notes,
+}
+
+#[derive(Clone)]
+pub(super) struct RateLimit {
+    pub(super) rate: Rate,
+    pub(super) burst: u32,
+    /// As a policy spells it; none for the whole route.
+    pub(super) per: Option<String>,
+}
+
+impl RateLimit {
+    pub(super) fn text(&self) -> String {
+        let mut keys = vec![("rate", self.rate.to_string())];
+        if self.burst != self.rate.count.get() {
+            keys.push(("burst", self.burst.max(1).to_string()));
+        }
+        keys.extend(self.per.clone().map(|per| ("per", per)));
+        braces(&keys)
+    }
+}
+
+/// A name that a policy accepts.
+fn valid(name: &str) -> String {
+    match printable(name.trim()) {
+        empty if empty.is_empty() => "unnamed".into(),
+        name => name.chars().take(MAX_NAME).collect(),
+    }
+}
+
+/// `name`, or else the first of `name-2`, `name-3`... that is `free`.
+fn distinct(name: &str, free: impl Fn(&str) -> bool) -> String {
+    let (base, mut number) = (valid(name), 1);
+    let mut name = base.clone();
+    while !free(&name) {
+        number += 1;
+        name = format!("{base}-{number}");
+    }
+    name
+}
+
+impl Draft {
+    pub(super) fn has_route(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    /// The route that the sources call `name`, which is added if there is none.
+    pub(super) fn route(&mut self, name: &str) -> &mut Route {
+        if let Some(&position) = self.positions.get(name) {
+            return &mut self.routes[position];
+        }
+        self.add_route(name, name)
+    }
+
+    /// Adds a route that the sources know as `key`, under a name like `name`.
+    pub(super) fn add_route(&mut self, key: &str, name: &str) -> &mut Route {
+        let name = distinct(name, |name| !self.has_route(name));
+        let position = self.routes.len();
+        self.positions.entry(key.to_owned()).or_insert(position);
+        self.positions.insert(name.clone(), position);
+        self.routes.push(Route {
+            name,
+            ..Route::default()
+        });
+        &mut self.routes[position]
+    }
+
+    /// Adds an upstream unless it is there already, and returns its name.
+    pub(super) fn upstream(&mut self, name: &str, upstream: Upstream) -> String {
+        let fits = |name: &str| self.upstreams.get(name).is_none_or(|own| *own == upstream);
+        let name = distinct(name, fits);
+        self.upstreams.insert(name.clone(), upstream);
+        name
+    }
+
+    /// The upstream for a server that a source names.
+    pub(super) fn server(&mut self, origin: Origin, mut upstream: Upstream) -> String {
+        let name = match origin.port {
+            80 | 443 => origin.host.to_string(),
+            port => format!("{}-{port}", origin.host),
+        };
+        upstream.server = Some(origin);
+        self.upstream(&name, upstream)
+    }
+}
+
+impl Route {
+    pub(super) fn comes_from(&mut self, origin: &str) {
+        let origin = printable(origin);
+        if !self.origins.contains(&origin) {
+            self.origins.push(origin);
+        }
+    }
+
+    /// A route has one timeout, so of several the shortest applies.
+    pub(super) fn limit_time(&mut self, timeout: Duration) {
+        self.timeout = Some(self.timeout.map_or(timeout, |own| own.min(timeout)));
+    }
+}
+
+/// The scheme, host and port of a URL, without its credentials; and its path.
+pub(super) fn split_url(text: &str) -> Option<(Origin, String)> {
+    let url = url::Url::parse(text).ok()?;
+    let origin = url.origin().ascii_serialization();
+    let origin = origin.replacen("ws", "http", usize::from(origin.starts_with("ws")));
+    // The URL parser escapes the braces of `{id}`.
+    let path = url.path().replace("%7B", "{").replace("%7D", "}");
+    Some((origin.parse().ok()?, path))
+}
+
+/// The pattern that matches what an Ant-style pattern does, if there is one.
+pub(super) fn ant_path(pattern: &str) -> Option<PathPattern> {
+    let pattern = match pattern.rsplit_once("/{*") {
+        Some((before, name)) if !name.contains('/') => format!("{before}/**"),
+        _ => pattern.to_owned(),
+    };
+    let slash = if pattern.starts_with('/') { "" } else { "/" };
+    let unresolved = pattern.contains("${") || pattern.contains(char::is_control);
+    format!("{slash}{pattern}")
+        .parse()
+        .ok()
+        .filter(|_| !unresolved)
+}

@@ -1,0 +1,91 @@
+//! A predicate or a filter, in its short form (`Path=/a,/b`) or with `name` and `args`.
+
+use crate::offline::import::tree::{Node, relaxed};
+
+pub(super) struct Call<'a> {
+    pub(super) name: &'a str,
+    /// The arguments in order, each with its key if it has one.
+    args: Vec<(Option<&'a str>, &'a str)>,
+    /// The long form's arguments.
+    pub(super) block: Option<&'a Node>,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(node: &'a Node) -> Self {
+        if let Some(text) = node.scalar() {
+            let (name, args) = text.split_once('=').unwrap_or((text, ""));
+            let args = args.split(',').map(str::trim).filter(|arg| !arg.is_empty());
+            return Self {
+                name: name.trim(),
+                args: args.map(|arg| (None, arg)).collect(),
+                block: None,
+            };
+        }
+        let mut args = Vec::new();
+        for arg in node.below("args") {
+            let key = Some(arg.key.as_str()).filter(|key| !key.starts_with("_genkey"));
+            let values = arg.children.iter().chain([arg]).filter_map(Node::scalar);
+            args.extend(values.map(|value| (key, value)));
+        }
+        Self {
+            name: node.text("name").unwrap_or_default(),
+            args,
+            block: node.child("args"),
+        }
+    }
+
+    /// Its name, if that is a word and so safe to print.
+    pub(super) fn label(&self) -> &str {
+        let is_word = !self.name.is_empty() && self.name.chars().all(char::is_alphanumeric);
+        if is_word { self.name } else { "(malformed)" }
+    }
+
+    /// The argument called `key`, or else the unnamed one at `position`.
+    pub(super) fn arg(&self, key: &str, position: usize) -> Option<&'a str> {
+        let named =
+            |(own, _): &&(Option<&str>, _)| own.is_some_and(|own| relaxed(own) == relaxed(key));
+        let unnamed = self.args.get(position).filter(|(key, _)| key.is_none());
+        Some(self.args.iter().find(named).or(unnamed)?.1)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.args.len()
+    }
+
+    /// Every value but flags, with lists split at their commas.
+    pub(super) fn values(&self) -> impl Iterator<Item = &'a str> {
+        let values = self
+            .args
+            .iter()
+            .flat_map(|(_, value)| value.split(','))
+            .map(str::trim);
+        values.filter(|value| !["", "true", "false"].contains(value))
+    }
+
+    pub(super) fn has_value(&self, wanted: &str) -> bool {
+        self.args.iter().any(|(_, value)| *value == wanted)
+    }
+
+    /// Reads `key=value` in the short form as named arguments, and says whether there were any.
+    pub(super) fn name_arguments(&mut self, keys: &[&str]) -> bool {
+        let mut any = false;
+        for arg in self.args.iter_mut().filter(|(key, _)| key.is_none()) {
+            if let Some((key, value)) = arg.1.split_once('=')
+                && keys.iter().any(|known| relaxed(known) == relaxed(key))
+            {
+                (*arg, any) = ((Some(key), value), true);
+            }
+        }
+        any
+    }
+
+    /// Every value of the list `key`, which takes the unnamed arguments from `position` on.
+    pub(super) fn list(&self, key: &str, position: usize) -> impl Iterator<Item = &'a str> {
+        let key = relaxed(key);
+        let args = self.args.iter().enumerate();
+        let args = args
+            .filter(move |(at, (own, _))| own.map_or(*at >= position, |own| relaxed(own) == key));
+        args.flat_map(|(_, (_, value))| value.split(','))
+            .map(str::trim)
+    }
+}

@@ -1,0 +1,151 @@
+//! A gateway route's filters. The arguments of those that are not imported are never printed.
+
+use super::call::Call;
+use crate::offline::import::draft::Route;
+use crate::offline::import::resilience4j::Library;
+use crate::offline::import::spring;
+use crate::offline::import::write::statuses_text;
+
+const BREAKER_KEYS: [&str; 5] = ["name", "id", "fallbackUri", "fallbackPath", "statusCodes"];
+
+/// What the filters ask for beyond the route itself.
+#[derive(Default)]
+pub(super) struct Wishes<'a> {
+    pub(super) preserve_host: bool,
+    /// Fallback addresses, the innermost breaker's first.
+    pub(super) fallbacks: Vec<&'a str>,
+}
+
+pub(super) fn convert<'a>(
+    filters: impl Iterator<Item = Call<'a>>,
+    (library, timed): (&Library, bool),
+    route: &mut Route,
+) -> anyhow::Result<Wishes<'a>> {
+    let mut wishes = Wishes::default();
+    for mut call in filters {
+        let label = call.label().to_owned();
+        match call.name.to_lowercase().as_str() {
+            "circuitbreaker" => {
+                breaker(&mut call, (library, timed), route)?;
+                let fallback = call.arg("fallbackUri", 1).or(call.arg("fallbackPath", 1));
+                wishes.fallbacks.splice(..0, fallback);
+            }
+            "stripprefix" => strip_prefix(&call, route),
+            "preservehostheader" => {
+                wishes.preserve_host = true;
+                route
+                    .notes
+                    .exact("PreserveHostHeader -> the upstream gets the client's Host");
+            }
+            "retry" => {
+                let unsafe_method = call
+                    .values()
+                    .any(|value| ["POST", "PATCH"].contains(&value));
+                let methods = if unsafe_method {
+                    "; the original retries POST or PATCH, which can apply a write twice"
+                } else {
+                    ""
+                };
+                route.notes.dropped(format!(
+                    "filter Retry: a request that may have been processed is sent again only if it is idempotent{methods}"
+                ));
+            }
+            "requestratelimiter" => rate_limiter(&call, route),
+            _ => {
+                route
+                    .notes
+                    .dropped(format!("filter {label}: corelane has no such filter"));
+                if label.contains("Path") {
+                    route.notes.todo(format!(
+                        "{label} changed the path that the upstream gets; write it as `rewrite`"
+                    ));
+                }
+            }
+        }
+    }
+    Ok(wishes)
+}
+
+fn strip_prefix(call: &Call, route: &mut Route) {
+    match call.arg("parts", 0).map_or(Ok(1), str::parse::<u16>) {
+        Ok(parts) => {
+            let total = route.strip_prefix.unwrap_or(0).saturating_add(parts.into());
+            route.strip_prefix = Some(total).filter(|total| *total > 0);
+            route
+                .notes
+                .exact(format!("StripPrefix {parts} -> strip_prefix: {total}"));
+        }
+        Err(_) => route
+            .notes
+            .dropped("StripPrefix: its argument is not a number"),
+    }
+}
+
+fn breaker(
+    call: &mut Call,
+    (library, timed): (&Library, bool),
+    route: &mut Route,
+) -> anyhow::Result<()> {
+    if call.name_arguments(&BREAKER_KEYS) {
+        route.notes.approximated("CircuitBreaker=key=value is read as its author meant it; the original's short form has no named arguments");
+    }
+    if let Some(block) = call.block {
+        let known = [&BREAKER_KEYS[..], &["_genkey_0", "_genkey_1"]].concat();
+        route
+            .notes
+            .audit("CircuitBreaker.", block, &known, &["resumeWithoutError"]);
+    }
+    let name = call.arg("name", 0).or(call.arg("id", 0));
+    let name = name.map_or_else(|| route.name.clone(), str::to_owned);
+    route.comes_from(&format!("the breaker `{name}`"));
+    route
+        .notes
+        .exact(format!("filter CircuitBreaker -> the breaker `{name}`"));
+    library.guard(&name, timed, route)?;
+    route.aliases.push(name);
+
+    let mut statuses = route.statuses.take().unwrap_or_default();
+    for text in call.list("statusCodes", 2) {
+        match spring::status(text) {
+            Some(status) => statuses.push(status),
+            None => route
+                .notes
+                .dropped(format!("statusCodes {text}: not a status from 200 to 599")),
+        }
+    }
+    statuses.sort_unstable();
+    statuses.dedup();
+    if statuses.is_empty() {
+        route.notes.exact("no statusCodes -> failure: { statuses: [] }; only timeouts and failed connections count");
+        route.notes.todo("as in the original, an upstream's 5xx neither counts as a failure nor starts the fallback; remove `failure` to make it");
+    } else {
+        route.notes.exact(format!(
+            "statusCodes -> failure: {{ statuses: {} }}",
+            statuses_text(&statuses)
+        ));
+    }
+    route.statuses = Some(statuses);
+    Ok(())
+}
+
+/// Its key comes from Java code. One limit for the whole route would be far stricter.
+fn rate_limiter(call: &Call, route: &mut Route) {
+    let number = |key: &str| {
+        let text = call.block?.child("redis-rate-limiter")?.text(key)?;
+        text.parse::<u32>().ok()
+    };
+    let tokens = number("requestedTokens").unwrap_or(1).max(1);
+    let period = if tokens == 1 {
+        "s".into()
+    } else {
+        format!("{tokens}s")
+    };
+    let hint = number("replenishRate").map(|rate| {
+        let burst = (number("burstCapacity").unwrap_or(rate) / tokens).max(1);
+        format!("; for each client address it would be `rate_limit: {{ rate: {rate}/{period}, burst: {burst}, per: client_ip }}`")
+    });
+    route.notes.dropped(format!(
+        "filter RequestRateLimiter: Java code decides who gets a limit of their own{}",
+        hint.unwrap_or_default()
+    ));
+}

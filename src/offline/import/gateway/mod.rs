@@ -1,0 +1,276 @@
+//! Spring Cloud Gateway's routes. A route keeps its id as its name.
+
+mod call;
+mod filters;
+mod predicates;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::call::Call;
+use super::draft::{Draft, Route, Upstream, ant_path, split_url};
+use super::report::{Notes, nearest};
+use super::resilience4j::Library;
+use super::spring;
+use super::tree::Node;
+use crate::policy::{PathPattern, Segment, Time};
+
+/// Where the versions and flavours of the gateway keep their settings.
+const PREFIXES: [&str; 4] = [
+    "spring.cloud.gateway",
+    "spring.cloud.gateway.server.webflux",
+    "spring.cloud.gateway.server.webmvc",
+    "spring.cloud.gateway.mvc",
+];
+const SECTION_KEYS: [&str; 5] = ["routes", "default-filters", "httpclient", "server", "mvc"];
+const ROUTE_KEYS: [&str; 7] = [
+    "id",
+    "uri",
+    "predicates",
+    "filters",
+    "order",
+    "metadata",
+    "enabled",
+];
+
+pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> anyhow::Result<()> {
+    let untimed = config.text("spring.cloud.circuitbreaker.resilience4j.disable-time-limiter");
+    let timed = untimed.and_then(spring::boolean) != Some(true);
+    let mut specs = Vec::new();
+    for prefix in PREFIXES {
+        if let Some(section) = config.at(prefix) {
+            audit(prefix, section, &mut draft.notes);
+            specs.extend(section.below("routes").iter().map(|spec| (section, spec)));
+        }
+    }
+    specs.sort_by_key(|(_, spec)| {
+        let order = spec.text("order").and_then(|order| order.parse().ok());
+        (order.unwrap_or(0_i64), spec.key.parse::<u32>().ok())
+    });
+    let mut fallbacks = Vec::new();
+    for (section, spec) in specs {
+        let unnamed = format!("route-{}", spec.key);
+        let id = spec.text("id").unwrap_or(&unnamed);
+        if spec.text("enabled").and_then(spring::boolean) == Some(false) {
+            draft
+                .notes
+                .ignored(format!("the gateway route `{id}` is not enabled"));
+            continue;
+        }
+        let index = draft.routes.len();
+        let route = draft.add_route(id, id);
+        route.comes_from(&format!(
+            "the Spring Cloud Gateway route `{id}` in {}",
+            spec.file
+        ));
+        route.notes.audit("", spec, &ROUTE_KEYS, &[]);
+        predicates::convert(spec.below("predicates"), route);
+        let filters = section
+            .below("default-filters")
+            .iter()
+            .chain(spec.below("filters"));
+        let wishes = filters::convert(filters.map(Call::new), (library, timed), route)?;
+        let upstream = Upstream {
+            server: None,
+            own_host: !wishes.preserve_host,
+            connect_timeout: timeouts(section, spec, route),
+        };
+        let (name, notes) = address(spec.text("uri").unwrap_or_default(), upstream, draft);
+        draft.routes[index].upstream = name;
+        draft.routes[index].notes.0.extend(notes.0);
+        fallbacks.extend(wishes.fallbacks.into_iter().map(|uri| (index, uri)));
+    }
+    for (index, uri) in fallbacks {
+        fallback(index, uri, draft);
+    }
+    point_out_order(&mut draft.routes);
+    point_out_sharing(draft);
+    Ok(())
+}
+
+fn audit(prefix: &str, section: &Node, notes: &mut Notes) {
+    for node in &section.children {
+        match nearest(&node.key, &SECTION_KEYS) {
+            Some(known) if node.is(known) => {}
+            Some(known) => notes.ignored(format!(
+                "{prefix}.{}: unknown key, which the original silently ignores too; did you mean `{known}`?",
+                node.key
+            )),
+            None => notes.dropped(format!("{prefix}.{}: not imported", node.key)),
+        }
+    }
+    let imported = |node: &&Node| node.is("connect-timeout") || node.is("response-timeout");
+    for node in section
+        .below("httpclient")
+        .iter()
+        .filter(|node| !imported(node))
+    {
+        notes.dropped(format!("{prefix}.httpclient.{}: not imported", node.key));
+    }
+    if section.below("routes").is_empty() && !section.below("default-filters").is_empty() {
+        notes.dropped(format!(
+            "{prefix}.default-filters: there are no routes to apply them to"
+        ));
+    }
+}
+
+/// Sets the response timeout, and returns the connect timeout. A route's metadata overrides the
+/// client's settings, and a negative value there turns one off.
+fn timeouts(section: &Node, spec: &Node, route: &mut Route) -> Option<Duration> {
+    let [connect, response] = ["connect-timeout", "response-timeout"].map(|key| {
+        let own = spec.text(&format!("metadata.{key}"));
+        let text = own.or(section.text(&format!("httpclient.{key}")))?;
+        let time = spring::duration(text).filter(|time| !time.is_zero());
+        let target = if key == "connect-timeout" {
+            "the upstream's connect_timeout"
+        } else {
+            "timeout, at most"
+        };
+        match time {
+            Some(time) => (route.notes).exact(format!(
+                "{key} {text} -> {target}: {}",
+                Time(time).spelled()
+            )),
+            None => route.notes.dropped(format!("{key}: not a time above 0")),
+        }
+        time
+    });
+    for node in spec.below("metadata") {
+        if !node.is("connect-timeout") && !node.is("response-timeout") {
+            route
+                .notes
+                .dropped(format!("metadata.{}: not imported", node.key));
+        }
+    }
+    if let Some(response) = response {
+        route.limit_time(response);
+    }
+    connect
+}
+
+/// The upstream for a route's `uri`.
+fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (Option<String>, Notes) {
+    let mut notes = Notes::default();
+    let service = uri
+        .strip_prefix("lb:")
+        .and_then(|rest| rest.split_once("//"));
+    let service = service.and_then(|(_, rest)| rest.split(['/', '?']).next()?.rsplit('@').next());
+    let name = if let Some(service) = service {
+        notes.approximated(format!(
+            "uri lb://{service} -> an upstream of that name, which needs its servers' addresses"
+        ));
+        Some(draft.upstream(service, upstream))
+    } else if let Some((origin, path)) =
+        split_url(uri).filter(|(origin, _)| !origin.to_string().contains('$'))
+    {
+        notes.exact(format!("uri -> the server {origin}"));
+        if path != "/" {
+            notes.ignored("the path in uri: the original forwards the request's own path");
+        }
+        if uri.contains('@') {
+            notes.dropped("the credentials in uri");
+        }
+        Some(draft.server(origin, upstream))
+    } else {
+        notes.dropped("uri: not the address of an HTTP server, or a variable in it has no value");
+        None
+    };
+    (name, notes)
+}
+
+/// `forward:/path` goes to another route if one matches, and otherwise to a controller in the
+/// gateway's own application.
+fn fallback(index: usize, uri: &str, draft: &mut Draft) {
+    let path = uri.strip_prefix("forward:").unwrap_or(uri);
+    let path = path.split_once('?').map_or(path, |(path, _)| path);
+    let fixed = |path: &PathPattern| {
+        !path.below
+            && path
+                .segments
+                .iter()
+                .all(|segment| matches!(segment, Segment::Literal(_)))
+    };
+    let Some(path) = ant_path(path).filter(fixed).filter(|_| !path.contains(':')) else {
+        draft.routes[index]
+            .notes
+            .dropped("fallbackUri: only `forward:` to a fixed path can be imported");
+        return;
+    };
+    let matches = |route: &&Route| {
+        let specific = |own: &PathPattern| !own.segments.is_empty() && covers(own, &path);
+        route.strip_prefix.is_none() && route.paths.iter().any(specific)
+    };
+    let served = draft
+        .routes
+        .iter()
+        .find(matches)
+        .and_then(|route| route.upstream.clone());
+    let name = served
+        .clone()
+        .unwrap_or_else(|| draft.upstream("fallbacks", Upstream::default()));
+    let route = &mut draft.routes[index];
+    if served.is_some() {
+        route.notes.exact(format!(
+            "fallbackUri {path} -> that path on the upstream `{name}`"
+        ));
+    } else {
+        route.notes.approximated(format!(
+            "fallbackUri {path} -> that path on the upstream `{name}`"
+        ));
+        route.notes.todo(format!("Java code in the old gateway answers {path}; give the upstream `{name}` its address, or write the answer as a `static` fallback"));
+    }
+    let fallback = (name, Some(path));
+    if !route.fallbacks.contains(&fallback) {
+        route.fallbacks.push(fallback);
+    }
+}
+
+/// Whether everything that `narrow` matches, `broad` does too.
+fn covers(broad: &PathPattern, narrow: &PathPattern) -> bool {
+    let (own, theirs) = (broad.segments.len(), narrow.segments.len());
+    let mut pairs = broad.segments.iter().zip(&narrow.segments);
+    ((broad.below && own <= theirs) || (own == theirs && !narrow.below))
+        && pairs.all(|(own, theirs)| matches!(own, Segment::Any(_)) || own == theirs)
+}
+
+/// In the original the first route that matches wins, and here the most specific.
+fn point_out_order(routes: &mut [Route]) {
+    for index in 0..routes.len() {
+        let (earlier, route) = (&routes[..index], &routes[index]);
+        let hides = |first: &&Route| {
+            let within = |broad: &[String], narrow: &[String]| {
+                broad.is_empty()
+                    || narrow.is_empty()
+                    || narrow.iter().any(|item| broad.contains(item))
+            };
+            let covered = |path: &PathPattern| first.paths.iter().any(|broad| covers(broad, path));
+            first.headers.is_empty()
+                && (first.hosts.is_empty() || first.hosts == route.hosts)
+                && within(&first.methods, &route.methods)
+                && route.paths.iter().any(covered)
+        };
+        if let Some(first) = earlier.iter().find(hides) {
+            let text = format!(
+                "order: the original gives these requests to the earlier route `{}`; here the most specific route wins",
+                first.name
+            );
+            routes[index].notes.approximated(text);
+        }
+    }
+}
+
+fn point_out_sharing(draft: &mut Draft) {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for route in &draft.routes {
+        for breaker in &route.aliases {
+            users.entry(breaker).or_default().push(route.name.as_str());
+        }
+    }
+    for (breaker, routes) in users.into_iter().filter(|(_, routes)| routes.len() > 1) {
+        draft.notes.approximated(format!(
+            "the one breaker `{breaker}` is shared by {} routes ({}); here each has its own, so one failing service no longer cuts off the others",
+            routes.len(),
+            routes.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,129 @@
+//! What a policy's breakers would have done to recorded calls.
+
+mod lane;
+mod report;
+
+use std::time::Duration;
+
+pub use self::lane::Lane;
+pub(super) use self::report::moment;
+use super::calls::{Call, Recording};
+use crate::admission::Outcome;
+use crate::admission::breaker::Change;
+use crate::policy::{Class, Policy};
+
+/// The most transitions kept for the timeline, of all routes together.
+const MAX_TIMELINE: usize = 100_000;
+
+/// The result of a replay.
+pub struct Replay {
+    /// Each route, in the policy's order.
+    pub routes: Vec<Summary>,
+    /// The earliest transitions, each with the positions of its route and breaker.
+    pub timeline: Vec<(usize, usize, Change)>,
+    /// How many transitions there were in all.
+    pub transitions: u64,
+    /// A bit for each row that was refused.
+    refused: Vec<u64>,
+}
+
+/// What happened on one route.
+#[derive(Debug, Default)]
+pub struct Summary {
+    /// The route.
+    pub name: String,
+    /// Whether it is core, so that its breakers only watch.
+    pub core: bool,
+    /// Its calls.
+    pub calls: u64,
+    /// Those that failed as recorded, or would have timed out.
+    pub failures: u64,
+    /// Those that were longer than the route's timeout.
+    pub timeouts: u64,
+    /// How often a breaker opened, from closed or after failed probes.
+    pub openings: u64,
+    /// How long at least one breaker was open, up to the end of the recording.
+    pub time_open: Duration,
+    /// Refused calls that would have failed.
+    pub failures_spared: u64,
+    /// Refused calls that would have succeeded.
+    pub good_refused: u64,
+    /// All refused calls, including those that their clients abandoned.
+    pub refused: u64,
+    open_until: Duration,
+}
+
+/// Runs the calls through the breakers of `policy`, and calls `progress` for each.
+pub fn replay(
+    policy: &Policy,
+    recording: &mut Recording,
+    mut progress: impl FnMut(),
+) -> anyhow::Result<Replay> {
+    let summaries = policy.routes.iter().map(|(name, route)| Summary {
+        name: name.clone(),
+        core: route.class == Class::Core,
+        ..Summary::default()
+    });
+    let mut replay = Replay {
+        routes: summaries.collect(),
+        timeline: Vec::new(),
+        transitions: 0,
+        refused: vec![0; (recording.rows as usize).div_ceil(64)],
+    };
+    let routes = policy.routes.values();
+    let mut lanes: Vec<_> = routes
+        .map(|route| Lane::new(&route.breaker_settings(), route.timeout.0))
+        .collect();
+    let mut end = Duration::ZERO;
+    recording.calls.each(|call| {
+        let lane = &mut lanes[call.route];
+        let changed = |breaker, change| replay.note(call.route, breaker, change);
+        let admitted = lane.offer(call.start, call.duration, call.outcome, changed)?;
+        let timed = lane.timed(call.duration, call.outcome);
+        end = end.max(call.start + timed.0);
+        replay.count(call, timed, admitted);
+        progress();
+        Ok(())
+    })?;
+    for (route, lane) in lanes.iter_mut().enumerate() {
+        lane.advance(end, |breaker, change| replay.note(route, breaker, change));
+        let summary = &mut replay.routes[route];
+        summary.time_open -= summary.open_until.saturating_sub(end);
+    }
+    replay.timeline.sort_by_key(|(_, _, change)| change.at);
+    Ok(replay)
+}
+
+impl Replay {
+    /// Whether the call at this position in the recording was refused.
+    pub fn was_refused(&self, row: u32) -> bool {
+        self.refused[row as usize / 64] & (1 << (row % 64)) != 0
+    }
+
+    fn count(&mut self, call: &Call, (latency, outcome): (Duration, Outcome), admitted: bool) {
+        let summary = &mut self.routes[call.route];
+        summary.calls += 1;
+        summary.failures += u64::from(outcome == Outcome::Failure);
+        summary.timeouts += u64::from(latency < call.duration);
+        if !admitted && !summary.core {
+            self.refused[call.row as usize / 64] |= 1 << (call.row % 64);
+            summary.refused += 1;
+            summary.failures_spared += u64::from(outcome == Outcome::Failure);
+            summary.good_refused += u64::from(outcome == Outcome::Success);
+        }
+    }
+
+    fn note(&mut self, route: usize, breaker: usize, change: Change) {
+        self.transitions += 1;
+        if self.timeline.len() < MAX_TIMELINE {
+            self.timeline.push((route, breaker, change));
+        }
+        if let Some((_, wait)) = change.opening {
+            let summary = &mut self.routes[route];
+            let until = change.at + wait;
+            summary.openings += 1;
+            summary.time_open += until.saturating_sub(summary.open_until.max(change.at));
+            summary.open_until = summary.open_until.max(until);
+        }
+    }
+}
