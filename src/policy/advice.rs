@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Breaker, Class, Fallback, Policy, Problem, Route, Time, Window};
+use super::{Breaker, Class, Fallback, Policy, Problem, Route, Scope, Time, Window};
 use crate::admission::breaker::{Tally, Triggers};
 
 /// A timeout is far above `slow_call` when it is both this many times as long...
@@ -37,6 +37,11 @@ pub(super) fn advice(policy: &Policy) -> Vec<Problem> {
             let message = "while a breaker is open, callers get only errors; add a `fallback` (static, cached, upstream or defer)";
             warn(&["breakers"], message.into());
         }
+        let scope = route.rate_limit.as_ref().map(|limit| limit.scope);
+        if scope == Some(Scope::Cluster) && policy.cluster.is_none() {
+            let message = "without `cluster`, replicas do not know of each other and each allows the whole rate; add `cluster`, or remove `scope`";
+            warn(&["rate_limit", "scope"], message.into());
+        }
         for (index, fallback) in route.fallback.iter().enumerate() {
             if let Fallback::Upstream(alternate) = fallback
                 && let Some(message) = shared_fate(policy, &route.upstream, &alternate.name)
@@ -56,7 +61,7 @@ fn timeout_mismatch(route: &Route, breaker: &Breaker) -> Option<String> {
         ));
     }
     // A core route's breaker refuses nothing, so opening sooner would free nothing.
-    let far = timeout.0 > (slow.0 * FAR_FACTOR).max(slow.0 + FAR_GAP);
+    let far = slow.0 < Breaker::least_slow_call(timeout.0);
     (far && route.class == Class::Auxiliary).then(|| {
         format!(
             "the `timeout` of {timeout} is far above this `slow_call` of {slow}: a hung call counts only when it ends, so threads and connections fill before the breaker opens; set `timeout` to about {}",
@@ -66,8 +71,13 @@ fn timeout_mismatch(route: &Route, breaker: &Breaker) -> Option<String> {
 }
 
 impl Breaker {
+    /// The lowest `slow_call` that `timeout` is not far above.
+    pub fn least_slow_call(timeout: Duration) -> Duration {
+        (timeout / FAR_FACTOR).min(timeout.saturating_sub(FAR_GAP))
+    }
+
     /// Why ordinary noise would open this breaker, if it would.
-    pub fn flapping(&self) -> Option<String> {
+    fn flapping(&self) -> Option<String> {
         let triggers = self.settings().triggers;
         let calls = triggers.min_calls;
         let ratios = Triggers {

@@ -1,4 +1,4 @@
-//! Numbers that may suit a route, from the quickest to open to the most patient.
+//! Numbers that may suit a route.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -12,16 +12,32 @@ const LEAST_SLOW_CALL: Duration = Duration::from_millis(50);
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 const LEAST_BULKHEAD: u32 = 10;
 
-/// The factor on the slow-call threshold, the slow ratio, the least error ratio, and the seconds
-/// in the window. At 50%, an outage opens a breaker after half of its window.
-const LADDER: [(u32, f64, f64, u64); 7] = [
-    (1, 50.0, 0.0, 20),
-    (1, 30.0, 0.0, 20),
-    (1, 50.0, 0.0, 30),
-    (2, 50.0, 50.0, 20),
-    (2, 50.0, 50.0, 30),
-    (4, 60.0, 60.0, 30),
-    (8, 80.0, 80.0, 30),
+/// One way to trade opening quickly against staying closed.
+struct Rung {
+    /// Whether the timeout gives up its headroom, so that it and the threshold can be lower.
+    tight: bool,
+    /// The factor on the slow-call threshold.
+    slow_factor: u32,
+    slow_ratio: f64,
+    /// The error ratio, unless the policy's own is higher.
+    error_ratio: f64,
+    /// The window. At 50%, an outage opens a breaker after half of it.
+    seconds: u64,
+}
+
+/// In order of preference, among those that pass the same checks.
+#[rustfmt::skip]
+const LADDER: [Rung; 10] = [
+    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 0.0, seconds: 20 },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 30.0, error_ratio: 0.0, seconds: 20 },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30 },
+    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20 },
+    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30 },
+    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20 },
+    Rung { tight: true, slow_factor: 1, slow_ratio: 30.0, error_ratio: 50.0, seconds: 30 },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 12.0, error_ratio: 50.0, seconds: 20 },
+    Rung { tight: false, slow_factor: 4, slow_ratio: 60.0, error_ratio: 60.0, seconds: 30 },
+    Rung { tight: false, slow_factor: 8, slow_ratio: 80.0, error_ratio: 80.0, seconds: 30 },
 ];
 
 #[derive(Clone, Debug)]
@@ -41,36 +57,46 @@ pub(super) fn candidates(route: &Route, traffic: &Traffic) -> Vec<Candidate> {
     let mut breakers = route.effective_breakers().into_iter();
     let position = tuned_position(breakers.as_slice());
     let own = breakers.nth(position).unwrap_or_default();
-    let good = &traffic.good;
-    let mut enough = (good.quantile(0.999).mul_f64(1.5)).max(good.quantile(0.99) * 3);
-    if route.class == Class::Core {
-        enough = enough.max(good.longest * 2);
-    }
-    let enough = rounded(enough.max(LEAST_TIMEOUT));
-    let mut slow = (good.quantile(0.95).mul_f64(1.5)).max(good.quantile(0.5) * 3);
-    if route.class == Class::Auxiliary {
-        // `check` warns of a timeout that is both five times, and 2 s above, the threshold.
-        slow = slow.max((enough / 5).min(enough.saturating_sub(Duration::from_secs(2))));
-    }
-    let rung = |(factor, slow_ratio, least_errors, seconds): (u32, f64, f64, u64)| {
-        let slow_call = rounded(slow.max(LEAST_SLOW_CALL) * factor);
-        let error_ratio = own.error_ratio.map_or(50.0, |own| own.0).max(least_errors);
+    let candidate = |rung: &Rung| {
+        let (timeout, slow_call) = times(route.class, traffic, rung);
+        let error_ratio = own
+            .error_ratio
+            .map_or(50.0, |own| own.0)
+            .max(rung.error_ratio);
         let for_errors = calls_to_rule_out(traffic.failure_share(), error_ratio)?;
-        let for_slow = calls_to_rule_out(good.share_above(slow_call), slow_ratio)?;
-        let (window, min_calls) = window(traffic, for_errors.max(for_slow), seconds);
+        let for_slow = calls_to_rule_out(traffic.good.share_above(slow_call), rung.slow_ratio)?;
+        let (window, min_calls) = window(traffic, for_errors.max(for_slow), rung.seconds);
         let breaker = Breaker {
             window: Some(window),
             step: None,
             min_calls: NonZeroU32::new(min_calls),
             error_ratio: Some(Percent(error_ratio)),
             slow_call: Some(Time(slow_call)),
-            slow_ratio: Some(Percent(slow_ratio)),
+            slow_ratio: Some(Percent(rung.slow_ratio)),
             ..own.clone()
         };
-        let timeout = enough.max(rounded(slow_call * 2));
         (timeout <= Duration::from_hours(24)).then_some(Candidate { timeout, breaker })
     };
-    LADDER.into_iter().filter_map(rung).collect()
+    LADDER.iter().filter_map(candidate).collect()
+}
+
+/// The timeout and the slow-call threshold.
+fn times(class: Class, traffic: &Traffic, rung: &Rung) -> (Duration, Duration) {
+    let at = |share| traffic.good.quantile(share);
+    let roomy = at(0.999).mul_f64(1.5).max(at(0.99) * 3);
+    let timeout = match class {
+        Class::Core => roomy.max(traffic.good.longest * 2),
+        Class::Auxiliary if rung.tight => at(0.999),
+        Class::Auxiliary => roomy,
+    };
+    let timeout = rounded(timeout.max(LEAST_TIMEOUT));
+    let mut slow_call = at(0.95).mul_f64(1.5).max(at(0.5) * 3).max(LEAST_SLOW_CALL);
+    if class == Class::Auxiliary {
+        slow_call = slow_call.max(Breaker::least_slow_call(timeout));
+    }
+    let slow_call = rounded(slow_call * rung.slow_factor);
+    let above = slow_call.mul_f64(if rung.tight { 1.5 } else { 2.0 });
+    (timeout.max(rounded(above)), slow_call)
 }
 
 /// How many calls it takes before twice the `recorded` share of bad ones reaches `percent` by

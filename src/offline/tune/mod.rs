@@ -17,7 +17,7 @@ use anyhow::ensure;
 
 use self::candidates::{Candidate, bulkhead, candidates, tuned_position};
 use self::traffic::Traffic;
-use self::trial::Trial;
+use self::trial::{Fault, Trial};
 use super::calls::Calls;
 use super::replay::Lane;
 use super::{braces, printable};
@@ -117,12 +117,18 @@ fn unsteady(traffic: &Traffic) -> String {
     )
 }
 
-/// Noticing a severe fault comes first, then a margin, then noticing a mild slowdown.
+/// Noticing an outage comes first, then a margin against false openings, then noticing slowdowns.
 fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
     let closed = trials.iter().filter(|trial| trial.stayed_closed());
     let best = closed.min_by_key(|trial| {
-        let misses = |slowdown| !trial.notices(traffic, slowdown);
-        (misses(10), !trial.has_margin(), misses(5))
+        let misses = |fault| trial.misses(traffic, fault);
+        let outage = u8::from(misses(Fault::Errors)) + u8::from(misses(Fault::Hang));
+        (
+            outage,
+            !trial.has_margin(),
+            misses(Fault::Slowdown(10)),
+            misses(Fault::Slowdown(5)),
+        )
     })?;
     let mut breakers = route.effective_breakers();
     if !breakers.is_empty() {

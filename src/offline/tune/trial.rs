@@ -79,12 +79,9 @@ impl Trial {
         self.on_a_worse_day.is_some()
     }
 
-    /// Whether it notices this slowdown, an outage and a hang in time.
-    pub(super) fn notices(&self, traffic: &Traffic, slowdown: u32) -> bool {
-        let faults = [Fault::Slowdown(slowdown), Fault::Errors, Fault::Hang];
-        faults.into_iter().all(|fault| {
-            time_to_open(&self.candidate, traffic, fault).is_some_and(|time| time <= DEADLINE)
-        })
+    /// Whether it fails to open in time under `fault`.
+    pub(super) fn misses(&self, traffic: &Traffic, fault: Fault) -> bool {
+        time_to_open(&self.candidate, traffic, fault).is_none_or(|time| time > DEADLINE)
     }
 }
 

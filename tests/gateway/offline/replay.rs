@@ -1,0 +1,187 @@
+use serde_json::{Value, json};
+
+use super::assert_says;
+use crate::support::{Gateway, Ran, Setup, eventually, serve};
+
+const POLICY: &str = "
+upstreams: { shop: { servers: ['http://127.0.0.1:1'] } }
+routes:
+  tips:
+    match: { path: /tips/** }
+    upstream: shop
+    class: auxiliary
+    timeout: 1s
+    breakers: [{ window: 10s, error_count: 2, open_for: 5s, probes: 1 }]
+  pay:
+    match: { path: /pay, methods: POST }
+    upstream: shop
+    class: core
+    breakers: [{ error_count: 1, open_for: 1s }]
+";
+
+/// A timeout at 1000 and an error at 1100 open `tips` until 6100. The 499 proves nothing.
+const CALLS: &str = "start_ms,route,duration_ms,status
+0,tips,1500.5,200
+10,tips,5,499
+1050,tips,50,503
+2000,tips,5,500
+3000,tips,5,200
+3500,pay,5,500
+3600,pay,5,200
+6100,tips,5,200
+7000,tips,5,404
+";
+const DECISIONS: &str = "aaarraaaa";
+
+async fn replay(calls: impl AsRef<[u8]>, options: &[&str]) -> Ran {
+    let setup = Setup::new(POLICY).file("calls", calls);
+    setup
+        .run(&[&["replay", "policy.yaml", "calls"], options].concat())
+        .await
+}
+
+async fn decisions(calls: impl AsRef<[u8]>) -> (String, String) {
+    let ran = replay(calls, &["--decisions"]).await;
+    (
+        ran.stdout.lines().map(|line| &line[..1]).collect(),
+        ran.stderr,
+    )
+}
+
+#[tokio::test]
+async fn the_report_counts_what_the_breakers_would_have_done() {
+    let report: Value = serde_json::from_str(&replay(CALLS, &["--json"]).await.stdout).unwrap();
+    let tips = json!({
+        "name": "tips", "core": false, "calls": 7, "failures": 3, "timeouts": 1, "openings": 1,
+        "time_open_ms": 5000, "refused": 2, "failures_spared": 1, "good_calls_refused": 1,
+    });
+    assert_eq!(report["routes"][1], tips);
+    let pay = &report["routes"][0];
+    assert_eq!((&pay["openings"], &pay["refused"]), (&json!(1), &json!(0)));
+    assert_says(
+        &replay(CALLS, &[]).await.stdout,
+        &[
+            "good calls refused",
+            "1.100s  tips: breaker 1 opened for 5s: 2 of 2 calls failed (error_count)",
+            "6.105s  tips: breaker 1 closed",
+        ],
+    );
+}
+
+#[tokio::test]
+async fn decisions_follow_the_file_whatever_its_order() {
+    let mut lines: Vec<_> = CALLS.lines().collect();
+    lines[1..].reverse();
+    let reversed: String = DECISIONS.chars().rev().collect();
+    assert_eq!(decisions(lines.join("\n")).await.0, reversed);
+}
+
+#[tokio::test]
+async fn a_spreadsheet_s_file_gives_the_same_decisions() {
+    let each_line = |change: fn(&str) -> String| CALLS.lines().map(change).collect::<String>();
+    let utf16 = format!("\u{feff}{}", CALLS.replace(',', "\t"));
+    let files = [
+        CALLS.into(),
+        CALLS.split_once('\n').unwrap().1.into(),
+        format!("\u{feff}{}", CALLS.replace('\n', "\r\n")),
+        CALLS.replace('\n', "\r"),
+        CALLS.replace(',', ";").replace("1500.5", "1.500,5"),
+        CALLS
+            .replace("1500.5", "\"1,500.50\"")
+            .replace("6100", "6.1E+3"),
+        format!(
+            "sep=,\nCalls\n\n{}\n,,,\n",
+            CALLS.replace("start_ms", "Start (ms) ")
+        ),
+        each_line(|line| format!("\"a\nnote\",\"{}\",\n", line.replace(',', "\",\""))),
+        each_line(|line| line.rsplit(',').collect::<Vec<_>>().join(", ") + "\n"),
+    ];
+    let utf16 = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in files.map(String::into_bytes).into_iter().chain([utf16]) {
+        let text = String::from_utf8_lossy(&file).into_owned();
+        assert_eq!(
+            decisions(file).await,
+            (DECISIONS.into(), String::new()),
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn bad_rows_are_counted_and_the_first_few_named_by_line() {
+    let bad = "\n1,tips,n/a,200\n1.79E+12,tips,1,200\n1,tips,1,5,200\n1,tips,1,42\n1,tips\nx\ny\n1,tip\x1b,1,200\n";
+    let (decided, errors) = decisions(format!("{CALLS}{bad}").replace('\n', "\r\n")).await;
+    assert_eq!(decided, format!("{DECISIONS}a"));
+    assert_says(
+        &errors,
+        &[
+            "bad rows left out: 7",
+            "line 12: `duration_ms` is `n/a`",
+            "line 13: `start_ms` is `1.79E+12`",
+            "line 14: 5 cells",
+            "line 15: `status` is `42`",
+            "line 19: the policy has no route `tip\\u{1b}`",
+        ],
+    );
+    assert!(!errors.contains("line 17"));
+}
+
+#[tokio::test]
+async fn a_file_that_holds_no_calls_says_why() {
+    let combined = r#"::1 - - [01/Jan/2030:00:00:00 +0000] "GET /tips HTTP/1.1" 200 2 "-" "-""#;
+    for (file, cause) in [
+        ("", "holds no calls"),
+        (
+            "start_ms,route,status\n1,tips,200",
+            "no column `duration_ms`",
+        ),
+        (
+            "start_ms,route,duration_ms,status\n1,other,1,200",
+            "no call belongs to a route",
+        ),
+        (combined, "no $request_time"),
+        ("hello", "neither CSV"),
+    ] {
+        let ran = replay(file, &[]).await;
+        assert_eq!(ran.code, 1, "{file}");
+        assert_says(&ran.stderr, &[cause]);
+    }
+}
+
+#[tokio::test]
+async fn an_nginx_log_is_matched_through_the_routes_and_ordered_by_start() {
+    let line = |second: u32, request: &str, status: u32, time: &str| {
+        format!(
+            "::1 - - [01/Jan/2030:00:00:0{second} +0000] \"{request} HTTP/1.1\" {status} 2 \"-\" \"curl/8\" {time}\n"
+        )
+    };
+    let log = [
+        line(1, "GET /tips/1?x=1", 502, "0.010"),
+        line(2, "GET //%74ips", 500, "0.010"),
+        // Logged after the opening, but it started before.
+        line(3, "GET /tips/2", 200, "1.500"),
+        line(4, "GET /tips/3", 200, "0.010"),
+        line(5, "GET /pay", 200, "0.010"),
+    ];
+    let (decided, errors) = decisions(log.concat()).await;
+    assert_eq!(decided, "aaara");
+    assert_says(&errors, &["line 5: no route matches GET /pay"]);
+}
+
+#[tokio::test]
+async fn the_gateway_s_own_call_log_replays() {
+    let failing = axum::Router::new().fallback(async || http::StatusCode::SERVICE_UNAVAILABLE);
+    let policy = POLICY.replace("http://127.0.0.1:1", &serve(failing).await);
+    let policy = policy
+        .replace("window: 10s", "window: 1h")
+        .replace("timeout: 1s", "");
+    let gateway = Gateway::start(&format!("{policy}logs: {{ calls: calls.csv }}")).await;
+    for _ in 0..2 {
+        gateway.get("/tips").await;
+    }
+    eventually("the log shows an opening", async || {
+        let ran = gateway.cli(&["replay", "policy.yaml", "calls.csv"]).await;
+        ran.stdout.contains("2 of 2 calls failed") && ran.stderr.is_empty()
+    })
+    .await;
+}
