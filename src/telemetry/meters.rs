@@ -5,14 +5,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use opentelemetry::KeyValue;
-use opentelemetry::metrics::{BoundHistogram, Histogram};
+use opentelemetry::metrics::BoundHistogram;
 use parking_lot::Mutex;
 
 use super::Observation;
 use super::facts::{Client, Detail, Facts};
 use super::logs::RequestLogs;
-use super::metrics::{Metrics, Recorder, Tally, Traffic};
+use super::metrics::{Push, Recorder, Tally, Traffic};
 use super::rate_cap::RateCap;
 use super::traces::{Trace, Tracer};
 use crate::clock;
@@ -22,7 +21,7 @@ use crate::reason::FallbackKind;
 /// What all routes have in common.
 pub(super) struct Shared {
     pub(super) epoch: Instant,
-    durations: Histogram<f64>,
+    pub(super) push: Option<Push>,
     pub(super) history: Arc<Recorder>,
     pub(super) tracer: Option<Tracer>,
     /// How often a failed core request is written to the process's log.
@@ -30,10 +29,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(metrics: &Metrics, tracer: Option<Tracer>) -> Self {
+    pub(super) fn new(push: Option<Push>, tracer: Option<Tracer>) -> Self {
         Self {
             epoch: clock::now(),
-            durations: metrics.durations(),
+            push,
             history: Arc::default(),
             tracer,
             core_failures: RateCap::per_second(1),
@@ -102,11 +101,11 @@ impl Identity {
         self.priority.map_or(self.class(), Priority::as_str)
     }
 
-    pub(super) fn labels(&self) -> [KeyValue; 3] {
+    pub(super) fn labels(&self) -> [(&'static str, &str); 3] {
         [
-            KeyValue::new("class", self.class()),
-            KeyValue::new("priority", self.priority()),
-            KeyValue::new("route", self.name.clone()),
+            ("class", self.class()),
+            ("priority", self.priority()),
+            ("route", &self.name),
         ]
     }
 }
@@ -125,7 +124,7 @@ pub struct Meters {
     pub(super) counts: Arc<Counts>,
     pub(super) shared: Arc<Shared>,
     pub(super) logs: RequestLogs,
-    durations: OnceLock<BoundHistogram<f64>>,
+    durations: OnceLock<Option<BoundHistogram<f64>>>,
 }
 
 impl Meters {
@@ -199,9 +198,11 @@ impl Meters {
         let mut tally = self.counts.tally.lock();
         tally.get_or_insert_default().add(facts, latency, second);
         drop(tally);
-        if let Some(latency) = latency {
-            let bind = || self.shared.durations.bind(&self.route.labels());
-            let durations = self.durations.get_or_init(bind);
+        if let (Some(push), Some(latency)) = (&self.shared.push, latency)
+            && let Some(durations) = self
+                .durations
+                .get_or_init(|| push.durations(&self.route.labels()))
+        {
             durations.record(latency.as_secs_f64());
         }
         self.shared.history.add(self.route.priority, facts);

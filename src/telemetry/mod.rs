@@ -14,7 +14,7 @@ mod rate_cap;
 mod traces;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub use self::metrics::{
     History, Instrument, Recent, SMALL_POLICY, Second, Series, Totals, Traffic,
 };
 pub use self::observation::Observation;
-use self::{logs::RequestLogs, meters::Shared, metrics::Metrics, traces::Tracer};
+use self::{logs::RequestLogs, meters::Shared, metrics::Metrics, metrics::Push, traces::Tracer};
 use crate::policy::{Policy, Problem, Route};
 
 /// How long the last spans, metrics and log lines may delay an exit.
@@ -35,6 +35,7 @@ const FLUSH_TIME: Duration = Duration::from_millis(1500);
 /// The gateway's metrics, traces and request logs.
 pub struct Telemetry {
     metrics: Metrics,
+    first_policy: Once,
     shared: Arc<Shared>,
     routes: Arc<Mutex<Routes>>,
     logs: Mutex<RequestLogs>,
@@ -47,17 +48,15 @@ impl Telemetry {
     /// Sets up exporters from the `OTEL_*` variables. Called on the control runtime.
     pub fn start() -> anyhow::Result<Arc<Self>> {
         let env = otlp::Env::of_process();
-        let metrics = Metrics::new(&env)?;
-        let shared = Arc::new(Shared::new(&metrics, Tracer::new(&env)?));
+        let shared = Arc::new(Shared::new(Push::new(&env)?, Tracer::new(&env)?));
         tokio::spawn(metrics::keep_history(
             Arc::downgrade(&shared.history),
             shared.epoch,
         ));
-        let routes = Arc::default();
-        metrics.export_requests(&routes);
-        metrics.export_losses(&shared);
+        let routes = Arc::<Mutex<Routes>>::default();
         Ok(Arc::new(Self {
-            metrics,
+            metrics: Metrics::new(routes.clone(), shared.clone()),
+            first_policy: Once::new(),
             shared,
             routes,
             logs: Mutex::default(),
@@ -68,6 +67,8 @@ impl Telemetry {
     pub fn configure(&self, policy: &Policy) -> Result<(), Problem> {
         let mut logs = self.logs.lock();
         *logs = logs.reconfigured(policy)?;
+        self.first_policy
+            .call_once(|| self.metrics.begin(policy.routes.len()));
         let stays = |name: &String| policy.routes.contains_key(name);
         let mut routes = self.routes.lock();
         routes.retain(|name, _| name.as_ref().is_none_or(stays));
@@ -95,7 +96,7 @@ impl Telemetry {
     }
 
     /// Exports a metric whose series `read` supplies. Each collection calls the readers in the
-    /// order in which they were given.
+    /// order in which they were given. Called after the first `configure`.
     pub fn export(&self, instrument: Instrument, read: impl Fn(Series) + Send + Sync + 'static) {
         self.metrics.export(instrument, read);
     }
@@ -112,11 +113,11 @@ impl Telemetry {
 
     /// Flushes the exporters, within a second or two even if the collector hangs. It blocks.
     pub fn shutdown(&self) {
-        let (metrics, shared) = (self.metrics.clone(), self.shared.clone());
+        let (metrics, traces) = (self.shared.clone(), self.shared.clone());
         let logs = self.logs.lock().clone();
         let flushes: [Box<dyn FnOnce() + Send>; 3] = [
-            Box::new(move || metrics.shutdown()),
-            Box::new(move || shared.tracer.iter().for_each(Tracer::shutdown)),
+            Box::new(move || metrics.push.iter().for_each(Push::shutdown)),
+            Box::new(move || traces.tracer.iter().for_each(Tracer::shutdown)),
             Box::new(move || logs.flush()),
         ];
         // The SDK ignores a timeout, so each flush gets a thread that can be left behind.

@@ -134,7 +134,7 @@ const ROUTES: [Reading<RouteReport>; 3] = [
 ];
 
 pub(super) fn register(gauges: &Gauges) {
-    gauges.each(&SIGNALS, "", |status| vec![("", &status.overload.signals)]);
+    gauges.plain(&SIGNALS, |status| &status.overload.signals);
     gauges.each(&CEILINGS, "ceiling", |status| {
         let ceilings = status.overload.ceilings.iter();
         ceilings.map(|ceiling| (&*ceiling.name, ceiling)).collect()
@@ -155,7 +155,7 @@ pub(super) fn register(gauges: &Gauges) {
         |status, out| {
             for (name, upstream) in &status.overload.upstreams {
                 if let Some(cause) = upstream.cause {
-                    out.put(
+                    out(
                         1.0,
                         &[("signal", cause.signal.as_str()), ("upstream", name)],
                     );

@@ -52,7 +52,7 @@ pub(super) fn register(gauges: &Gauges) {
                 .map(|u| ("upstream", &u.name, u.bulkhead));
             for (label, name, bulkhead) in routes.chain(upstreams) {
                 if let Some(value) = bulkhead.as_ref().and_then(value) {
-                    out.put(value, &[(label, name)]);
+                    out(value, &[(label, name)]);
                 }
             }
         });
@@ -67,7 +67,7 @@ pub(super) fn register(gauges: &Gauges) {
             for route in used_routes(status) {
                 let Some(cache) = &route.cache else { continue };
                 for (result, count) in [("stored", cache.stored), ("skipped", cache.skipped)] {
-                    out.put(count as f64, &[("result", result), ("route", &route.name)]);
+                    out(count as f64, &[("result", result), ("route", &route.name)]);
                 }
             }
         },
@@ -83,7 +83,7 @@ fn breakers(gauges: &Gauges) {
                 State::HalfOpen => 1.0,
                 State::Open => 2.0,
             };
-            out.put(state, &labels);
+            out(state, &labels);
         });
     });
     let help = "Changes of a breaker's state, by the state entered.";
@@ -97,7 +97,7 @@ fn breakers(gauges: &Gauges) {
                     (State::Closed, breaker.closed),
                 ] {
                     if count > 0 || super::is_small(status) {
-                        out.put(count as f64, &[index, class, route, ("to", state.as_str())]);
+                        out(count as f64, &[index, class, route, ("to", state.as_str())]);
                     }
                 }
             });
@@ -106,7 +106,7 @@ fn breakers(gauges: &Gauges) {
 }
 
 /// Visits each breaker with its labels. A route's breakers are numbered from 1.
-fn each_breaker(status: &Status, visit: impl Fn(&BreakerStatus, [(&'static str, &str); 3])) {
+fn each_breaker(status: &Status, mut visit: impl FnMut(&BreakerStatus, [(&'static str, &str); 3])) {
     for route in used_routes(status) {
         for (breaker, number) in route.breakers.iter().zip(1..) {
             let (number, class) = (u32::to_string(&number), route.class.as_str());

@@ -7,7 +7,6 @@ mod operation;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use opentelemetry::KeyValue;
 
 use super::{Gateway, RouteStatus, Status};
 use crate::telemetry::{Instrument, SMALL_POLICY, Series, Telemetry, Totals};
@@ -25,7 +24,7 @@ pub(super) fn register(gateway: &Arc<Gateway>) {
         if let Some(gateway) = weak.upgrade() {
             latest.store(Arc::new(gateway.status()));
         }
-        series.observe(1.0, &[KeyValue::new("version", env!("CARGO_PKG_VERSION"))]);
+        series(1.0, &[("version", env!("CARGO_PKG_VERSION"))]);
     });
     guards::register(&gauges);
     controller::register(&gauges);
@@ -46,15 +45,25 @@ type Reading<T> = (
 );
 
 impl Gauges<'_> {
-    fn export(&self, instrument: Instrument, read: impl Fn(&Status, Out) + Send + Sync + 'static) {
+    fn export(
+        &self,
+        instrument: Instrument,
+        read: impl Fn(&Status, Series) + Send + Sync + 'static,
+    ) {
         let status = self.status.clone();
-        let read = move |series: Series| read(&status.load(), Out(series));
+        let read = move |series: Series| read(&status.load(), series);
         self.telemetry.export(instrument, read);
     }
 
-    /// Gauges with no labels.
-    fn plain(&self, readings: &[Reading<Status>]) {
-        self.each(readings, "", |status| vec![("", status)]);
+    /// Gauges with no labels, which are read from one `part` of the status.
+    fn plain<T: 'static>(&self, readings: &[Reading<T>], part: fn(&Status) -> &T) {
+        for &(name, unit, help, value) in readings {
+            self.export(Instrument::Gauge(name, unit, help), move |status, out| {
+                if let Some(value) = value(part(status)) {
+                    out(value, &[]);
+                }
+            });
+        }
     }
 
     /// Gauges with a series for each of `items`, whose name is the value of `label`.
@@ -68,22 +77,11 @@ impl Gauges<'_> {
             self.export(Instrument::Gauge(name, unit, help), move |status, out| {
                 for (name, item) in items(status) {
                     if let Some(value) = value(item) {
-                        out.put(value, &[(label, name)]);
+                        out(value, &[(label, name)]);
                     }
                 }
             });
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Out<'a>(Series<'a>);
-
-impl Out<'_> {
-    fn put(self, value: f64, labels: &[(&'static str, &str)]) {
-        let labels = labels.iter().filter(|(key, _)| !key.is_empty());
-        let labels = labels.map(|&(key, value)| KeyValue::new(key, value.to_owned()));
-        self.0.observe(value, &labels.collect::<Vec<_>>());
     }
 }
 

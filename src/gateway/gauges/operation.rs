@@ -103,14 +103,14 @@ const BACKLOGS: [Reading<Backlog>; 3] = [
 ];
 
 pub(super) fn register(gauges: &Gauges) {
-    gauges.plain(&PROCESS);
-    gauges.plain(&SHARED);
+    gauges.plain(&PROCESS, |status| status);
+    gauges.plain(&SHARED, |status| status);
     let help = "Reloads of the policy, by whether they took effect.";
     gauges.export(
         Counter("corelane.policy.reloads", "", help),
         |status, out| {
-            out.put(status.policy.reloads as f64, &[("result", "applied")]);
-            out.put(
+            out(status.policy.reloads as f64, &[("result", "applied")]);
+            out(
                 status.policy.failed_reloads as f64,
                 &[("result", "rejected")],
             );
@@ -125,7 +125,7 @@ pub(super) fn register(gauges: &Gauges) {
     gauges.export(Gauge("corelane.level", "", help), |status, out| {
         let current = status.state.level.as_ref().map(|level| &level.name);
         for step in &status.state.levels {
-            out.put(
+            out(
                 (current == Some(&step.name)).into(),
                 &[("level", &step.name)],
             );
@@ -144,7 +144,7 @@ pub(super) fn register(gauges: &Gauges) {
                     ("refused", backlog.refused),
                     ("delivered", backlog.delivered),
                 ] {
-                    out.put(
+                    out(
                         count as f64,
                         &[("result", result), ("route", &backlog.route)],
                     );

@@ -1,36 +1,36 @@
 //! Metrics for Prometheus and OTLP.
 //!
-//! Requests are counted in the gateway's own [`Tally`], which `status` reads too, and the SDK
-//! reads that at each collection. So a route that a reload removes stops being exported. Only the
-//! latency histogram lives in the SDK, which cannot be handed buckets.
+//! Requests are counted in the gateway's own [`Tally`], which `status` reads too. Each metric is a
+//! function that lists its series, and a scrape or a push calls them all. So nothing is kept for a
+//! route that a reload removes, and a gateway that pushes nothing pays for no SDK.
 
 mod history;
+mod push;
 mod recent;
 mod requests;
+mod scrape;
 mod traffic;
 
 use std::sync::Arc;
 
-use opentelemetry::KeyValue;
-use opentelemetry::metrics::{AsyncInstrument, Histogram, Meter, MeterProvider};
-use opentelemetry_sdk::metrics::{SdkMeterProvider, Stream};
+use parking_lot::{Mutex, RwLock};
 
 pub use self::history::{History, Second};
 pub(super) use self::history::{Recorder, keep_history};
+pub(super) use self::push::Push;
 pub use self::recent::Recent;
 pub use self::requests::SMALL_POLICY;
 pub(super) use self::traffic::Tally;
 pub use self::traffic::{Totals, Traffic};
 use super::meters::Shared;
-use super::{logs, otlp};
-
-/// The most series of one metric. The SDK folds any more into one marked `otel_metric_overflow`.
-const MAX_SERIES: usize = 50_000;
+use super::{Routes, logs};
 
 /// The bounds of the latency histogram, in seconds.
 const BUCKETS: [f64; 14] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
 ];
+const DURATION: &str = "corelane.request.duration";
+const DURATION_HELP: &str = "Time from an admitted request to its response headers.";
 
 /// A metric's name, unit and description, as OTLP has them. For Prometheus, dots become
 /// underscores, and the unit and a counter's `_total` are appended.
@@ -42,51 +42,40 @@ pub enum Instrument {
     Gauge(&'static str, &'static str, &'static str),
 }
 
-/// Takes the value of each series of one metric.
-pub type Series<'a> = &'a dyn AsyncInstrument<f64>;
+/// Takes the value and the labels of each series of one metric.
+pub type Series<'a> = &'a mut dyn FnMut(f64, &[(&'static str, &str)]);
 
-#[derive(Clone)]
+type Reader = Arc<dyn Fn(Series) + Send + Sync>;
+
 pub(super) struct Metrics {
-    provider: SdkMeterProvider,
-    meter: Meter,
-    registry: prometheus::Registry,
+    readers: RwLock<Vec<(Instrument, Reader)>>,
+    routes: Arc<Mutex<Routes>>,
+    shared: Arc<Shared>,
 }
 
 impl Metrics {
-    pub(super) fn new(env: &otlp::Env) -> anyhow::Result<Self> {
-        let registry = prometheus::Registry::new();
-        let scraped = opentelemetry_prometheus::exporter()
-            .with_registry(registry.clone())
-            .without_target_info()
-            .scope_info_enabled(false)
-            .build()?;
-        let mut provider = SdkMeterProvider::builder()
-            .with_resource(env.resource())
-            .with_reader(scraped)
-            .with_view(|_| {
-                Stream::builder()
-                    .with_cardinality_limit(MAX_SERIES)
-                    .build()
-                    .ok()
-            });
-        if let Some(exporter) = env.metric_exporter()? {
-            provider = provider.with_periodic_exporter(exporter);
+    pub(super) fn new(routes: Arc<Mutex<Routes>>, shared: Arc<Shared>) -> Self {
+        Self {
+            readers: RwLock::default(),
+            routes,
+            shared,
         }
-        let provider = provider.build();
-        Ok(Self {
-            meter: provider.meter("corelane"),
-            provider,
-            registry,
-        })
     }
 
-    pub(super) fn durations(&self) -> Histogram<f64> {
-        self.meter
-            .f64_histogram("corelane.request.duration")
-            .with_unit("s")
-            .with_description("Time from an admitted request to its response headers.")
-            .with_boundaries(BUCKETS.into())
-            .build()
+    /// Exports the metrics of this module, once it is known how many routes there are.
+    pub(super) fn begin(&self, routes: usize) {
+        if let Some(push) = &self.shared.push {
+            push.make_room_for(routes);
+        }
+        self.export_requests();
+        let shared = Arc::downgrade(&self.shared);
+        let help = "Spans and log lines that were dropped because they could not be written.";
+        let instrument = Instrument::Counter("corelane.telemetry.dropped", "", help);
+        self.export(instrument, move |series| {
+            let spans = || Some(shared.upgrade()?.tracer.as_ref()?.dropped());
+            series(spans().unwrap_or(0) as f64, &[("kind", "span")]);
+            series(logs::dropped() as f64, &[("kind", "line")]);
+        });
     }
 
     pub(super) fn export(
@@ -94,39 +83,19 @@ impl Metrics {
         instrument: Instrument,
         read: impl Fn(Series) + Send + Sync + 'static,
     ) {
-        match instrument {
-            Instrument::Counter(name, unit, help) => {
-                let counter = self.meter.f64_observable_counter(name).with_unit(unit);
-                counter.with_description(help).with_callback(read).build();
-            }
-            Instrument::Gauge(name, unit, help) => {
-                let gauge = self.meter.f64_observable_gauge(name).with_unit(unit);
-                gauge.with_description(help).with_callback(read).build();
-            }
+        let read: Reader = Arc::new(read);
+        if let Some(push) = &self.shared.push {
+            push.export(instrument, read.clone());
         }
-    }
-
-    pub(super) fn export_losses(&self, shared: &Arc<Shared>) {
-        let shared = Arc::downgrade(shared);
-        let help = "Spans and log lines that were dropped because they could not be written.";
-        let instrument = Instrument::Counter("corelane.telemetry.dropped", "", help);
-        self.export(instrument, move |series| {
-            let spans = || Some(shared.upgrade()?.tracer.as_ref()?.dropped());
-            for (kind, count) in [("span", spans().unwrap_or(0)), ("line", logs::dropped())] {
-                series.observe(count as f64, &[KeyValue::new("kind", kind)]);
-            }
-        });
+        self.readers.write().push((instrument, read));
     }
 
     pub(super) fn prometheus(&self) -> String {
-        let text = prometheus::TextEncoder::new().encode_to_string(&self.registry.gather());
-        text.unwrap_or_else(|error| {
-            tracing::error!("cannot encode the metrics: {error}");
-            String::new()
-        })
-    }
-
-    pub(super) fn shutdown(&self) {
-        let _ = self.provider.shutdown();
+        let mut text = String::new();
+        for (instrument, read) in &*self.readers.read() {
+            scrape::write_metric(&mut text, *instrument, read);
+        }
+        scrape::write_durations(&mut text, &self.routes);
+        text
     }
 }

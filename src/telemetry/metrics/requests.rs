@@ -4,10 +4,8 @@
 //! large policy that would be most of `/metrics`: there a route's outcomes appear with its first
 //! request, and a reason or fallback with its first count.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 
 use super::traffic::Counters;
@@ -89,7 +87,7 @@ fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) 
 }
 
 /// Visits the routes that have series, and says whether the policy is small.
-fn each_route(routes: &Mutex<Routes>, mut visit: impl FnMut(&Meters, &Counters, bool)) {
+pub(super) fn each_route(routes: &Mutex<Routes>, mut visit: impl FnMut(&Meters, &Counters, bool)) {
     let routes: Vec<_> = routes.lock().values().cloned().collect();
     let small = routes.len() <= SMALL_POLICY + 1;
     for meters in routes {
@@ -106,7 +104,7 @@ fn each_route(routes: &Mutex<Routes>, mut visit: impl FnMut(&Meters, &Counters, 
 }
 
 impl Metrics {
-    pub(in crate::telemetry) fn export_requests(&self, routes: &Arc<Mutex<Routes>>) {
+    pub(super) fn export_requests(&self) {
         for Breakdown {
             name,
             help,
@@ -114,26 +112,25 @@ impl Metrics {
             rows,
         } in BREAKDOWNS
         {
-            let routes = routes.clone();
+            let routes = self.routes.clone();
             self.export(Instrument::Counter(name, "", help), move |series| {
                 each_route(&routes, |meters, counters, small| {
                     for (value, count, expected) in rows(&meters.route, counters) {
                         if count > 0 || expected && (small || label == "outcome") {
                             let [class, priority, route] = meters.route.labels();
-                            let labels = [class, priority, route, KeyValue::new(label, value)];
-                            series.observe(count as f64, &labels);
+                            series(count as f64, &[class, priority, route, (label, value)]);
                         }
                     }
                 });
             });
         }
-        let routes = routes.clone();
+        let routes = self.routes.clone();
         let help = "Requests that have arrived and whose response has not ended.";
         let instrument = Instrument::Gauge("corelane.requests_in_flight", "", help);
         self.export(instrument, move |series| {
             each_route(&routes, |meters, _, _| {
                 let in_flight = meters.counts.in_flight.load(Relaxed);
-                series.observe(in_flight.into(), &meters.route.labels());
+                series(in_flight.into(), &meters.route.labels());
             });
         });
     }

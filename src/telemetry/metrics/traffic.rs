@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::BUCKETS;
 use super::recent::{Recent, Window};
 use crate::reason::{FallbackKind, Reason};
 use crate::telemetry::facts::{Facts, is_failure};
@@ -27,6 +28,8 @@ pub struct Traffic {
     pub totals: Totals,
     /// Requests that the gateway refused, whether or not a fallback answered.
     pub refusals: BTreeMap<Reason, u64>,
+    /// The reason of the latest of those.
+    pub last_refusal: Option<Reason>,
     /// Requests whose upstream failed, whether or not a fallback answered.
     pub failures: BTreeMap<Reason, u64>,
     /// Requests that shadow mode let through, and enforcing would have refused.
@@ -57,12 +60,16 @@ pub(super) struct Counters {
     pub(super) causes: [u64; Reason::ALL.len()],
     pub(super) would_refuse: [u64; Reason::ALL.len()],
     pub(super) fallbacks: [u64; FallbackKind::ALL.len()],
+    /// Latencies by bucket, and their sum.
+    pub(super) durations: [u64; BUCKETS.len() + 1],
+    pub(super) seconds: f64,
 }
 
 /// All that is counted for one route.
 #[derive(Clone, Default)]
 pub(in crate::telemetry) struct Tally {
     pub(super) counters: Counters,
+    last_refusal: Option<Reason>,
     window: Window,
 }
 
@@ -85,6 +92,13 @@ impl Tally {
         if let Some(kind) = facts.fallback {
             counters.fallbacks[kind as usize] += 1;
         }
+        if let Some(seconds) = latency.map(|latency| latency.as_secs_f64()) {
+            counters.durations[BUCKETS.partition_point(|&bound| bound < seconds)] += 1;
+            counters.seconds += seconds;
+        }
+        if facts.refused() {
+            self.last_refusal = facts.reason;
+        }
         self.window.add(facts, latency, second);
     }
 
@@ -102,6 +116,7 @@ impl Tally {
                 abandoned,
             },
             refusals,
+            last_refusal: self.last_refusal,
             failures,
             would_refuse: counted(Reason::ALL, counters.would_refuse).collect(),
             fallbacks: counted(FallbackKind::ALL, counters.fallbacks).collect(),

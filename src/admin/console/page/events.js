@@ -9,11 +9,16 @@ export const MAX_EVENTS = 50;
 export function showEvents(events) {
   const rows = events
     .toReversed()
-    .map(({ time, kind, message }) =>
+    .map(({ time, kind, subject, message }) =>
       tag(
         "li",
         node("time", { datetime: time }, clock(time)),
-        tag("div", tag("span.badge.quiet", kind.replaceAll("-", " ")), message),
+        tag(
+          "div",
+          tag("span.badge.quiet", kind.replaceAll("-", " ")),
+          !message.includes(subject) && subject !== kind && tag("span.name", subject),
+          message,
+        ),
       ),
     );
   show("events", ...rows, rows.length === 0 && tag("li.quiet", "Nothing has happened yet."));

@@ -16,7 +16,7 @@ export function percent(share) {
 
 /** @param {number} ms */
 export function millis(ms) {
-  return ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : `${count(ms)} ms`;
+  return ms >= 1000 ? `${(ms / 1000).toFixed(1)}\u00a0s` : `${count(ms)}\u00a0ms`;
 }
 
 /** @param {number} seconds */

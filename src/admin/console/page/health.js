@@ -23,7 +23,7 @@ export function showHealth(status) {
   const figures = [
     `${count(rate)} requests a second`,
     failed > 0 ? `${percent(failed / rate)} failed` : "none failed",
-    `p99 ${millis(slowest)}`,
+    `p99\u00a0${millis(slowest)}`,
   ];
   show("core", (rate > 0 ? [list(culprits), ...figures] : culprits).filter(Boolean).join(" · "));
 
@@ -34,7 +34,7 @@ export function showHealth(status) {
     "notices",
     ...shown,
     more > 0 && tag("li.quiet", `and ${more} more`),
-    notices.length === 0 && tag("li.quiet", "Nothing is being shed."),
+    notices.length === 0 && tag("li.quiet", "Nothing is being shed just now."),
   );
 }
 
@@ -123,7 +123,8 @@ function* degraded({ level, switches, routes, upstreams, overload, deferred, pol
   /** @type {[string, string[]][]} */
   const lists = [
     ["Switched off", names(switches, (each) => each.off)],
-    ["Recent refusals", names(routes, (r) => isLimited(r, overload.routes[r.name]?.shedding))],
+    ["Bulkhead full", refusedAs(routes, "bulkhead-full")],
+    ["Rate-limited", refusedAs(routes, "rate-limited")],
     ["Servers ejected", names(upstreams, (u) => u.servers.some((server) => server.ejected))],
     ["Dead deferred requests", (deferred?.routes ?? []).filter((b) => b.dead).map((b) => b.route)],
     ["Needs a restart", policy.needs_restart],
@@ -137,13 +138,11 @@ function* degraded({ level, switches, routes, upstreams, overload, deferred, pol
 }
 
 /**
- * Whether a route is refused for a reason that no other notice gives, such as a rate limit.
- * @param {Route} route
- * @param {boolean | undefined} byController
+ * @param {Route[]} routes
+ * @param {string} reason
  */
-function isLimited(route, byController) {
-  const closed = route.breakers.every((breaker) => breaker.state === "closed");
-  return route.traffic.recent.shed > 0 && closed && !route.switched_off && !byController;
+function refusedAs(routes, reason) {
+  return names(routes, ({ traffic }) => traffic.recent.shed > 0 && traffic.last_refusal === reason);
 }
 
 /**

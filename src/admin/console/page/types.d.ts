@@ -32,6 +32,7 @@ export interface Route {
 export interface Traffic {
   rate: number;
   recent: Record<"shed" | "failed" | "fallback" | "abandoned" | "would_refuse", number>;
+  last_refusal: string | null;
   p50_ms: number | null;
   p99_ms: number | null;
 }
@@ -62,7 +63,6 @@ export interface Timing {
   baseline_seconds: number | null;
   response_time_seconds: number | null;
   in_flight: number;
-  shedding: boolean;
   contained: boolean;
 }
 
