@@ -33,7 +33,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 pub(super) use self::opening::given_key;
-use self::ops::{Claim, Op, Record, Reply, Room};
+use self::ops::{Claim, Op, Reply, Room};
 use self::seal::Key;
 use self::shelf::Shelf;
 pub use self::{courier::*, id::Id, ops::Stage, review::*};
@@ -44,8 +44,6 @@ use crate::clock;
 use crate::events::{Events, Kind, timestamp};
 use crate::policy::{self, Fallback, Policy};
 
-/// What a request counts for beyond its sealed bytes: its record, and its place in the indexes.
-const OVERHEAD: u64 = 512;
 /// The least time between two events about one route's refusals, or its dead requests.
 const QUIET: Duration = Duration::from_mins(1);
 /// How long `status` goes on showing why a request was refused.
@@ -217,18 +215,7 @@ impl Queue {
         let id = Id::new(timestamp(), random()?);
         let key = HeaderValue::try_from(id.to_string())?;
         parcel.headers.entry("idempotency-key").or_insert(key);
-        let sealed = store.key.seal(id, &parcel)?;
-        let record = Record {
-            id,
-            since: id.time().as_millisecond(),
-            size: sealed.len() as u64 + OVERHEAD,
-            label: store.key.seal_label(id, &parcel)?,
-            route: parcel.route,
-            stage: Stage::Waiting,
-            attempts: 0,
-            note: String::new(),
-            maybe_processed: false,
-        };
+        let (record, sealed) = store.key.pack(id, &parcel)?;
         let op = Op::Accept {
             record,
             sealed,

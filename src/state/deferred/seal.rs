@@ -9,7 +9,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::{hkdf, hmac};
 use serde::{Deserialize, Serialize};
 
-use super::ops::Record;
+use super::ops::{Record, Stage};
 use super::{Id, Parcel};
 use crate::state::folder::random;
 
@@ -17,6 +17,8 @@ use crate::state::folder::random;
 pub(super) const KEY_VARIABLE: &str = "CORELANE_DEFERRED_KEY";
 /// The key is not stretched, so it cannot be a password.
 const MIN_KEY: usize = 32;
+/// What a request counts for beyond its sealed bytes: its record, and its place in the indexes.
+const OVERHEAD: u64 = 512;
 /// The most bytes of a path that a list shows.
 const MAX_LABEL: usize = 200;
 
@@ -53,8 +55,25 @@ impl Key {
         })
     }
 
+    /// A new request as a store holds it.
+    pub(super) fn pack(&self, id: Id, parcel: &Parcel) -> anyhow::Result<(Record, Vec<u8>)> {
+        let sealed = self.seal(id, parcel)?;
+        let record = Record {
+            id,
+            route: parcel.route.clone(),
+            since: id.time().as_millisecond(),
+            size: sealed.len() as u64 + OVERHEAD,
+            label: self.seal_label(id, parcel)?,
+            stage: Stage::Waiting,
+            attempts: 0,
+            note: String::new(),
+            maybe_processed: false,
+        };
+        Ok((record, sealed))
+    }
+
     /// The request, encrypted: a 32-bit length, the [`Head`] as JSON, and the body.
-    pub(super) fn seal(&self, id: Id, parcel: &Parcel) -> anyhow::Result<Vec<u8>> {
+    fn seal(&self, id: Id, parcel: &Parcel) -> anyhow::Result<Vec<u8>> {
         let headers = parcel.headers.iter();
         let head = serde_json::to_vec(&Head {
             method: parcel.method.to_string(),
@@ -91,7 +110,7 @@ impl Key {
     }
 
     /// The method and path, encrypted on their own so that a list need not read any bodies.
-    pub(super) fn seal_label(&self, id: Id, parcel: &Parcel) -> anyhow::Result<String> {
+    fn seal_label(&self, id: Id, parcel: &Parcel) -> anyhow::Result<String> {
         let mut label = format!("{} {}", parcel.method, parcel.target.path());
         label.truncate(label.floor_char_boundary(MAX_LABEL));
         let sealed = self.encrypt("label", id, &parcel.route, label.into_bytes())?;
