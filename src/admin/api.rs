@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Mode;
 use crate::reason::FallbackKind;
 use crate::state::Obeyed;
 
@@ -70,8 +69,6 @@ pub struct Affected {
     pub share: f64,
     /// What answers for it while it is off. With none, clients get 503.
     pub fallbacks: Vec<FallbackKind>,
-    /// Whether decisions are acted on.
-    pub mode: Mode,
 }
 
 /// The body of `GET /api/v1/access`.

@@ -12,7 +12,7 @@ use super::listener::Caller;
 use super::problem::{Body, Problem};
 use crate::events::timestamp;
 use crate::gateway::RouteStatus;
-use crate::policy::{Mode, NO_LEVEL, Policy, Time, unknown};
+use crate::policy::{NO_LEVEL, Policy, Time, unknown};
 use crate::state::{Receipt, Rejected, Signature, Wish};
 
 const MAX_BY: usize = 100;
@@ -69,18 +69,10 @@ async fn carry_out(
     let turned = effect.routes;
     let routes = desk.in_turn(&desk.status_turn, |it| affected(turned, it.status().routes));
     let routes = routes.await?;
-    let in_shadow = routes.iter().filter(|it| it.off && it.mode == Mode::Shadow);
-    let in_shadow =
-        in_shadow.map(|it| format!("`{}` is in shadow mode, and is still served", it.name));
     let changed = Changed {
         dry_run: change.dry_run,
         summary: effect.summary,
-        notes: (effect
-            .notes
-            .into_iter()
-            .chain(in_shadow)
-            .chain(receipt.notes))
-        .collect(),
+        notes: [effect.notes, receipt.notes].concat(),
         routes,
         replicas: receipt.replicas,
         failures: receipt.failures,
@@ -155,7 +147,6 @@ fn affected(turned: Vec<(String, bool)>, routes: Vec<RouteStatus>) -> Vec<Affect
             rate,
             share: if total > 0.0 { rate / total } else { 0.0 },
             fallbacks: route.fallbacks,
-            mode: route.mode,
         })
     };
     let mut affected: Vec<_> = routes.into_iter().filter_map(describe).collect();

@@ -209,8 +209,3 @@ async fn blocking<T: Send + 'static>(
     let finished = tokio::task::spawn_blocking(work).await;
     finished.context("the work on the state folder was cut short")?
 }
-
-/// A PEM file of certificate authorities, of which there is at least one.
-pub fn read_authorities(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}

@@ -1,6 +1,6 @@
 //! Finding a gateway, and calling its API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::screen::plain;
 use crate::admin::api::{Failure, TOKEN_VARIABLE};
 use crate::policy::Origin;
-use crate::state::{ADMIN_TOKEN, Folder, read_authorities, read_secret, secret_from_env};
+use crate::state::{ADMIN_TOKEN, Folder, read_secret, secret_from_env};
 
 const DEFAULT_URL: &str = "http://127.0.0.1:9901";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,6 +47,14 @@ struct Local {
 }
 
 impl Local {
+    fn on(folder: PathBuf) -> anyhow::Result<Self> {
+        let url = Folder::running_at(&folder)
+            .with_context(|| format!("cannot read the state folder {}", folder.display()))?
+            .with_context(|| format!("no gateway is running on {}", folder.display()))?;
+        let origin = url.parse().map_err(anyhow::Error::msg)?;
+        Ok(Self { folder, origin })
+    }
+
     fn is_at(&self, origin: &Origin) -> bool {
         let own = &self.origin;
         let alias = origin.host.to_string() == "localhost" && own.host.to_string() == "127.0.0.1";
@@ -67,8 +75,9 @@ impl Target {
             builder = builder.resolve("localhost", ([127, 0, 0, 1], 0).into());
         }
         if let Some(path) = &self.ca {
-            let authorities = reqwest::Certificate::from_pem_bundle(&read_authorities(path)?)?;
-            builder = builder.tls_certs_only(authorities);
+            let authorities =
+                authorities(path).with_context(|| format!("cannot use {}", path.display()));
+            builder = builder.tls_certs_only(authorities?);
         } else if !origin.tls {
             builder = builder.tls_certs_only([]);
         }
@@ -131,13 +140,26 @@ impl Target {
     fn local(&self) -> anyhow::Result<Local> {
         let inherited = || std::env::var_os("CORELANE__STATE_DIR").map(PathBuf::from);
         let folder = self.state_dir.clone().or_else(inherited);
-        let folder = folder.map_or_else(Folder::default_path, Ok)?;
-        let url = Folder::running_at(&folder)
-            .with_context(|| format!("cannot read the state folder {}", folder.display()))?
-            .with_context(|| format!("no gateway is running on {}", folder.display()))?;
-        let origin = url.parse().map_err(anyhow::Error::msg)?;
-        Ok(Local { folder, origin })
+        if let Some(folder) = folder {
+            return Local::on(folder);
+        }
+        Folder::default_path().and_then(Local::on).or_else(|error| {
+            let demo = Local::on(crate::demo::running().ok_or(error)?)?;
+            eprintln!(
+                "note: the only gateway found on this machine is the demo, at {}",
+                demo.origin
+            );
+            Ok(demo)
+        })
     }
+}
+
+fn authorities(path: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
+    let found = crate::tls::certificates(&std::fs::read(path)?)?;
+    found
+        .iter()
+        .map(|der| Ok(reqwest::Certificate::from_der(der)?))
+        .collect()
 }
 
 struct Token {

@@ -28,8 +28,8 @@ const CARD_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The most events that go each way in one exchange.
 const EVENTS_AT_ONCE: usize = 500;
-/// The most unknown switches that a card names.
-const MAX_UNKNOWN: usize = 1000;
+/// The most unmet switches that a card names.
+const MAX_UNMET: usize = 1000;
 const STREAM_START: &str = "0-0";
 
 /// The argument of `beat.lua`.
@@ -138,7 +138,7 @@ impl Heart {
             }
         };
         let card = (now >= self.card_due).then(|| {
-            self.card.unknown = cluster.switches.unknown(timestamp(), MAX_UNKNOWN);
+            self.card.unmet = cluster.switches.unmet(timestamp(), MAX_UNMET);
             self.card_due = now + CARD_INTERVAL;
             json!(self.card).to_string()
         });

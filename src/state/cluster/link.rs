@@ -36,11 +36,14 @@ impl Link {
             None => Client::open(info)?,
             Some(file) => {
                 let path = policy.path(file);
+                let place = || format!("cluster.ca: cannot use {}", path.display());
+                let pem = std::fs::read(&path).with_context(place)?;
+                crate::tls::certificates(&pem).with_context(place)?;
                 let certificates = TlsCertificates {
                     client_tls: None,
-                    root_cert: Some(crate::state::read_authorities(&path).context("cluster.ca")?),
+                    root_cert: Some(pem),
                 };
-                Client::build_with_tls(info, certificates).context("cluster.ca")?
+                Client::build_with_tls(info, certificates).with_context(place)?
             }
         };
         Ok(Self {
@@ -70,6 +73,12 @@ impl Link {
             Some("NOAUTH") => Trouble::Passing(format!(
                 "Redis at {address} wants a password; set CORELANE_REDIS_PASSWORD"
             )),
+            Some("WRONGPASS") => Trouble::Passing(format!(
+                "Redis at {address} does not accept the user name or password"
+            )),
+            _ if error.is_timeout() => {
+                Trouble::Passing(format!("Redis at {address} does not answer"))
+            }
             _ => Trouble::Passing(format!("cannot use Redis at {address}: {error}")),
         }
     }

@@ -21,8 +21,8 @@ pub(super) struct Card {
     pub(super) started: Timestamp,
     /// The generation of the orders that it has applied.
     pub(super) applied: u64,
-    /// Switches that are ordered off, but that its policy does not have.
-    pub(super) unknown: Vec<String>,
+    /// Switches that are ordered off, but that its policy does not turn off.
+    pub(super) unmet: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,8 +46,10 @@ impl Member {
             let seconds = self.silence.as_secs();
             return Some(format!("no answer; last heard from {seconds}s ago"));
         }
-        let missing = needs.iter().find(|it| self.card.unknown.contains(it))?;
-        Some(format!("its policy has no switch `{missing}`"))
+        let missing = needs.iter().find(|it| self.card.unmet.contains(it))?;
+        Some(format!(
+            "its policy differs, and does not turn off `{missing}`"
+        ))
     }
 }
 

@@ -39,6 +39,13 @@ pub(super) enum Store {
 }
 
 impl Store {
+    fn unfit(&self) -> Option<String> {
+        match self {
+            Self::Shared(store) => store.unfit(),
+            Self::Embedded(_) => None,
+        }
+    }
+
     async fn apply(&mut self, ops: Arc<[Op]>) -> Result<Vec<Reply>, Trouble> {
         match self {
             Self::Shared(store) => store.apply(&ops).await,
@@ -141,6 +148,7 @@ impl Clerk {
         }
         match outcome {
             Ok(replies) => {
+                self.stock.lock().unfit = self.store.unfit();
                 ops.iter()
                     .zip(&replies)
                     .for_each(|(op, reply)| self.note(op, reply));
@@ -167,12 +175,11 @@ impl Clerk {
                 self.held.insert(claim.clone());
             }
             (Op::Claim { claim }, Reply::Absent) => {
-                if let Some(depth) = self.stock.lock().depths.get_mut(&claim.route) {
-                    depth.waiting = 0;
-                }
+                self.stock.lock().exhausted.insert(claim.route.clone());
             }
             (Op::Accept { record, .. }, Reply::Done) => {
                 let mut stock = self.stock.lock();
+                stock.exhausted.remove(&record.route);
                 let depth = stock.depths.entry(record.route.clone()).or_default();
                 depth.waiting += 1;
                 depth.bytes += record.size;
@@ -218,16 +225,14 @@ impl Clerk {
         let busy = depths.iter().any(|depth| depth.waiting + depth.sending > 0);
         let mut stock = self.stock.lock();
         let was_down = stock.down.take().is_some();
+        stock.unfit = self.store.unfit();
         match &self.store {
-            Store::Shared(store) => {
-                stock.unfit = store.unfit();
-                if was_down {
-                    stock.paused_until = Some(now + HEAD_START);
-                }
-            }
+            Store::Shared(_) if was_down => stock.paused_until = Some(now + HEAD_START),
+            Store::Shared(_) => {}
             Store::Embedded(_) => self.survey_due = self.survey_due.filter(|_| busy),
         }
         stock.abandoned = abandoned;
+        stock.exhausted.clear();
         stock.depths = (depths.into_iter().map(|it| (it.route.clone(), it))).collect();
         if busy {
             self.stocked.notify_one();

@@ -142,10 +142,9 @@ impl<C: Courier + 'static> Lane<C> {
         let (hold, waiting) = {
             let stock = self.store.stock.lock();
             let depth = stock.depths.get(&self.route);
-            (
-                stock.hold(clock::now()),
-                depth.is_some_and(|it| it.waiting > 0),
-            )
+            let waiting =
+                depth.is_some_and(|it| it.waiting > 0) && !stock.exhausted.contains(&self.route);
+            (stock.hold(clock::now()), waiting)
         };
         let (why, wait) = if hold.is_some() || !waiting {
             (hold, ASK_AGAIN)

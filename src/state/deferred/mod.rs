@@ -191,6 +191,7 @@ impl Queue {
         let why = match self.accept(parcel).await {
             Ok(id) => {
                 self.tally(&route, |tally| tally.accepted += 1);
+                *self.last_refusal.lock() = None;
                 return Ok(id);
             }
             Err(error) => error.to_string(),

@@ -1,6 +1,6 @@
 //! The way to one store, and what was last seen in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,6 +29,8 @@ pub(super) struct Shelf {
 #[derive(Default)]
 pub(super) struct Stock {
     pub(super) depths: BTreeMap<String, Depth>,
+    /// Routes whose line has been found empty since their depth was taken.
+    pub(super) exhausted: BTreeSet<String>,
     /// Claims whose process is gone.
     pub(super) abandoned: Vec<Claim>,
     /// Why the store does not work.

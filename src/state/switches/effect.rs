@@ -36,7 +36,7 @@ pub struct Effect {
     pub notes: Vec<String>,
     pub(in crate::state) subject: String,
     pub(in crate::state) revision: u64,
-    /// The switches that a replica's policy must have for the order to work there.
+    /// The switches that must be off on a replica for it to have obeyed.
     pub(in crate::state) needs: Vec<String>,
 }
 

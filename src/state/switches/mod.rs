@@ -138,12 +138,13 @@ impl Switchboard {
         self.board.lock().book.ahead_of(shared)
     }
 
-    /// The switches that are ordered off but that the policy does not have.
-    pub(super) fn unknown(&self, now: Timestamp, most: usize) -> Vec<String> {
+    /// The switches that orders mean to be off, and that this policy does not turn off.
+    pub(super) fn unmet(&self, now: Timestamp, most: usize) -> Vec<String> {
         let Board { book, plan, .. } = &*self.board.lock();
-        let off = plan.off(book, now).into_iter();
-        let unknown = off.filter(|name| !plan.switches.contains_key(*name));
-        unknown.take(most).map(str::to_owned).collect()
+        plan.unmet(book, now)
+            .take(most)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Waits until the book changes. For one waiter: the one that saves it.

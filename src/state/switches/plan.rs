@@ -59,6 +59,21 @@ impl Plan {
         off
     }
 
+    /// The switches that were off where the orders were given, and that are missing or on here.
+    pub(super) fn unmet<'a>(
+        &'a self,
+        book: &'a Book,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'a str> {
+        let by_level = match book.step(LEVEL, now).map(|step| &step.setting) {
+            Some(Setting::Level { disable, .. }) => &disable[..],
+            _ => &[],
+        };
+        let meant = by_level.iter().map(String::as_str).chain(book.off(now));
+        let off = self.off(book, now);
+        meant.filter(move |name| !(self.switches.contains_key(*name) && off.contains(name)))
+    }
+
     pub(super) fn level(&self, book: &Book, now: Timestamp) -> Option<LevelStatus> {
         let step = book.step(LEVEL, now)?;
         let Setting::Level { name, .. } = &step.setting else {

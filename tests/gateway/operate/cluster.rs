@@ -129,7 +129,7 @@ async fn the_command_fails_when_a_replica_has_not_obeyed() {
     other.reload(&text.replace("报表", "reports")).await;
     let ran = attempt(&one, "level critical").await;
     assert!(
-        ran.code == 1 && ran.stderr.contains("its policy has no switch `报表`"),
+        ran.code == 1 && ran.stderr.contains("does not turn off `报表`"),
         "{ran:?}"
     );
 
@@ -268,7 +268,7 @@ async fn valkey_works_over_tls_with_a_password_and_waitaof() {
     eventually("it is delivered", async || shop.count("safe") == 1).await;
 
     for (login, ca, why) in [
-        (":hunter3@", "ca: ca.pem", "uthentication"),
+        (":hunter3@", "ca: ca.pem", "does not accept"),
         ("", "ca: ca.pem", "wants a password"),
         (":hunter%2F2@", "", "certificate"),
     ] {

@@ -98,7 +98,17 @@ impl Redis {
             .unwrap();
         let mut command = redis::Cmd::new();
         command.arg(line.split(' ').collect::<Vec<_>>());
-        command.query_async(&mut connection).await.unwrap()
+        let mut answer = None;
+        eventually("Redis has loaded its data", async || {
+            let result = command.query_async(&mut connection).await;
+            let loading = result
+                .as_ref()
+                .is_err_and(|error| error.code() == Some("LOADING"));
+            answer = Some(result);
+            !loading
+        })
+        .await;
+        answer.unwrap().unwrap()
     }
 
     /// A replica of the cluster on this server.
