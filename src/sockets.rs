@@ -82,3 +82,11 @@ impl Sockets {
         self.pressure.subscribe()
     }
 }
+
+/// Whether `error` says that the process or the system has no descriptor left.
+pub fn ran_out(error: &std::io::Error) -> bool {
+    // The same on every Unix, and `ErrorKind` has no stable name for them.
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
+}

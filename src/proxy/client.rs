@@ -138,6 +138,11 @@ impl Client {
         (!in_use && self.order.get() != Order::Close).then_some((core, since))
     }
 
+    /// Whether it has yet to send, or to finish, the head of a request.
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.unfinished.get()
+    }
+
     pub(super) fn close(&self) {
         self.command(Order::Close);
     }

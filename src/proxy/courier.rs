@@ -126,6 +126,7 @@ impl Courier for Deliveries {
         let request = Inbound {
             head,
             upload: Upload::whole(parcel.body, now),
+            awaits_continue: false,
             address: Ipv4Addr::UNSPECIFIED.into(),
             kind: Kind::Plain,
             pattern: 0,

@@ -136,8 +136,7 @@ impl Handling {
         }
         let now = self.visit.call.insert(admitted?).started;
         // Over HTTP/1.1, a request that provably was not processed has not had its body read.
-        let may_be_refused = target.upstream.may_speak_http2() || self.request.kind != Kind::Plain;
-        if may_be_refused || route.spec.may_repeat(&self.request.head.method) {
+        if target.upstream.may_speak_http2() || route.spec.may_repeat(&self.request.head.method) {
             self.keep_body(route);
         }
         let exchange = Exchange {

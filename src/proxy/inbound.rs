@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::header::{COOKIE, HOST, TE, TRANSFER_ENCODING};
+use http::header::{COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
@@ -24,6 +24,8 @@ pub(super) struct Inbound {
     /// Without hop-by-hop headers, and with `Host` and `X-Forwarded-*`.
     pub(super) head: Parts,
     pub(super) upload: Upload,
+    /// Whether the client may be holding its body back until it is asked for.
+    pub(super) awaits_continue: bool,
     /// The nearest address that is not a trusted proxy.
     pub(super) address: IpAddr,
     pub(super) kind: Kind,
@@ -50,6 +52,7 @@ impl Inbound {
         let (mut head, body) = request.into_parts();
         let host = host(&head);
         let believed = forwarded::is_trusted(client.peer, trusted);
+        let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
             name == "expect"
@@ -95,6 +98,7 @@ impl Inbound {
             Self {
                 head,
                 upload,
+                awaits_continue,
                 address,
                 kind,
                 pattern: 0,

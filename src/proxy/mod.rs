@@ -3,6 +3,7 @@
 mod accept;
 mod admit;
 mod answer;
+mod attempt;
 mod call;
 mod client;
 mod connection;
@@ -18,6 +19,7 @@ mod refusal;
 mod relay;
 mod respond;
 mod retries;
+mod wait;
 mod wire;
 mod worker;
 

@@ -130,7 +130,10 @@ impl Flow {
             if let Some(relay) = slot.take() {
                 relay.break_off(clock::now());
             }
-            return Poll::Ready(Some(Err(Broken)));
+            // hyper discards what it has not flushed. A client that got no byte at all would take
+            // this for an idle connection closing, and might send its request again.
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         };
         let data = frame.as_ref().and_then(Frame::data_ref);
         if let Some(data) = data {

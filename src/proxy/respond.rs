@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
+use http_body_util::BodyExt;
 
 use super::answer::{self, Answer};
 use super::connection::Tunnel;
 use super::exchange::Reply;
-use super::headers;
+use super::handle::Handling;
 use super::inbound::Kind;
 use super::refusal::Refusal;
 use super::relay::Relay;
+use super::{grpc, headers};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::cors;
@@ -20,7 +22,8 @@ use crate::policy::{Class, Cors};
 use crate::reason::{FallbackKind, Reason};
 use crate::upstream::Upload;
 
-use super::handle::Handling;
+/// The longest rest of a body that is read only to keep its connection.
+const MAX_SKIPPED: u64 = 256 << 10;
 
 impl Handling {
     /// Streams an upstream's answer to the client; `instead_of` marks it as a fallback's.
@@ -67,7 +70,9 @@ impl Handling {
         }
         self.answering(&mut head);
         let grpc = match self.request.kind {
-            Kind::Grpc(deadline) if head.status == StatusCode::OK => {
+            Kind::Grpc(deadline)
+                if head.status == StatusCode::OK && grpc::is_grpc(&head.headers) =>
+            {
                 Some((route.clone(), deadline))
             }
             _ => None,
@@ -146,6 +151,7 @@ impl Handling {
     ) -> Response<Answer> {
         let (mut head, mut body) = response.into_parts();
         self.label(&mut head.headers, reason, fallback, cors);
+        self.skip_body();
         self.answering(&mut head);
         if self.request.head.method == Method::HEAD && self.request.head.version == Version::HTTP_2
         {
@@ -169,10 +175,29 @@ impl Handling {
         }
     }
 
+    /// Reads past a modest body that is no longer needed. Its connection may be a load balancer's,
+    /// with a payment next in line, and reconnecting after every refusal would add to an overload.
+    fn skip_body(&mut self) {
+        if self.request.head.version != Version::HTTP_2
+            && !self.request.awaits_continue
+            && let Some(mut body) = self.request.upload.take_rest(MAX_SKIPPED)
+        {
+            let client = self.active.client.clone();
+            tokio::task::spawn_local(async move {
+                while let Some(Ok(_)) = body.frame().await {}
+                client.head_finished();
+            });
+        }
+    }
+
     fn answering(&mut self, head: &mut http::response::Parts) {
         let client = &self.active.client;
-        client.unread_body.set(self.request.upload.is_unfinished());
-        if !client.worker.gateway.is_ready() && self.request.head.version != Version::HTTP_2 {
+        let unread_body = self.request.upload.is_unfinished();
+        client.unread_body.set(unread_body);
+        // Closing without saying so would lose the client's next request.
+        if (unread_body || !client.worker.gateway.is_ready())
+            && self.request.head.version != Version::HTTP_2
+        {
             head.headers
                 .insert(CONNECTION, HeaderValue::from_static("close"));
         }

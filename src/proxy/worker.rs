@@ -138,15 +138,18 @@ impl Worker {
     /// Closes some connections that carry no request: the oldest first, and last those whose latest
     /// request was core, since they are the likeliest to be about to carry another.
     fn make_room(&self, now: Instant) {
-        self.pool.close_idle(GRACE, now);
+        self.pool.make_room(GRACE, now);
         let clients = alive(&self.clients);
         let batch = clients.len().div_ceil(32);
         let ranked = clients
             .into_iter()
             .filter_map(|client| Some((client.dispensable()?, client)));
-        let mut idle: Vec<_> = ranked
-            .filter(|((_, since), _)| now >= *since + GRACE)
-            .collect();
+        let (mut idle, young): (Vec<_>, Vec<_>) =
+            ranked.partition(|((_, since), _)| now >= *since + GRACE);
+        // In a flood, every other candidate is young, but will not be for long.
+        if young.iter().any(|(_, client)| client.is_unfinished()) {
+            idle.retain(|((was_core, _), _)| !was_core);
+        }
         idle.sort_unstable_by_key(|(rank, _)| *rank);
         for (_, client) in idle.into_iter().take(batch) {
             client.close();

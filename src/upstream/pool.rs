@@ -23,7 +23,7 @@ use super::http2::{self, Channel};
 use super::{Replay, Server, Upstream, dial};
 use crate::budget::Share;
 use crate::policy::{Class, Protocol};
-use crate::sockets::{Sockets, Stream};
+use crate::sockets::{self, Sockets, Stream};
 use crate::tls::{HTTP1, HTTP2};
 
 /// Below the 5 s after which Node, Apache and uvicorn close an idle connection.
@@ -33,6 +33,8 @@ const MAX_IDLE: Duration = Duration::from_secs(4);
 const MAX_IDLE_UNREPEATABLE: Duration = Duration::from_secs(1);
 /// HTTP/2 closes with a GOAWAY that says what was processed, so it may idle longer.
 const MAX_IDLE_SWEEPS: u32 = 60;
+/// How long to give the workers to close idle connections, when no descriptor is left.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(5);
 
 /// One worker's connections.
 pub struct Pool {
@@ -120,16 +122,34 @@ impl Pool {
         want: Want,
         deadline: Instant,
     ) -> Option<Lease> {
-        let started = crate::clock::now();
-        let cause =
-            match tokio::time::timeout_at(deadline.into(), self.dial(upstream, server, want)).await
+        let (started, short) = (crate::clock::now(), Cell::new(false));
+        let dialing = async {
+            loop {
+                match self.dial(upstream, server, want).await {
+                    Err(cause) if sockets::ran_out(&cause) => short.set(true),
+                    dialed => return dialed,
+                }
+                self.sockets.make_room();
+                tokio::time::sleep(SHORTAGE_PAUSE).await;
+            }
+        };
+        let cause = match tokio::time::timeout_at(deadline.into(), dialing).await {
+            Ok(Ok(lease)) => return Some(lease),
+            // It is there, but speaks only HTTP/2, and this request is for a WebSocket.
+            Ok(Err(cause))
+                if cause.kind() == io::ErrorKind::InvalidData
+                    && want.protocol == Some(Protocol::Http1)
+                    && upstream.may_speak_http2() =>
             {
-                Ok(Ok(lease)) => return Some(lease),
-                Ok(Err(cause)) => cause,
-                // A request with little time left proves nothing about the server.
-                Err(_) if deadline - started < upstream.spec.connect_timeout.0 / 2 => return None,
-                Err(elapsed) => elapsed.into(),
-            };
+                return None;
+            }
+            Ok(Err(cause)) => cause,
+            // A request short of time or of descriptors proves nothing about the server.
+            Err(_) if short.get() || deadline - started < upstream.spec.connect_timeout.0 / 2 => {
+                return None;
+            }
+            Err(elapsed) => elapsed.into(),
+        };
         upstream.unreachable(server, &cause);
         None
     }
@@ -194,8 +214,23 @@ impl Pool {
         });
     }
 
+    /// Closes the connections that have been idle for `grace`, or for HTTP/2 since a sweep.
+    pub fn make_room(&self, grace: Duration, now: Instant) {
+        self.close_idle(grace, now);
+        for channels in self
+            .servers
+            .borrow()
+            .values()
+            .flat_map(|connections| &connections.channels)
+        {
+            channels
+                .borrow_mut()
+                .retain(|channel| channel.idle_sweeps.get() == 0);
+        }
+    }
+
     /// Closes the HTTP/1.1 connections that have been idle for `time`.
-    pub fn close_idle(&self, time: Duration, now: Instant) {
+    fn close_idle(&self, time: Duration, now: Instant) {
         for connections in self.servers.borrow().values() {
             let mut idle = connections.idle.borrow_mut();
             idle.retain_mut(|(link, since)| now < *since + time && link.is_reusable());

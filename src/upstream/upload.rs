@@ -119,6 +119,15 @@ impl Upload {
         }
     }
 
+    /// What the client has yet to send, if that is known to be at most `limit`. No body is left.
+    pub fn take_rest(&mut self, limit: u64) -> Option<Incoming> {
+        let modest =
+            |body: &mut Incoming| body.size_hint().exact().is_some_and(|left| left <= limit);
+        let rest = self.0.as_ref()?.borrow_mut().body.take_if(modest)?;
+        *self = Self::default();
+        Some(rest)
+    }
+
     /// Where it stands; none if there is no body.
     pub fn progress(&self) -> Option<Progress> {
         self.0.as_ref().map(|source| source.borrow().progress)
