@@ -72,7 +72,7 @@ impl SpanExporter for Counted {
             counts.dropped.fetch_add(spans as u64, Relaxed);
         }
         match (counts.failing.swap(result.is_err(), Relaxed), result) {
-            (false, Err(error)) => tracing::warn!("spans are being dropped: {error}"),
+            (false, Err(error)) => tracing::error!("spans are being dropped: {error}"),
             (true, Ok(())) => tracing::info!("the collector takes spans again"),
             _ => {}
         }

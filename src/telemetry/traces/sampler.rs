@@ -15,9 +15,10 @@ use crate::telemetry::rate_cap::RateCap;
 const TRACES_PER_SECOND: u32 = 100;
 const EXAMPLES_PER_SECOND: u32 = 2;
 
-/// Each reason with no fallback, with each fallback and in shadow; and a client that left.
+/// Each reason with no fallback, with each fallback and in shadow; then a request that is
+/// being deferred, whose reason is not told yet, and a client that left.
 const VARIANTS: usize = FallbackKind::ALL.len() + 2;
-const KINDS: usize = Reason::ALL.len() * VARIANTS + 1;
+const KINDS: usize = Reason::ALL.len() * VARIANTS + 2;
 
 pub(super) struct Sampler {
     follows_caller: bool,
@@ -96,6 +97,8 @@ impl Sampler {
             reason as usize * VARIANTS + facts.fallback.map_or(0, |kind| kind as usize + 2)
         } else if let Some(reason) = facts.would_refuse {
             reason as usize * VARIANTS + 1
+        } else if facts.fallback.is_some() {
+            KINDS - 2
         } else if facts.ending() == Ending::Abandoned {
             KINDS - 1
         } else {

@@ -91,20 +91,22 @@ function breaker({ breakers }) {
  */
 function fallback(route, backlog) {
   const used = share(route, "fallback");
-  const parts = [
-    `${used > 0 ? `${percent(used)} ` : ""}${route.fallbacks.join(", ")}`,
-    backlog?.waiting && `${count(backlog.waiting)} waiting`,
-    backlog?.dead && `${count(backlog.dead)} dead`,
-  ].filter(Boolean);
-  const active = used > 0 || backlog?.waiting || backlog?.dead;
-  return cell("Fallback", active ? "warn" : "quiet", parts.join(" · ") || "–");
+  const { waiting = 0, dead = 0 } = backlog ?? {};
+  return cell(
+    "Fallback",
+    "quiet",
+    used > 0 && tag("strong.warn", `${percent(used)} `),
+    route.fallbacks.join(", ") || "–",
+    waiting > 0 && tag("span.warn", ` ${count(waiting)}\u00a0waiting`),
+    dead > 0 && tag("span.bad", ` ${count(dead)}\u00a0dead`),
+  );
 }
 
 /**
  * @param {string} label Shown on a phone, where the table has no head.
  * @param {string} tone
- * @param {string} text
+ * @param {...import("./dom.js").Child} content
  */
-function cell(label, tone, text) {
-  return node(`td.${tone}`, { "data-label": label }, text);
+function cell(label, tone, ...content) {
+  return node(`td.${tone}`, { "data-label": label }, ...content);
 }
