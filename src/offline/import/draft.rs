@@ -159,6 +159,12 @@ impl Route {
 pub(super) fn split_url(text: &str) -> Option<(Origin, String)> {
     let url = url::Url::parse(text).ok()?;
     let origin = url.origin().ascii_serialization();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ":/.-_[]".contains(c);
+    // A `/` or `#` in a password makes its start look like the host and port.
+    let misread = text.contains('@') && url.username().is_empty() && url.password().is_none();
+    if misread || !origin.chars().all(is_plain) {
+        return None;
+    }
     let origin = origin.replacen("ws", "http", usize::from(origin.starts_with("ws")));
     // The URL parser escapes the braces of `{id}`.
     let path = url.path().replace("%7B", "{").replace("%7D", "}");

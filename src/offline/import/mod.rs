@@ -28,6 +28,7 @@ use super::decoded;
 use crate::policy::{Percent, Size, Source};
 
 const MAX_SIZE: Size = Size::mib(4);
+const EMPTY_FILE: &str = "nothing to import in this file";
 
 /// A source file.
 pub struct Input {
@@ -108,6 +109,10 @@ pub fn import(inputs: &[Input], options: &Options) -> anyhow::Result<Imported> {
         route.comes_from("no source: ceilings need a route to apply to");
     }
     if draft.routes.is_empty() {
+        draft
+            .notes
+            .0
+            .retain(|(_, text)| !text.ends_with(EMPTY_FILE));
         let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
         bail!(
             "nothing to import: no usable Resilience4j, Spring Cloud Gateway or Sentinel rules in {}\n{}",

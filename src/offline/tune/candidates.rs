@@ -11,6 +11,8 @@ use crate::policy::{Breaker, Bulkhead, Class, Percent, Route, Time, Window};
 const LEAST_SLOW_CALL: Duration = Duration::from_millis(50);
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 const LEAST_BULKHEAD: u32 = 10;
+/// A longer window of calls would notice an outage too late in quiet hours.
+const MOST_CALLS: u32 = 1000;
 
 /// One way to trade opening quickly against staying closed.
 struct Rung {
@@ -23,21 +25,25 @@ struct Rung {
     error_ratio: f64,
     /// The window. At 50%, an outage opens a breaker after half of it.
     seconds: u64,
+    /// Whether the window must be full, so that a blip just after a start cannot open the breaker.
+    full: bool,
 }
 
 /// In order of preference, among those that pass the same checks.
 #[rustfmt::skip]
-const LADDER: [Rung; 10] = [
-    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 0.0, seconds: 20 },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 30.0, error_ratio: 0.0, seconds: 20 },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30 },
-    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20 },
-    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30 },
-    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20 },
-    Rung { tight: true, slow_factor: 1, slow_ratio: 30.0, error_ratio: 50.0, seconds: 30 },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 12.0, error_ratio: 50.0, seconds: 20 },
-    Rung { tight: false, slow_factor: 4, slow_ratio: 60.0, error_ratio: 60.0, seconds: 30 },
-    Rung { tight: false, slow_factor: 8, slow_ratio: 80.0, error_ratio: 80.0, seconds: 30 },
+const LADDER: [Rung; 12] = [
+    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 0.0, seconds: 20, full: false },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 30.0, error_ratio: 0.0, seconds: 20, full: false },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30, full: false },
+    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20, full: false },
+    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30, full: false },
+    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20, full: false },
+    Rung { tight: true, slow_factor: 1, slow_ratio: 30.0, error_ratio: 50.0, seconds: 30, full: false },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 12.0, error_ratio: 50.0, seconds: 20, full: false },
+    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 25, full: true },
+    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 25, full: true },
+    Rung { tight: false, slow_factor: 4, slow_ratio: 60.0, error_ratio: 60.0, seconds: 30, full: false },
+    Rung { tight: false, slow_factor: 8, slow_ratio: 80.0, error_ratio: 80.0, seconds: 30, full: false },
 ];
 
 #[derive(Clone, Debug)]
@@ -65,7 +71,7 @@ pub(super) fn candidates(route: &Route, traffic: &Traffic) -> Vec<Candidate> {
             .max(rung.error_ratio);
         let for_errors = calls_to_rule_out(traffic.failure_share(), error_ratio)?;
         let for_slow = calls_to_rule_out(traffic.good.share_above(slow_call), rung.slow_ratio)?;
-        let (window, min_calls) = window(traffic, for_errors.max(for_slow), rung.seconds);
+        let (window, min_calls) = window(traffic, for_errors.max(for_slow), rung);
         let breaker = Breaker {
             window: Some(window),
             step: None,
@@ -110,9 +116,14 @@ fn calls_to_rule_out(recorded: f64, percent: f64) -> Option<u32> {
 }
 
 /// A window of time where the traffic fills it, and otherwise one of calls, which always fills.
-fn window(traffic: &Traffic, needed: u32, seconds: u64) -> (Window, u32) {
+fn window(traffic: &Traffic, needed: u32, rung: &Rung) -> (Window, u32) {
+    let seconds = rung.seconds;
     let length = Duration::from_secs(seconds);
     let holds = |gap_quantile| whole(length.div_duration_f64(traffic.gaps.quantile(gap_quantile)));
+    if rung.full {
+        let count = (holds(0.5) / 10 * 10).min(MOST_CALLS).max(needed);
+        return (Window::Calls(count), count);
+    }
     if holds(0.5) < 2 * needed {
         let count = u64::from(needed) * seconds / 10;
         return (Window::Calls(whole(count as f64)), needed);

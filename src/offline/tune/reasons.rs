@@ -60,7 +60,7 @@ fn breaker(plan: &Plan, traffic: &Traffic) -> Vec<String> {
         Window::Time(_) => {
             "that is long enough to ride out a blip, and short enough to notice an outage"
         }
-        Window::Calls(_) => "a short window of time would hold too few calls to judge",
+        Window::Calls(_) => "a window of time would sometimes hold too few calls to judge",
     };
     vec![
         format!(

@@ -334,3 +334,22 @@ async fn imported_breakers_keep_each_library_s_edges() {
     let calls = "980 990x 1010x 1020x 2020 2021 2021 2030";
     assert_eq!(decisions("a.json", sentinel, calls).await, "aaaarara");
 }
+
+#[tokio::test]
+async fn an_address_that_cannot_be_read_safely_becomes_a_placeholder() {
+    for uri in [
+        "http://hunter2:12/34@a.test",
+        "http://a\"b",
+        "http://${HOST}",
+        "lb://u:hunter2/@a",
+    ] {
+        let ran = import_text(
+            "a.yml",
+            format!("spring.cloud.gateway.routes: [{{ uri: '{uri}' }}]"),
+        )
+        .await;
+        assert_eq!(printed(&ran).routes.len(), 1);
+        assert_says(&ran.stdout, &["replace-me.invalid"]);
+        assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
+    }
+}

@@ -1,5 +1,6 @@
 //! `import`, `replay` and `tune`.
 
+mod damaged;
 mod import;
 mod replay;
 mod tune;

@@ -1,4 +1,6 @@
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 
 use super::assert_says;
 use crate::support::{Gateway, Ran, Setup, eventually, serve};
@@ -184,4 +186,51 @@ async fn the_gateway_s_own_call_log_replays() {
         ran.stdout.contains("2 of 2 calls failed") && ran.stderr.is_empty()
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_real_nginx_s_log_replays() {
+    let setup = Setup::new(&POLICY.replace("window: 10s", "window: 1h"));
+    let socket = setup.path("socket");
+    let config = format!(
+        r#"daemon off; master_process off; pid pid; events {{}}
+        http {{
+          log_format timed '$remote_addr - $remote_user [$time_local] "$request" $status '
+            '$body_bytes_sent "$http_referer" "$http_user_agent" $request_time $upstream_response_time';
+          access_log access.log timed;
+          client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+          server {{ listen unix:{}; return 503; }}
+        }}"#,
+        socket.display()
+    );
+    let setup = setup.file("nginx.conf", config);
+    let mut nginx = tokio::process::Command::new("nginx");
+    nginx
+        .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+        .arg(setup.folder.path());
+    let _nginx = nginx
+        .current_dir(setup.folder.path())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    eventually("nginx listens", async || {
+        UnixStream::connect(&socket).await.is_ok()
+    })
+    .await;
+    for _ in 0..2 {
+        let mut client = UnixStream::connect(&socket).await.unwrap();
+        let request = b"GET /tips/1 HTTP/1.0\r\nUser-Agent: a \" 99.000\r\n\r\n";
+        client.write_all(request).await.unwrap();
+        client.read_to_end(&mut Vec::new()).await.unwrap();
+    }
+    let ran = setup
+        .run(&["replay", "--json", "policy.yaml", "access.log"])
+        .await;
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let tips = &report["routes"][1];
+    assert_eq!(
+        [&tips["failures"], &tips["timeouts"], &tips["openings"]],
+        [2, 0, 1]
+    );
 }

@@ -154,15 +154,13 @@ fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (Option<String>,
     let service = uri
         .strip_prefix("lb:")
         .and_then(|rest| rest.split_once("//"));
-    let service = service.and_then(|(_, rest)| rest.split(['/', '?']).next()?.rsplit('@').next());
+    let service = service.and_then(|(_, rest)| rest.rsplit('@').next()?.split(['/', '?']).next());
     let name = if let Some(service) = service {
         notes.approximated(format!(
             "uri lb://{service} -> an upstream of that name, which needs its servers' addresses"
         ));
         Some(draft.upstream(service, upstream))
-    } else if let Some((origin, path)) =
-        split_url(uri).filter(|(origin, _)| !origin.to_string().contains('$'))
-    {
+    } else if let Some((origin, path)) = split_url(uri) {
         notes.exact(format!("uri -> the server {origin}"));
         if path != "/" {
             notes.ignored("the path in uri: the original forwards the request's own path");

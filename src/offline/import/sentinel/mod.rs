@@ -10,9 +10,9 @@ use std::num::NonZeroU32;
 use anyhow::{Context, anyhow};
 
 use self::rule::{DASHBOARD, Invalid, Kind, Rule, SYSTEM};
-use super::Input;
 use super::draft::{Draft, Route, Upstream, ant_path, split_url};
 use super::tree::{Node, Raw};
+use super::{EMPTY_FILE, Input};
 use crate::offline::excerpt;
 use crate::policy::{Method, PathPattern};
 
@@ -28,9 +28,7 @@ pub(super) fn import(
         let mut rules = Vec::new();
         collect(file, &mut rules);
         if rules.is_empty() {
-            draft
-                .notes
-                .note(format!("{}: nothing to import in this file", file.file));
+            draft.notes.note(format!("{}: {EMPTY_FILE}", file.file));
         }
         // A file holds one kind, so a rule with only common fields is like its neighbours.
         let usual = rules.iter().find_map(|rule| rule.kind());
@@ -146,25 +144,12 @@ fn add_route(resource: &str, regex: bool, draft: &mut Draft) {
         None => None,
     };
     let path = path.and_then(ant_path);
-    // Credentials and queries in a URL stay out of the name.
-    let name = match &url {
-        Some((origin, path)) if target.contains(['@', '?']) => {
-            format!(
-                "{}{origin}{path}",
-                &resource[..resource.len() - target.len()]
-            )
-        }
-        None if !regex && target.contains('/') => {
-            resource.split('?').next().unwrap_or(resource).to_owned()
-        }
-        _ => resource.to_owned(),
-    };
     let own_host = Upstream {
         own_host: true,
         ..Upstream::default()
     };
     let upstream = url.map(|(origin, _)| draft.server(origin, own_host));
-    let route = draft.add_route(resource, &name);
+    let route = draft.add_route(resource, &without_secrets(resource, regex));
     route.aliases.push(resource.to_owned());
     route.upstream = upstream;
     if let Some(path) = path {
@@ -176,6 +161,18 @@ fn add_route(resource: &str, regex: bool, draft: &mut Draft) {
         route.notes.approximated("regex true: the original keeps separate state for each resource that matches, and a route keeps one");
     } else if resource == "*" {
         route.notes.todo("this rule is unattached: it covers each resource with no rule of its own, so copy this route for each");
+    }
+}
+
+/// The resource without the credentials and the query of a URL in it.
+fn without_secrets(resource: &str, regex: bool) -> String {
+    let name = match resource.split_once("://") {
+        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
+        None => resource.to_owned(),
+    };
+    match name.split_once('?') {
+        Some((before, _)) if !regex && before.contains('/') => before.to_owned(),
+        _ => name,
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 pub(super) use self::values::*;
 use super::report::{Notes, nearest};
 use super::tree::{MAX_DEPTH, Node, Raw};
-use super::{Format, Input, Options};
+use super::{EMPTY_FILE, Format, Input, Options};
 use crate::offline::excerpt;
 
 /// The parts of a configuration that hold anything to import.
@@ -42,7 +42,7 @@ pub(super) fn load(
     for input in inputs {
         let roots = parse(input).with_context(|| input.name.clone())?;
         if !roots.iter().any(has_rules) {
-            notes.note(format!("{}: nothing to import in this file", input.name));
+            notes.note(format!("{}: {EMPTY_FILE}", input.name));
         }
         let file_profile = file_profile(input).filter(|_| !alone || !options.profiles.is_empty());
         documents.extend(roots.into_iter().map(|root| Document {
