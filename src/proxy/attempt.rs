@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use http::StatusCode;
+use http::header::HOST;
+use http::response::Parts;
 use http::uri::PathAndQuery;
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 
 use super::exchange::{Exchange, Miss, Reply};
-use super::inbound::{self, Kind};
+use super::inbound::Kind;
 use super::{grpc, headers};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::guards::shedder::Ending;
-use crate::upstream::{Busy, Lease, Replay, Server};
+use crate::upstream::{Busy, Lease, Outgoing, Replay, SendError, Server};
 
 const LOAD_REPORT: &str = "endpoint-load-metrics";
 
@@ -23,23 +24,23 @@ impl Exchange<'_> {
         &mut self,
         mut lease: Lease,
         server: Arc<Server>,
-        path: PathAndQuery,
+        path: &PathAndQuery,
         body: Replay,
         now: Instant,
     ) -> Result<Reply, Miss> {
-        let request = self
-            .outbound(&server, lease.is_http2(), path, body, now)
-            .or(Err(Miss::ClientFailed))?;
+        let sent = self.send(&mut lease, &server, path, body, now);
         let address = server.address;
         if let Some(call) = &mut self.visit.call {
             call.server = Some(Busy::new(server));
         }
-        let sent = lease.send(request);
-        let result = self.response(&mut lease, sent).await;
+        let result = match sent {
+            Ok(()) => self.response(&mut lease).await,
+            Err(error) => Err(self.missed(&error)),
+        };
         let now = clock::now();
         self.visit.maybe_processed |= !matches!(result, Err(Miss::Unprocessed));
         let result = result.and_then(|mut response| {
-            if let Some(report) = response.headers_mut().remove(LOAD_REPORT) {
+            if let Some(report) = response.headers.remove(LOAD_REPORT) {
                 self.target
                     .lane
                     .load_reported(address, report.as_bytes(), now);
@@ -49,7 +50,7 @@ impl Exchange<'_> {
         let result = self.unless_expired(result, now);
         let status = result
             .as_ref()
-            .map(Response::status)
+            .map(|head| head.status)
             .map_err(|miss| miss.reason());
         self.visit.observation.attempt_ended(status, now);
         match result {
@@ -65,58 +66,54 @@ impl Exchange<'_> {
         }
     }
 
-    fn outbound(
+    /// What is added to the headers stays there. A later attempt overwrites it, and none of it is
+    /// part of a cache key.
+    fn send(
         &mut self,
+        lease: &mut Lease,
         server: &Server,
-        http2: bool,
-        path: PathAndQuery,
+        target: &PathAndQuery,
         body: Replay,
         now: Instant,
-    ) -> http::Result<Request<Replay>> {
-        let mut request = Request::new(body);
-        *request.method_mut() = self.request.head.method.clone();
-        *request.uri_mut() = path.into();
-        *request.headers_mut() = self.request.head.headers.clone();
-        inbound::address(&mut request, self.target, server, http2)?;
+    ) -> Result<(), SendError> {
+        let due = self.route.spec.grpc_deadline().map(|_| self.due());
+        let (head, upstream) = (&mut self.request.head, &self.target.upstream);
         match self.request.kind {
             Kind::Plain => {}
-            Kind::WebSocket => headers::ask_upgrade(request.headers_mut()),
+            Kind::WebSocket => headers::ask_upgrade(&mut head.headers),
             Kind::Grpc(callers) => {
-                let due = self
-                    .route
-                    .spec
-                    .grpc_deadline()
-                    .map(|_| self.due())
-                    .or(callers);
-                let left =
-                    due.and_then(|due| grpc::timeout_value(due.saturating_duration_since(now)));
-                if let Some(left) = left {
-                    request.headers_mut().insert(grpc::TIMEOUT, left);
+                let left = due
+                    .or(callers)
+                    .map(|due| due.saturating_duration_since(now));
+                if let Some(left) = left.and_then(grpc::timeout_value) {
+                    head.headers.insert(grpc::TIMEOUT, left);
                 }
             }
         }
-        self.visit.observation.attempt(
-            &self.target.upstream.name,
-            server.address,
-            request.headers_mut(),
-            now,
-        );
-        self.visit
-            .observation
-            .attempt_target(server.origin.tls, request.uri());
-        Ok(request)
+        let observation = &mut self.visit.observation;
+        observation.attempt(&upstream.name, server.address, &mut head.headers, now);
+        observation.attempt_target(server.origin.tls, &target.clone().into());
+        let own_host = head
+            .headers
+            .get(HOST)
+            .filter(|_| upstream.spec.host.is_none());
+        let request = Outgoing {
+            method: &head.method,
+            target,
+            host: own_host.unwrap_or(&server.host),
+            headers: &head.headers,
+            tls: server.origin.tls,
+            repeatable: self.repeatable,
+        };
+        lease.send(&request, body)
     }
 
     /// A gRPC server gives up at the deadline too, with a code or a reset of its own choosing. If
     /// that beats the gateway's timer, the call has timed out all the same.
-    fn unless_expired(
-        &self,
-        result: Result<Response<Incoming>, Miss>,
-        now: Instant,
-    ) -> Result<Response<Incoming>, Miss> {
+    fn unless_expired(&self, result: Result<Parts, Miss>, now: Instant) -> Result<Parts, Miss> {
         let expired = matches!(self.request.kind, Kind::Grpc(_)) && now >= self.due();
         match result {
-            Ok(response) if expired && matches!(grpc::status(response.headers()), Some(1..)) => {
+            Ok(response) if expired && matches!(grpc::status(&response.headers), Some(1..)) => {
                 Err(Miss::TimedOut)
             }
             Err(Miss::Broken) if expired => Err(Miss::TimedOut),
@@ -125,9 +122,9 @@ impl Exchange<'_> {
     }
 
     /// Strips a response's hop-by-hop headers, and rejects one that cannot be passed on.
-    fn accept(&self, mut response: Response<Incoming>) -> Result<Response<Incoming>, Miss> {
-        let hop = headers::strip(response.headers_mut(), |_| false);
-        let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    fn accept(&self, mut response: Parts) -> Result<Parts, Miss> {
+        let hop = headers::strip(&mut response.headers, |_| false);
+        let upgrades = response.status == StatusCode::SWITCHING_PROTOCOLS;
         if hop.unknown_coding
             || (upgrades && !(hop.websocket && self.request.kind == Kind::WebSocket))
         {
@@ -136,13 +133,13 @@ impl Exchange<'_> {
         Ok(response)
     }
 
-    fn reply(&mut self, response: Response<Incoming>, lease: Lease, now: Instant) -> Reply {
+    fn reply(&mut self, response: Parts, lease: Lease, now: Instant) -> Reply {
         let failure = &self.route.spec.failure;
         let mut outcome = failure
-            .has_response(response.status(), response.headers())
+            .has_response(response.status, &response.headers)
             .then_some(Outcome::Failure);
         if let Kind::Grpc(callers) = self.request.kind
-            && let Some(code) = grpc::status(response.headers())
+            && let Some(code) = grpc::status(&response.headers)
         {
             outcome = outcome.or(Some(grpc::outcome(Some(code), failure, callers, now)));
         }
@@ -154,7 +151,7 @@ impl Exchange<'_> {
                 } else {
                     Ending::Answered
                 },
-                response.status(),
+                response.status,
                 now,
             );
         }
@@ -162,7 +159,7 @@ impl Exchange<'_> {
             self.visit.settle(outcome, now);
         }
         Reply {
-            response,
+            head: response,
             lease,
             failed,
         }

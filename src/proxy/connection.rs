@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 
 use super::accept::Arrival;
 use super::client::{Client, Order, Use};
+use super::cork::Cork;
 use super::handle::handle;
 use super::wire::Wire;
 use super::worker::Worker;
@@ -77,9 +78,7 @@ async fn serve(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<(
     let wire = wire.await?;
     if client.usage.get() == Use::Http2 {
         client.head_finished();
-        Box::pin(serve_http2(wire, client))
-            .await
-            .map_err(io::Error::other)
+        Box::pin(serve_http2(Cork::new(wire), client)).await
     } else {
         serve_http1(wire, client).await
     }
@@ -159,7 +158,7 @@ async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     Ok(())
 }
 
-async fn serve_http2(wire: Wire, client: &Rc<Client>) -> hyper::Result<()> {
+async fn serve_http2(cork: Cork, client: &Rc<Client>) -> io::Result<()> {
     let limits = client.worker.gateway.policy().limits.clone();
     let streams = limits.http2_streams.get();
     let service =
@@ -173,13 +172,15 @@ async fn serve_http2(wire: Wire, client: &Rc<Client>) -> hyper::Result<()> {
         .initial_stream_window_size(BUFFER)
         // Room for every stream, so that waiting auxiliary uploads cannot hold up a core one.
         .initial_connection_window_size(BUFFER.saturating_mul(streams).min(i32::MAX.unsigned_abs()))
-        .serve_connection(TokioIo::new(wire), service);
+        .serve_connection(TokioIo::new(cork.clone()), service);
     let mut finishing = false;
     poll_fn(|cx| {
         if client.order.get() != Order::Serve && !std::mem::replace(&mut finishing, true) {
             Pin::new(&mut connection).graceful_shutdown();
         }
-        connection.poll_unpin(cx)
+        let served = connection.poll_unpin(cx);
+        let _ = cork.poll_send(cx)?;
+        served.map_err(io::Error::other)
     })
     .await
 }

@@ -123,7 +123,7 @@ impl Courier for Deliveries {
         visit.call = Some(call);
         let (mut head, ()) = Request::new(()).into_parts();
         (head.method, head.headers) = (parcel.method, parcel.headers);
-        let request = Inbound {
+        let mut request = Inbound {
             head,
             upload: Upload::whole(parcel.body, now),
             awaits_continue: false,
@@ -138,17 +138,18 @@ impl Courier for Deliveries {
             worker: &self.0,
             route: &route,
             target: &route.target,
-            request: &request,
+            request: &mut request,
             visit: &mut visit,
+            repeatable: false,
             deadline: now + route.spec.timeout.0,
         };
         match exchange
-            .attempt(lease, server, parcel.target, body, now)
+            .attempt(lease, server, &parcel.target, body, now)
             .await
         {
             Ok(reply) => {
-                let (status, now) = (reply.response.status(), clock::now());
-                reply.discard();
+                let (status, now) = (reply.head.status, clock::now());
+                reply.lease.discard(now);
                 visit.settle(Outcome::Success, now);
                 visit.observation.answered(status, now);
                 Fate::Answered(status)

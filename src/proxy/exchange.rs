@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::Response;
+use http::response::Parts;
 use http::uri::PathAndQuery;
-use hyper::body::Incoming;
 
 use super::call::Visit;
 use super::inbound::{Inbound, Kind};
@@ -26,7 +25,7 @@ const MAX_RETRIES: u32 = 2;
 
 /// Response headers, with the body still to come.
 pub(super) struct Reply {
-    pub(super) response: Response<Incoming>,
+    pub(super) head: Parts,
     pub(super) lease: Lease,
     /// Whether the headers already show one of the route's failures. The call is then settled.
     pub(super) failed: bool,
@@ -40,7 +39,7 @@ pub(super) enum Miss {
     /// The connection broke, or the response is not acceptable.
     Broken,
     TimedOut,
-    /// The client broke off or stalled its upload, or the request cannot be addressed.
+    /// The client broke off or stalled its upload.
     ClientFailed,
 }
 
@@ -49,8 +48,10 @@ pub(super) struct Exchange<'a> {
     pub(super) worker: &'a Worker,
     pub(super) route: &'a Route,
     pub(super) target: &'a Target,
-    pub(super) request: &'a Inbound,
+    pub(super) request: &'a mut Inbound,
     pub(super) visit: &'a mut Visit,
+    /// Whether the request may be sent again after it may have been processed.
+    pub(super) repeatable: bool,
     /// When the route's timeout runs out. A slow upload moves it.
     pub(super) deadline: Instant,
 }
@@ -86,7 +87,7 @@ impl Exchange<'_> {
                 now = clock::now();
                 continue;
             };
-            let this_miss = match self.attempt(lease, server, path.clone(), body, now).await {
+            let this_miss = match self.attempt(lease, server, &path, body, now).await {
                 Ok(reply) => return Ok(reply),
                 Err(miss) => miss,
             };
@@ -124,7 +125,7 @@ impl Exchange<'_> {
         Want {
             class: self.route.spec.class,
             protocol,
-            repeatable: self.route.spec.may_repeat(&self.request.head.method),
+            repeatable: self.repeatable,
         }
     }
 
@@ -167,7 +168,7 @@ impl Exchange<'_> {
             observation.attempt(
                 &upstream.name,
                 server.address,
-                &mut self.request.head.headers.clone(),
+                &mut self.request.head.headers,
                 now,
             );
             observation.attempt_ended(Err(Reason::Unreachable), clock::now());

@@ -8,11 +8,11 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use super::admit::Notes;
 use super::answer::Answer;
 use super::exchange::Reply;
+use super::grpc;
 use super::handle::Handling;
 use super::headers::DEFERRED_ID;
 use super::inbound::Kind;
 use super::refusal::Refusal;
-use super::{grpc, relay};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::fixed::Fixed;
@@ -45,7 +45,7 @@ impl Handling {
                 Step::Upstream(target) => {
                     if let Some(reply) = self.alternate(route, target, &mut refusal).await {
                         if let Some(replaced) = failed_reply {
-                            replaced.discard();
+                            replaced.lease.discard(clock::now());
                         }
                         return self.pass_on(reply, route, Some(refusal.reason));
                     }
@@ -58,7 +58,7 @@ impl Handling {
             }
             if let Some(response) = response {
                 if let Some(replaced) = failed_reply {
-                    replaced.discard();
+                    replaced.lease.discard(clock::now());
                 }
                 return self.answer(response, refusal.reason, Some(step.kind()), cors);
             }
@@ -109,7 +109,7 @@ impl Handling {
             Ok(reply) if !reply.is_error() => return Some(reply),
             Ok(reply) => {
                 self.visit.settle(Outcome::Success, clock::now());
-                reply.discard();
+                reply.lease.discard(clock::now());
                 Refusal::new(Reason::UpstreamError)
             }
             Err(failure) => failure,
@@ -167,12 +167,5 @@ impl Handling {
             .headers_mut()
             .extend(HeaderValue::try_from(id).ok().map(|id| (DEFERRED_ID, id)));
         Some(response)
-    }
-}
-
-impl Reply {
-    /// Drops an answer that nobody will read.
-    pub(super) fn discard(self) {
-        relay::discard(self.response.into_body(), self.lease);
     }
 }

@@ -57,7 +57,7 @@ pub(super) async fn handle(active: Active, request: Request<Incoming>) -> Respon
 
 impl Reply {
     pub(super) fn is_error(&self) -> bool {
-        self.failed || self.response.status().is_server_error()
+        self.failed || self.head.status.is_server_error()
     }
 }
 
@@ -135,16 +135,18 @@ impl Handling {
             notes.report(&mut self.visit.observation);
         }
         let now = self.visit.call.insert(admitted?).started;
+        let repeatable = route.spec.may_repeat(&self.request.head.method);
         // Over HTTP/1.1, a request that provably was not processed has not had its body read.
-        if target.upstream.may_speak_http2() || route.spec.may_repeat(&self.request.head.method) {
+        if target.upstream.may_speak_http2() || repeatable {
             self.keep_body(route);
         }
         let exchange = Exchange {
             worker: &self.active.client.worker,
             route,
             target,
-            request: &self.request,
+            request: &mut self.request,
             visit: &mut self.visit,
+            repeatable,
             deadline: now + route.spec.timeout.0,
         };
         exchange.run(path, now).await

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::header::{COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING};
+use http::header::{COOKIE, EXPECT, HOST, TE};
 use http::request::Parts;
-use http::uri::{PathAndQuery, Scheme};
-use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version};
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, Request, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 
@@ -18,7 +18,7 @@ use crate::gateway::{Route, Snapshot, Target};
 use crate::policy::Network;
 use crate::reason::Reason;
 use crate::routing::{self, DotSegment};
-use crate::upstream::{Replay, Server, Upload};
+use crate::upstream::Upload;
 
 pub(super) struct Inbound {
     /// Without hop-by-hop headers, and with `Host` and `X-Forwarded-*`.
@@ -169,11 +169,19 @@ fn host(head: &Parts) -> Result<Option<HeaderValue>, Refusal> {
         (Some(authority), ..) => HeaderValue::from_str(authority.as_str()).map_err(|_| UNCLEAR)?,
         (None, Some(line), _) => line.clone(),
     };
-    let allowed = |byte: &u8| {
-        byte.is_ascii_alphanumeric()
-            || matches!(byte, b'.' | b'-' | b'_' | b'~' | b':' | b'[' | b']')
+    // A plain name needs no parsing, with or without a port.
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_');
+    let mut halves = host.as_bytes().splitn(2, |&byte| byte == b':');
+    let usual = halves
+        .next()
+        .is_some_and(|name| !name.is_empty() && name.iter().all(plain))
+        && halves.flatten().all(u8::is_ascii_digit);
+    let ipv6 = || {
+        host.as_bytes().starts_with(b"[")
+            && !host.as_bytes().contains(&b'@')
+            && Authority::try_from(host.as_bytes()).is_ok()
     };
-    if host.is_empty() || !host.as_bytes().iter().all(allowed) {
+    if !usual && !ipv6() {
         return Err(UNCLEAR);
     }
     Ok(Some(host))
@@ -191,41 +199,4 @@ fn join_cookies(headers: &mut HeaderMap) {
             headers.insert(COOKIE, line);
         }
     }
-}
-
-/// Puts a request into the form that a connection to `server` needs.
-pub(super) fn address(
-    request: &mut Request<Replay>,
-    target: &Target,
-    server: &Server,
-    http2: bool,
-) -> http::Result<()> {
-    let chunked = request.body().size_hint().exact().is_none();
-    let headers = request.headers_mut();
-    if let Some(host) = &target.upstream.spec.host {
-        headers.insert(HOST, host.0.as_str().try_into()?);
-    } else if !headers.contains_key(HOST) {
-        headers.insert(
-            HOST,
-            format!("{}:{}", server.origin.host, server.origin.port).try_into()?,
-        );
-    }
-    if http2 {
-        let mut uri = Uri::builder().scheme(if server.origin.tls {
-            Scheme::HTTPS
-        } else {
-            Scheme::HTTP
-        });
-        if let Some(host) = headers.remove(HOST) {
-            uri = uri.authority(host.as_bytes());
-        }
-        if let Some(path) = request.uri().path_and_query() {
-            uri = uri.path_and_query(path.clone());
-        }
-        *request.uri_mut() = uri.build()?;
-    } else if chunked {
-        // hyper would otherwise take a GET of unknown length to have no body.
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    Ok(())
 }

@@ -7,6 +7,7 @@ mod attempt;
 mod call;
 mod client;
 mod connection;
+mod cork;
 mod courier;
 mod exchange;
 mod fall_back;

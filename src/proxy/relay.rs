@@ -2,7 +2,7 @@
 //! at its end, its trailers, an error, a stall, or when it is dropped.
 
 use std::cell::{Cell, RefCell};
-use std::pin::Pin;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use http_body::{Frame, SizeHint};
 
 use super::answer::Answer;
 use super::call::Visit;
@@ -30,7 +29,6 @@ use crate::upstream::{Lease, Progress, Upload};
 pub(super) struct Broken;
 
 pub(super) struct Relay {
-    pub(super) body: Incoming,
     pub(super) lease: Lease,
     pub(super) visit: Visit,
     /// The request's body, if the client is still sending it.
@@ -57,7 +55,7 @@ pub(super) struct Flow {
 impl Relay {
     pub(super) fn into_answer(self) -> Answer {
         // hyper may never poll a body that is already at its end.
-        if self.body.is_end_stream() {
+        if self.lease.is_end_stream() {
             self.complete(None);
             return Answer::empty();
         }
@@ -112,15 +110,12 @@ impl Flow {
     ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let mut slot = self.relay.borrow_mut();
         let Some(Relay {
-            body,
-            lease,
-            recording,
-            ..
+            lease, recording, ..
         }) = &mut *slot
         else {
             return Poll::Ready((!self.complete.get()).then_some(Err(Broken)));
         };
-        let Poll::Ready(frame) = lease.drive(cx, |cx| Pin::new(&mut *body).poll_frame(cx)) else {
+        let Poll::Ready(frame) = lease.poll_frame(cx) else {
             self.reader.set(Some(cx.waker().clone()));
             return Poll::Pending;
         };
@@ -141,7 +136,7 @@ impl Flow {
                 .take()
                 .and_then(|recording| recording.append(data));
         }
-        if data.is_none() || body.is_end_stream() {
+        if data.is_none() || lease.is_end_stream() {
             self.complete.set(true);
             let trailers = frame.as_ref().and_then(Frame::trailers_ref);
             if let Some(relay) = slot.take() {
@@ -159,7 +154,7 @@ impl Flow {
         self.relay
             .borrow()
             .as_ref()
-            .map_or_else(SizeHint::new, |relay| relay.body.size_hint())
+            .map_or_else(SizeHint::new, |relay| relay.lease.size_hint())
     }
 
     /// Cuts the relay if nothing has moved in either direction for `patience`.
@@ -184,7 +179,7 @@ impl Flow {
         if let Some(reader) = self.reader.take() {
             reader.wake();
             // A stream may rightly fall silent, but a body of known length is owed.
-            if relay.body.size_hint().exact().is_some() {
+            if relay.lease.size_hint().exact().is_some() {
                 relay.break_off(now);
             }
         }
@@ -194,17 +189,5 @@ impl Flow {
 impl Drop for Flow {
     fn drop(&mut self) {
         self.worker.flows.borrow_mut().remove(self.key);
-    }
-}
-
-/// Drops an answer that a fallback has replaced, keeping its connection if all of it has arrived.
-pub(super) fn discard(mut body: Incoming, mut lease: Lease) {
-    let mut cx = Context::from_waker(Waker::noop());
-    for _ in 0..4 {
-        match lease.drive(&mut cx, |cx| Pin::new(&mut body).poll_frame(cx)) {
-            Poll::Ready(Some(Ok(_))) => {}
-            Poll::Ready(None) => return lease.release(clock::now()),
-            Poll::Ready(Some(Err(_))) | Poll::Pending => return,
-        }
     }
 }

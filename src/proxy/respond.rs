@@ -33,7 +33,7 @@ impl Handling {
         route: &Arc<Route>,
         instead_of: Option<Reason>,
     ) -> Response<Answer> {
-        let (mut head, body) = reply.response.into_parts();
+        let mut head = reply.head;
         head.version = Version::HTTP_11;
         let mut recording = None;
         if let Some(reason) = instead_of {
@@ -84,7 +84,6 @@ impl Handling {
             Upload::default()
         };
         let relay = Relay {
-            body,
             lease: reply.lease,
             visit: self.visit,
             upload,

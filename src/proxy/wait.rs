@@ -1,12 +1,12 @@
 //! The wait for response headers, and whose fault it is when they are late.
 
 use std::future::poll_fn;
-use std::pin::pin;
+
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use http::Response;
-use hyper::body::Incoming;
+use http::response::Parts;
+
 use tokio::time::{timeout, timeout_at};
 
 use super::exchange::{Exchange, Miss};
@@ -19,42 +19,46 @@ const UPLOAD_TICK: Duration = Duration::from_millis(100);
 impl Exchange<'_> {
     /// Waits for the response headers. While the client is uploading the timeout does not run; it
     /// bounds how long the upstream may leave the upload unread instead.
-    pub(super) async fn response(
-        &mut self,
-        lease: &mut Lease,
-        sent: impl Future<Output = Result<Response<Incoming>, SendError>>,
-    ) -> Result<Response<Incoming>, Miss> {
-        let upload = &self.request.upload;
-        let mut sent = pin!(sent);
-        let mut response = poll_fn(|cx| {
-            lease.drive(cx, |cx| sent.as_mut().poll(cx)).map_err(|error| {
-                tracing::debug!(upstream = &*self.target.upstream.name, cause = ?error.cause, "an attempt failed");
-                match upload.progress() {
-                    Some(Progress::Broken) => Miss::ClientFailed,
-                    _ if error.unprocessed => Miss::Unprocessed,
-                    _ => Miss::Broken,
-                }
-            })
-        });
-        while upload.is_unfinished() {
-            let step = poll_fn(|cx| match std::pin::Pin::new(&mut response).poll(cx) {
-                Poll::Pending if upload.poll_finished(cx).is_pending() => Poll::Pending,
-                Poll::Pending => Poll::Ready(None),
+    pub(super) async fn response(&mut self, lease: &mut Lease) -> Result<Parts, Miss> {
+        if self.request.upload.is_unfinished()
+            && let Some(early) = Box::pin(self.upload(lease)).await?
+        {
+            return Ok(early);
+        }
+        let response = timeout_at(self.due().into(), poll_fn(|cx| lease.poll_response(cx))).await;
+        response
+            .or(Err(Miss::TimedOut))?
+            .map_err(|error| self.missed(&error))
+    }
+
+    /// Waits for the end of the upload, or for a response that comes before it.
+    async fn upload(&mut self, lease: &mut Lease) -> Result<Option<Parts>, Miss> {
+        loop {
+            let step = poll_fn(|cx| match lease.poll_response(cx) {
+                Poll::Pending => self.request.upload.poll_finished(cx).map(|()| None),
                 Poll::Ready(response) => Poll::Ready(Some(response)),
             });
             match timeout(UPLOAD_TICK, step).await {
-                Ok(Some(response)) => return response,
-                Ok(None) => {
-                    if let Some(call) = &mut self.visit.call {
-                        call.uploaded(clock::now());
-                    }
+                Ok(Some(response)) => {
+                    return response.map(Some).map_err(|error| self.missed(&error));
                 }
+                Ok(None) => break,
                 Err(_) => self.slow_upload(clock::now())?,
             }
         }
-        timeout_at(self.due().into(), response)
-            .await
-            .unwrap_or(Err(Miss::TimedOut))
+        if let Some(call) = &mut self.visit.call {
+            call.uploaded(clock::now());
+        }
+        Ok(None)
+    }
+
+    pub(super) fn missed(&self, error: &SendError) -> Miss {
+        tracing::debug!(upstream = &*self.target.upstream.name, cause = %error.cause, "an attempt failed");
+        match self.request.upload.progress() {
+            Some(Progress::Broken) => Miss::ClientFailed,
+            _ if error.unprocessed => Miss::Unprocessed,
+            _ => Miss::Broken,
+        }
     }
 
     fn slow_upload(&mut self, now: Instant) -> Result<(), Miss> {

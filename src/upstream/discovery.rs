@@ -61,7 +61,11 @@ impl Upstream {
                     .iter()
                     .any(|server| server.origin == *origin && server.address.ip() == ip)
                 {
-                    servers.push(Server::new(origin, SocketAddr::new(ip, origin.port)));
+                    servers.push(Server::new(
+                        origin,
+                        self.spec.host.as_ref(),
+                        SocketAddr::new(ip, origin.port),
+                    ));
                 }
             }
             servers

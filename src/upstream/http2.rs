@@ -3,14 +3,25 @@
 use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::io;
+use std::pin::Pin;
 use std::rc::{Rc, Weak};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http::header::HOST;
+use http::response::Parts;
+use http::uri::Scheme;
+use http::{Request, Response, Uri};
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
 use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::Replay;
+use super::{Outgoing, Replay, SendError};
 use crate::budget::Share;
 use crate::local::Local;
 use crate::sockets::Stream;
@@ -25,7 +36,7 @@ const MAX_STREAMS: usize = 256;
 const PING_INTERVAL: Duration = Duration::from_secs(310);
 
 pub(super) struct Channel {
-    pub(super) sender: SendRequest<Replay>,
+    sender: SendRequest<Replay>,
     /// Owned by the task that drives it. Only it knows the server's limit on streams.
     connection: Weak<RefCell<Connection<TokioIo<Stream>, Replay, Local>>>,
     /// Set when it must take no new request.
@@ -91,9 +102,81 @@ impl Channel {
     }
 }
 
+/// One request on a channel.
+pub(super) struct Exchange {
+    pub(super) channel: Rc<Channel>,
+    stage: Stage,
+}
+
+enum Stage {
+    Unsent,
+    Sent(LocalBoxFuture<'static, Result<Response<Incoming>, SendError>>),
+    Answered(Incoming),
+}
+
+impl Exchange {
+    pub(super) fn on(channel: Rc<Channel>) -> Self {
+        Self {
+            channel,
+            stage: Stage::Unsent,
+        }
+    }
+
+    pub(super) fn send(&mut self, head: &Outgoing, body: Replay) -> http::Result<()> {
+        let uri = Uri::builder().scheme(if head.tls {
+            Scheme::HTTPS
+        } else {
+            Scheme::HTTP
+        });
+        let mut request = Request::new(body);
+        *request.uri_mut() = uri
+            .authority(head.host.as_bytes())
+            .path_and_query(head.target.clone())
+            .build()?;
+        *request.method_mut() = head.method.clone();
+        *request.headers_mut() = head.headers.clone();
+        request.headers_mut().remove(HOST);
+        let translate = |mut error: TrySendError<_>| SendError {
+            unprocessed: error.take_message().is_some() || was_refused(error.error()),
+            cause: error.into_error().into(),
+        };
+        let response = self.channel.sender.clone().try_send_request(request);
+        self.stage = Stage::Sent(Box::pin(async move { response.await.map_err(translate) }));
+        Ok(())
+    }
+
+    pub(super) fn poll_response(&mut self, cx: &mut Context) -> Poll<Result<Parts, SendError>> {
+        let Stage::Sent(response) = &mut self.stage else {
+            return Poll::Ready(Err(SendError::unprocessed(
+                "no request is waiting for a response",
+            )));
+        };
+        let (head, body) = ready!(response.poll_unpin(cx))?.into_parts();
+        self.stage = Stage::Answered(body);
+        Poll::Ready(Ok(head))
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match &mut self.stage {
+            Stage::Answered(body) => Pin::new(body).poll_frame(cx),
+            Stage::Unsent | Stage::Sent(_) => Poll::Ready(None),
+        }
+    }
+
+    pub(super) fn body(&self) -> Option<&Incoming> {
+        match &self.stage {
+            Stage::Answered(body) => Some(body),
+            Stage::Unsent | Stage::Sent(_) => None,
+        }
+    }
+}
+
 /// Whether the server said that it did not process the request (RFC 9113, section 8.7). h2 gives a
 /// stream the server's GOAWAY as its error only if the stream lies above the GOAWAY's id.
-pub(super) fn was_refused(error: &hyper::Error) -> bool {
+fn was_refused(error: &hyper::Error) -> bool {
     let cause = error
         .source()
         .and_then(|cause| cause.downcast_ref::<h2::Error>());

@@ -6,8 +6,9 @@
 mod dial;
 mod discovery;
 mod health;
-mod http1;
+pub mod http1;
 mod http2;
+mod lease;
 mod pool;
 mod server;
 mod upload;
@@ -17,7 +18,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use rustls::ClientConfig;
 
-pub use self::pool::{Lease, Pool, SendError, Want};
+pub use self::lease::{Lease, Outgoing, SendError};
+pub use self::pool::{Pool, Want};
 pub use self::server::{Busy, Server, ServerStatus};
 pub use self::upload::{Progress, Replay, Upload};
 use crate::events::Events;

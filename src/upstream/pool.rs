@@ -7,21 +7,15 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::future::Either;
-use futures_util::{FutureExt, TryFutureExt};
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
 
 use super::http1::Link;
-use super::http2::{self, Channel};
-use super::{Replay, Server, Upstream, dial};
-use crate::budget::Share;
+use super::http2::{Channel, Exchange};
+use super::lease::{Held, Lease};
+use super::{Server, Upstream, dial};
+
 use crate::policy::{Class, Protocol};
 use crate::sockets::{self, Sockets, Stream};
 use crate::tls::{HTTP1, HTTP2};
@@ -43,7 +37,7 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct Connections {
+pub(super) struct Connections {
     /// The most recently used is last.
     idle: RefCell<Vec<(Box<Link>, Instant)>>,
     channels: [RefCell<Vec<Rc<Channel>>>; 2],
@@ -62,23 +56,6 @@ pub struct Want {
     pub protocol: Option<Protocol>,
     /// Whether the request could be sent again if the connection turned out to be closing.
     pub repeatable: bool,
-}
-
-/// A connection, in use for one request. Dropping it cancels the request.
-pub struct Lease(Held);
-
-enum Held {
-    Http1(Box<Link>, Rc<Connections>),
-    Http2(Rc<Channel>),
-}
-
-/// Why a request got no response.
-#[derive(Debug)]
-pub struct SendError {
-    /// Whether it is certain that the server did not process it.
-    pub unprocessed: bool,
-    /// What went wrong.
-    pub cause: hyper::Error,
 }
 
 impl Pool {
@@ -107,7 +84,7 @@ impl Pool {
         };
         let mut idle = connections.idle.borrow_mut();
         while let Some((mut link, _)) = idle.pop_if(|(_, since)| now < *since + max_idle) {
-            if link.is_reusable() {
+            if link.is_quiet() {
                 return Some(Lease(Held::Http1(link, connections.clone())));
             }
         }
@@ -186,9 +163,9 @@ impl Pool {
             connections.channels[want.class as usize]
                 .borrow_mut()
                 .push(channel.clone());
-            return Ok(Lease(Held::Http2(channel)));
+            return Ok(Lease(Held::Http2(Exchange::on(channel).into())));
         }
-        let link = Link::new(stream, socket).await.map_err(io::Error::other)?;
+        let link = Link::new(stream, socket);
         Ok(Lease(Held::Http1(link, connections.clone())))
     }
 
@@ -233,79 +210,20 @@ impl Pool {
     fn close_idle(&self, time: Duration, now: Instant) {
         for connections in self.servers.borrow().values() {
             let mut idle = connections.idle.borrow_mut();
-            idle.retain_mut(|(link, since)| now < *since + time && link.is_reusable());
+            idle.retain_mut(|(link, since)| now < *since + time && link.is_quiet());
         }
     }
 }
 
 impl Connections {
+    pub(super) fn put_back(&self, link: Box<Link>, now: Instant) {
+        self.idle.borrow_mut().push((link, now));
+    }
+
     fn channel(&self, class: Class) -> Option<Lease> {
         let channels = self.channels[class as usize].borrow();
         let channel = channels.iter().find(|channel| channel.has_room())?;
         channel.idle_sweeps.set(0);
-        Some(Lease(Held::Http2(channel.clone())))
-    }
-}
-
-impl Lease {
-    /// Whether the connection speaks HTTP/2.
-    pub fn is_http2(&self) -> bool {
-        matches!(self.0, Held::Http2(_))
-    }
-
-    /// Queues the request. The future advances only inside [`Self::drive`].
-    pub fn send(
-        &mut self,
-        request: Request<Replay>,
-    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
-        let translate = |mut error: TrySendError<_>| SendError {
-            unprocessed: error.take_message().is_some() || http2::was_refused(error.error()),
-            cause: error.into_error(),
-        };
-        let response = match &mut self.0 {
-            Held::Http1(link, _) => Either::Left(link.sender.try_send_request(request)),
-            Held::Http2(channel) => channel
-                .sender
-                .clone()
-                .try_send_request(request)
-                .right_future(),
-        };
-        response.map_err(translate)
-    }
-
-    /// Polls `goal`, which is the response or its body, doing the connection's work if need be.
-    pub fn drive<T>(
-        &mut self,
-        cx: &mut Context,
-        mut goal: impl FnMut(&mut Context) -> Poll<T>,
-    ) -> Poll<T> {
-        match &mut self.0 {
-            Held::Http1(link, _) => link.drive(cx, goal),
-            Held::Http2(_) => goal(cx),
-        }
-    }
-
-    /// Hands the connection back after a complete exchange.
-    pub fn release(self, now: Instant) {
-        if let Held::Http1(mut link, connections) = self.0
-            && link.is_reusable()
-        {
-            connections.idle.borrow_mut().push((link, now));
-        }
-    }
-
-    /// Keeps later requests off a connection that may be dead or closing.
-    pub fn retire(self) {
-        if let Held::Http2(channel) = self.0 {
-            channel.retired.set(true);
-        }
-    }
-
-    /// The stream behind a 101, with what has been read of it and its descriptor.
-    pub fn into_stream(self) -> Option<(Stream, Bytes, Share)> {
-        match self.0 {
-            Held::Http1(link, _) => link.into_stream(),
-            Held::Http2(_) => None,
-        }
+        Some(Lease(Held::Http2(Exchange::on(channel.clone()).into())))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use http::HeaderValue;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,7 +14,7 @@ use serde_json::json;
 use super::health::{Record, max_outliers};
 use super::{Upstream, dial};
 use crate::events::Kind;
-use crate::policy::Origin;
+use crate::policy::{Host, Origin};
 
 /// How often an unreachable server is tried.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -26,6 +27,8 @@ pub struct Server {
     pub address: SocketAddr,
     /// The URL in the policy that led to it.
     pub origin: Origin,
+    /// The host to ask it for, if the upstream sets one or the request has none.
+    pub host: HeaderValue,
     pub(super) id: u64,
     in_flight: AtomicU32,
     unreachable: AtomicBool,
@@ -49,9 +52,14 @@ pub struct ServerStatus {
 }
 
 impl Server {
-    pub(super) fn new(origin: &Origin, address: SocketAddr) -> Arc<Self> {
+    pub(super) fn new(origin: &Origin, host: Option<&Host>, address: SocketAddr) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let host = host.map_or_else(
+            || format!("{}:{}", origin.host, origin.port),
+            |host| host.0.to_string(),
+        );
         Arc::new(Self {
+            host: host.try_into().unwrap_or(HeaderValue::from_static("")),
             address,
             origin: origin.clone(),
             id: NEXT_ID.fetch_add(1, Relaxed),

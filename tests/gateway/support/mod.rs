@@ -30,6 +30,8 @@ pub(crate) fn client() -> reqwest::ClientBuilder {
         .no_proxy()
         .tls_certs_only([])
         .redirect(reqwest::redirect::Policy::none())
+        // The admin port closes a connection that has idled for ten seconds.
+        .pool_idle_timeout(Duration::from_secs(2))
         .timeout(PATIENCE)
 }
 

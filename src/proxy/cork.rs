@@ -1,0 +1,96 @@
+//! Gathers what an HTTP/2 connection writes in one turn into one system call. h2 flushes after
+//! every DATA frame, and a write costs more than all the rest of a small response.
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::wire::Wire;
+
+/// A write waits while this much is gathered.
+const FULL: usize = 64 << 10;
+
+/// A client's stream, whose flushes do nothing until the owner of a clone calls [`Self::poll_send`].
+#[derive(Clone)]
+pub(super) struct Cork(Rc<RefCell<Corked>>);
+
+struct Corked {
+    wire: Wire,
+    gathered: Vec<u8>,
+}
+
+impl Cork {
+    pub(super) fn new(wire: Wire) -> Self {
+        Self(Rc::new(RefCell::new(Corked {
+            wire,
+            gathered: Vec::new(),
+        })))
+    }
+
+    pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let Corked { wire, gathered } = &mut *self.0.borrow_mut();
+        while !gathered.is_empty() {
+            match ready!(Pin::new(&mut *wire).poll_write(cx, gathered))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => drop(gathered.drain(..written)),
+            }
+        }
+        // An idle connection should hold no buffer.
+        *gathered = Vec::new();
+        Pin::new(wire).poll_flush(cx)
+    }
+}
+
+impl AsyncRead for Cork {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.borrow_mut().wire).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Cork {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        if self.0.borrow().gathered.len() >= FULL {
+            ready!(self.poll_send(cx))?;
+        }
+        let gathered = &mut self.0.borrow_mut().gathered;
+        let length = parts.iter().map(|part| part.len()).sum();
+        gathered.reserve(if gathered.is_empty() {
+            FULL / 4
+        } else {
+            length
+        });
+        for part in parts {
+            gathered.extend_from_slice(part);
+        }
+        Poll::Ready(Ok(length))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        Pin::new(&mut self.0.borrow_mut().wire).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,202 @@
+//! An HTTP/1.1 connection to a server, driven by the request that is using it.
+//!
+//! hyper's client passes every request and body through channels to a connection of its own, which
+//! costs a sixth of a proxied request even when polled in place. So the exchange is written out
+//! here, on httparse. It is strict: a response whose framing is in any doubt is an error, and a
+//! connection is used again only if both messages ended exactly where they said.
+
+mod request;
+pub mod response;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::Method;
+use http::response::Parts;
+use http_body::{Frame, SizeHint};
+use tokio_util::io::poll_read_buf;
+
+use self::request::Sender;
+use self::response::{Framing, Malformed, Step};
+use super::{Outgoing, Replay, SendError};
+use crate::budget::Share;
+use crate::sockets::Stream;
+
+/// The read buffer starts at the first size, and grows to the second while a large body keeps it
+/// full. That is also the most that a response's head, a chunk's size line or trailers may take.
+const MIN_BUFFER: usize = 8 << 10;
+const MAX_BUFFER: usize = 256 << 10;
+
+pub(super) struct Link {
+    stream: Stream,
+    sender: Sender,
+    /// Read, and not yet parsed.
+    input: Bytes,
+    /// Where the next read goes, after whatever was too short to parse.
+    buffer: BytesMut,
+    buffer_size: usize,
+    framing: Framing,
+    is_head: bool,
+    /// Whether the latest response allows another request; none before the first.
+    keep_alive: Option<bool>,
+    socket: Share,
+}
+
+impl Link {
+    pub(super) fn new(stream: Stream, socket: Share) -> Box<Self> {
+        Box::new(Self {
+            stream,
+            sender: Sender::default(),
+            input: Bytes::new(),
+            buffer: BytesMut::new(),
+            buffer_size: MIN_BUFFER,
+            framing: Framing::Done,
+            is_head: false,
+            keep_alive: None,
+            socket,
+        })
+    }
+
+    /// Whether the server has left an idle connection alone, as far as the runtime has heard.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.poll_fill(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    }
+
+    /// Asks the kernel whether the server has closed, which a busy worker may not have heard yet.
+    fn is_closing(&self) -> bool {
+        let tcp = match &self.stream {
+            Stream::Left(tcp) => tcp,
+            Stream::Right(tls) => tls.get_ref().0,
+        };
+        match socket2::SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]) {
+            // On a new connection these may be TLS session tickets.
+            Ok(1..) => self.keep_alive.is_some(),
+            Ok(0) => true,
+            Err(error) => error.kind() != io::ErrorKind::WouldBlock,
+        }
+    }
+
+    /// Queues a request, which [`Self::poll_response`] then sends.
+    pub(super) fn send(&mut self, request: &Outgoing, body: Replay) -> Result<(), SendError> {
+        if !request.repeatable && self.is_closing() {
+            return Err(SendError::unprocessed(io::Error::from(
+                io::ErrorKind::ConnectionAborted,
+            )));
+        }
+        self.is_head = request.method == Method::HEAD;
+        self.keep_alive = Some(false);
+        self.sender.start(request, body);
+        Ok(())
+    }
+
+    /// Sends and reads together, since a server may answer before the request has ended.
+    pub(super) fn poll_response(&mut self, cx: &mut Context) -> Poll<Result<Parts, SendError>> {
+        let head =
+            ready!(self.poll_parsed(cx, |link| response::head(&mut link.input, link.is_head)));
+        Poll::Ready(match head {
+            Ok(Some(head)) => {
+                (self.framing, self.keep_alive) = (head.framing, Some(head.keep_alive));
+                Ok(head.parts)
+            }
+            missing => Err(SendError {
+                unprocessed: !self.sender.has_written(),
+                cause: missing
+                    .err()
+                    .unwrap_or(io::ErrorKind::UnexpectedEof.into())
+                    .into(),
+            }),
+        })
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        Poll::Ready(
+            match ready!(self.poll_parsed(cx, |link| link.framing.next(&mut link.input)))? {
+                Some(Step::Frame(frame)) => Some(Ok(frame)),
+                Some(Step::End) => None,
+                None if self.framing == Framing::UntilClose => None,
+                None => Some(Err(io::ErrorKind::UnexpectedEof.into())),
+            },
+        )
+    }
+
+    pub(super) fn is_end_stream(&self) -> bool {
+        self.framing == Framing::Done
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        match self.framing {
+            Framing::Length(left) => SizeHint::with_exact(left),
+            Framing::Done => SizeHint::with_exact(0),
+            _ => SizeHint::new(),
+        }
+    }
+
+    /// Readies it for the pool, if it can take another request.
+    pub(super) fn recycle(&mut self) -> bool {
+        if self.buffer_size > MIN_BUFFER {
+            (self.buffer, self.buffer_size) = (BytesMut::new(), MIN_BUFFER);
+        }
+        let nothing_extra = std::mem::take(&mut self.input).is_empty();
+        nothing_extra
+            && self.keep_alive == Some(true)
+            && self.is_end_stream()
+            && self.sender.is_done()
+    }
+
+    /// The stream behind a 101, with what has been read of it.
+    pub(super) fn into_stream(self) -> (Stream, Bytes, Share) {
+        (self.stream, self.input, self.socket)
+    }
+
+    /// Reads until `parse` has enough; none if the server closes first.
+    fn poll_parsed<T>(
+        &mut self,
+        cx: &mut Context,
+        parse: impl Fn(&mut Self) -> Result<Option<T>, Malformed>,
+    ) -> Poll<io::Result<Option<T>>> {
+        self.sender.advance(&mut self.stream, cx)?;
+        loop {
+            if let Some(parsed) = parse(self).map_err(io::Error::other)? {
+                return Poll::Ready(Ok(Some(parsed)));
+            }
+            if ready!(self.poll_fill(cx))? == 0 {
+                return Poll::Ready(Ok(None));
+            }
+        }
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
+        self.buffer
+            .extend_from_slice(&std::mem::take(&mut self.input));
+        if self.buffer.len() >= MAX_BUFFER {
+            return Poll::Ready(Err(io::Error::other(Malformed(
+                "its head or trailers are too large",
+            ))));
+        }
+        // Going back to the start of the buffer, once nothing refers to it, keeps it in the cache.
+        if !self.buffer.try_reclaim(self.buffer_size)
+            && self.buffer.capacity() - self.buffer.len() < self.buffer_size / 2
+        {
+            self.buffer.reserve(self.buffer_size);
+        }
+        let read = ready!(poll_read_buf(
+            Pin::new(&mut self.stream),
+            cx,
+            &mut self.buffer
+        ))?;
+        if self.buffer.len() == self.buffer.capacity() {
+            self.buffer_size = (4 * self.buffer_size).min(MAX_BUFFER);
+        }
+        self.input = self.buffer.split().freeze();
+        Poll::Ready(Ok(read))
+    }
+}

@@ -1,0 +1,180 @@
+//! Writes a request. Its framing comes from its body, never from the headers that it arrived with,
+//! and the `http` types that hold the rest cannot contain a line break.
+
+use std::io::{self, IoSlice, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http_body::{Body, Frame};
+use tokio::io::AsyncWrite;
+
+use crate::sockets::Stream;
+use crate::upstream::{Outgoing, Replay};
+
+#[derive(Default)]
+pub(super) struct Sender {
+    /// To be written, in this order: a head or a chunk's size, data, and the end of a chunk.
+    text: Vec<u8>,
+    data: Bytes,
+    tail: &'static [u8],
+    /// None once all of it has been queued.
+    body: Option<Replay>,
+    /// What the declared length still allows; none if the body is chunked.
+    left: Option<u64>,
+    stage: Stage,
+    has_written: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Done,
+    Sending,
+    /// The server stopped reading. It may have answered all the same.
+    Cut,
+}
+
+impl Sender {
+    pub(super) fn start(&mut self, request: &Outgoing, body: Replay) {
+        let Outgoing {
+            method,
+            target,
+            host,
+            headers,
+            ..
+        } = *request;
+        self.left = body.size_hint().exact();
+        for part in [method.as_str(), " ", target.as_str(), " HTTP/1.1\r\n"] {
+            self.text.extend_from_slice(part.as_bytes());
+        }
+        self.field(&HOST, host);
+        self.fields(headers);
+        let states_length = || {
+            matches!(*method, Method::POST | Method::PUT | Method::PATCH)
+                || headers.contains_key(CONTENT_LENGTH)
+        };
+        match self.left {
+            Some(0) if !states_length() => {}
+            Some(length) => self.field(&CONTENT_LENGTH, &length.into()),
+            None => self.field(&TRANSFER_ENCODING, &HeaderValue::from_static("chunked")),
+        }
+        self.text.extend_from_slice(b"\r\n");
+        self.body = (self.left != Some(0)).then_some(body);
+        (self.stage, self.has_written) = (Stage::Sending, false);
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        self.has_written
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.stage == Stage::Done
+    }
+
+    /// Sends what it can. The only error is a body that broke, which must end the exchange.
+    pub(super) fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> io::Result<()> {
+        while self.stage == Stage::Sending {
+            if let Some(body) = self
+                .body
+                .as_mut()
+                .filter(|_| self.data.is_empty() && self.tail.is_empty())
+                && let Poll::Ready(frame) = Pin::new(body).poll_frame(cx)
+            {
+                self.queue(frame.transpose().map_err(io::Error::other)?)?;
+                continue;
+            }
+            match self.poll_write(Pin::new(stream), cx) {
+                Poll::Ready(Ok(Written::Some)) => {}
+                Poll::Ready(Ok(Written::All)) if self.body.is_none() => self.stage = Stage::Done,
+                Poll::Ready(Ok(Written::All)) | Poll::Pending => break,
+                Poll::Ready(Err(_)) => self.stage = Stage::Cut,
+            }
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, frame: Option<Frame<Bytes>>) -> io::Result<()> {
+        let wrong_length = || io::Error::other("the body is not as long as it said");
+        match (frame.map(Frame::into_data), self.left) {
+            (Some(Ok(data)), Some(left)) => {
+                self.left = Some(
+                    left.checked_sub(data.len() as u64)
+                        .ok_or_else(wrong_length)?,
+                );
+                self.data = data;
+            }
+            // An empty chunk would end the body.
+            (Some(Ok(data)), None) if data.is_empty() => {}
+            (Some(Ok(data)), None) => {
+                write!(self.text, "{:x}\r\n", data.len())?;
+                (self.data, self.tail) = (data, b"\r\n");
+            }
+            (_, Some(0)) => self.body = None,
+            (_, Some(_)) => return Err(wrong_length()),
+            (last, None) => {
+                self.text.extend_from_slice(b"0\r\n");
+                if let Some(trailers) = last.and_then(|last| last.err()?.into_trailers().ok()) {
+                    self.fields(&trailers);
+                }
+                self.text.extend_from_slice(b"\r\n");
+                self.body = None;
+            }
+        }
+        self.body
+            .take_if(|body| self.left == Some(0) && body.is_end_stream());
+        Ok(())
+    }
+
+    fn poll_write(
+        &mut self,
+        stream: Pin<&mut Stream>,
+        cx: &mut Context,
+    ) -> Poll<io::Result<Written>> {
+        let parts = [&self.text[..], &self.data, self.tail];
+        let mut count = match parts {
+            [[], [], []] => return stream.poll_flush(cx).map_ok(|()| Written::All),
+            [text, [], []] => ready!(stream.poll_write(cx, text))?,
+            _ => ready!(stream.poll_write_vectored(cx, &parts.map(IoSlice::new)))?,
+        };
+        if count == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        self.has_written = true;
+        let mut take = |length: usize| {
+            let taken = length.min(count);
+            count -= taken;
+            taken
+        };
+        self.text.drain(..take(self.text.len()));
+        self.data.advance(take(self.data.len()));
+        self.tail.advance(take(self.tail.len()));
+        if self.data.is_empty() {
+            // Even an empty slice pins the client's read buffer.
+            self.data = Bytes::new();
+        }
+        Poll::Ready(Ok(Written::Some))
+    }
+
+    fn fields(&mut self, fields: &HeaderMap) {
+        for (name, value) in fields {
+            if !matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING) {
+                self.field(name, value);
+            }
+        }
+    }
+
+    fn field(&mut self, name: &HeaderName, value: &HeaderValue) {
+        for part in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
+            self.text.extend_from_slice(part);
+        }
+    }
+}
+
+enum Written {
+    Some,
+    /// Everything that is queued has been written and flushed.
+    All,
+}

@@ -1,0 +1,172 @@
+use bytes::Bytes;
+
+use super::response::{self, Framing, Malformed, Step};
+
+/// `STATUS HEADERS|BODY|TRAILERS|END`, with the bytes arriving `step` at a time.
+fn read(wire: &str, is_head: bool, step: usize) -> Result<String, Malformed> {
+    let (mut pieces, mut input) = (wire.as_bytes().chunks(step), Bytes::new());
+    let mut more = |input: &mut Bytes| {
+        pieces
+            .next()
+            .map(|piece| *input = [input, piece].concat().into())
+            .is_some()
+    };
+    let mut head = loop {
+        match response::head(&mut input, is_head)? {
+            Some(head) => break head,
+            None if more(&mut input) => {}
+            None => return Ok("no head".into()),
+        }
+    };
+    let (mut body, mut trailers) = (Vec::new(), String::new());
+    let end = loop {
+        match head.framing.next(&mut input)? {
+            Some(Step::Frame(frame)) => match frame.into_data() {
+                Ok(data) => body.extend(data),
+                Err(frame) => trailers = format!("{:?}", frame.trailers_ref().unwrap()),
+            },
+            Some(Step::End) if head.keep_alive && input.is_empty() && !more(&mut input) => {
+                break "reusable";
+            }
+            Some(Step::End) => break "spent",
+            None if more(&mut input) => {}
+            None if head.framing == Framing::UntilClose => break "spent",
+            None => break "cut",
+        }
+    };
+    let names: Vec<_> = head
+        .parts
+        .headers
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .collect();
+    Ok(format!(
+        "{} {}|{}|{trailers}|{end}",
+        head.parts.status.as_u16(),
+        names.join(","),
+        body.escape_ascii()
+    ))
+}
+
+const OK: &str = "HTTP/1.1 200 OK\r\n";
+const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n";
+
+#[test]
+fn a_response_reads_the_same_however_it_is_split() {
+    for (start, rest, expected) in [
+        (
+            OK,
+            "Content-Length: 2\r\nConnection: keep-alive\r\n\r\nhi",
+            "200 content-length|hi||reusable",
+        ),
+        (
+            OK,
+            "Content-Length: 2\r\ncontent-length: 2 \r\n\r\nhi",
+            "200 content-length|hi||reusable",
+        ),
+        (
+            OK,
+            "Content-Length: 2\r\nConnection: a, Close\r\n\r\nhi",
+            "200 content-length,connection|hi||spent",
+        ),
+        (
+            OK,
+            "Content-Length: 2\r\n\r\nhi!",
+            "200 content-length|hi||spent",
+        ),
+        (
+            OK,
+            "Content-Length: 3\r\n\r\nhi",
+            "200 content-length|hi||cut",
+        ),
+        (
+            OK,
+            "Empty:\r\n\r\nto the end",
+            "200 empty|to the end||spent",
+        ),
+        (
+            OK,
+            "Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+            "200 |a||spent",
+        ),
+        (OK, "A: b\r\n", "no head"),
+        (
+            CHUNKED,
+            "2;x=y\r\nhi\r\nA\r\n0123456789\r\n0\r\n\r\n",
+            "200 |hi0123456789||reusable",
+        ),
+        (
+            CHUNKED,
+            "1\r\na\r\n0\r\nSum: 1\r\n\r\n",
+            r#"200 |a|{"sum": "1"}|reusable"#,
+        ),
+        (CHUNKED, "1\r\na\r\n0\r\n", "200 |a||cut"),
+        (
+            "HTTP/1.0 200 OK\r\n",
+            "Content-Length: 0\r\n\r\n",
+            "200 content-length|||spent",
+        ),
+        (
+            "HTTP/1.1 103 Hints\r\nLink: a\r\n\r\n",
+            "HTTP/1.1 204\r\n\r\n",
+            "204 |||reusable",
+        ),
+        (
+            "HTTP/1.1 204 No Content\r\n",
+            "Content-Length: 5\r\n\r\n",
+            "204 content-length|||spent",
+        ),
+        (
+            "HTTP/1.1 304 Not Modified\r\n",
+            "Content-Length: 5\r\n\r\n",
+            "304 content-length|||reusable",
+        ),
+        (
+            "HTTP/1.1 101 Go\r\n",
+            "Upgrade: websocket\r\n\r\n",
+            "101 upgrade|||spent",
+        ),
+    ] {
+        for step in [1, 2, 7, 1000] {
+            assert_eq!(
+                read(&format!("{start}{rest}"), false, step).as_deref(),
+                Ok(expected),
+                "{rest:?}"
+            );
+        }
+    }
+    let head = read(&format!("{OK}Content-Length: 5\r\n\r\n"), true, 1);
+    assert_eq!(head.as_deref(), Ok("200 content-length|||reusable"));
+}
+
+#[test]
+fn doubtful_framing_is_an_error() {
+    for (start, rest) in [
+        (OK, "Content-Length: 2\r\nContent-Length: 3\r\n\r\n"),
+        (OK, "Content-Length: +2\r\n\r\n"),
+        (OK, "Content-Length: 2, 3\r\n\r\n"),
+        (OK, "Content-Length: 18446744073709551615\r\n\r\n"),
+        (OK, "Content-Length : 2\r\n\r\n"),
+        (OK, "A: b\r\n Content-Length: 2\r\n\r\n"),
+        (OK, "Transfer-Encoding: gzip, chunked\r\n\r\n"),
+        (
+            OK,
+            "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n",
+        ),
+        ("HTTP/1.0 200 OK\r\n", "Transfer-Encoding: chunked\r\n\r\n"),
+        ("HTTP/1.1 099 Low\r\n", "\r\n"),
+        ("SSH-2.0\r\n", ""),
+        (CHUNKED, "\r\n\r\n"),
+        (CHUNKED, "1\r\nab\r\n"),
+        (CHUNKED, "-1\r\n"),
+        (CHUNKED, "11111111111111111\r\n"),
+        (CHUNKED, "0\r\nno colon\r\n\r\n"),
+    ] {
+        for step in [1, 1000] {
+            assert!(
+                read(&format!("{start}{rest}"), false, step).is_err(),
+                "{rest:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One request's use of a connection, whichever protocol that speaks.
+
+use std::error::Error;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::response::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Method};
+use http_body::{Frame, SizeHint};
+
+use super::http1::Link;
+use super::pool::Connections;
+use super::{Replay, http2};
+use crate::budget::Share;
+use crate::sockets::Stream;
+
+type Cause = Box<dyn Error>;
+
+/// The head of a request to a server.
+pub struct Outgoing<'a> {
+    /// Its method.
+    pub method: &'a Method,
+    /// Its path and query.
+    pub target: &'a PathAndQuery,
+    /// Its host, which replaces any in `headers`.
+    pub host: &'a HeaderValue,
+    /// Its other headers.
+    pub headers: &'a HeaderMap,
+    /// Whether the connection is over TLS.
+    pub tls: bool,
+    /// Whether it could be sent again. If not, more care is taken that the connection is alive.
+    pub repeatable: bool,
+}
+
+/// Why a request got no response.
+#[derive(Debug)]
+pub struct SendError {
+    /// Whether it is certain that the server did not process it.
+    pub unprocessed: bool,
+    /// What went wrong.
+    pub cause: Cause,
+}
+
+impl SendError {
+    pub(super) fn unprocessed(cause: impl Into<Cause>) -> Self {
+        Self {
+            unprocessed: true,
+            cause: cause.into(),
+        }
+    }
+}
+
+/// A connection, in use for one request and its response. Dropping it cancels the request.
+pub struct Lease(pub(super) Held);
+
+pub(super) enum Held {
+    Http1(Box<Link>, Rc<Connections>),
+    Http2(Box<http2::Exchange>),
+}
+
+impl Lease {
+    /// Whether the connection speaks HTTP/2.
+    pub fn is_http2(&self) -> bool {
+        matches!(self.0, Held::Http2(_))
+    }
+
+    /// Starts the request. It goes on as the response is polled.
+    pub fn send(&mut self, request: &Outgoing, body: Replay) -> Result<(), SendError> {
+        match &mut self.0 {
+            Held::Http1(link, _) => link.send(request, body),
+            Held::Http2(exchange) => exchange.send(request, body).map_err(SendError::unprocessed),
+        }
+    }
+
+    /// The head of the response.
+    pub fn poll_response(&mut self, cx: &mut Context) -> Poll<Result<Parts, SendError>> {
+        match &mut self.0 {
+            Held::Http1(link, _) => link.poll_response(cx),
+            Held::Http2(exchange) => exchange.poll_response(cx),
+        }
+    }
+
+    /// The next piece of the response's body.
+    pub fn poll_frame(&mut self, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Cause>>> {
+        match &mut self.0 {
+            Held::Http1(link, _) => link.poll_frame(cx).map_err(Into::into),
+            Held::Http2(exchange) => exchange.poll_frame(cx).map_err(Into::into),
+        }
+    }
+
+    /// Whether the body is known to have ended.
+    pub fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Held::Http1(link, _) => link.is_end_stream(),
+            Held::Http2(exchange) => exchange.body().is_none_or(http_body::Body::is_end_stream),
+        }
+    }
+
+    /// How much of the body is left.
+    pub fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Held::Http1(link, _) => link.size_hint(),
+            Held::Http2(exchange) => exchange
+                .body()
+                .map(http_body::Body::size_hint)
+                .unwrap_or_default(),
+        }
+    }
+
+    /// Hands the connection back, if the exchange on it is complete.
+    pub fn release(self, now: Instant) {
+        if let Held::Http1(mut link, connections) = self.0
+            && link.recycle()
+        {
+            connections.put_back(link, now);
+        }
+    }
+
+    /// Drops an answer that nobody will read, keeping the connection if all of it has arrived.
+    pub fn discard(mut self, now: Instant) {
+        let mut cx = Context::from_waker(Waker::noop());
+        for _ in 0..4 {
+            if !matches!(self.poll_frame(&mut cx), Poll::Ready(Some(Ok(_)))) {
+                break;
+            }
+        }
+        self.release(now);
+    }
+
+    /// Keeps later requests off a connection that may be dead or closing.
+    pub fn retire(self) {
+        if let Held::Http2(exchange) = self.0 {
+            exchange.channel.retired.set(true);
+        }
+    }
+
+    /// The stream behind a 101, with what has been read of it and its descriptor.
+    pub fn into_stream(self) -> Option<(Stream, Bytes, Share)> {
+        match self.0 {
+            Held::Http1(link, _) => Some(link.into_stream()),
+            Held::Http2(_) => None,
+        }
+    }
+}
