@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
@@ -67,6 +68,8 @@ impl Watch {
             if ordered || found != *seen {
                 // Whoever sends SIGHUP has finished, unless an event on its way says otherwise.
                 tokio::time::sleep(if ordered { SETTLE / 10 } else { SETTLE }).await;
+                // One reload serves a change and the signal that came with it.
+                ordered |= hangup.recv().now_or_never().is_some();
                 if found == reread(seen).await && !self.shared.is_being_written() {
                     return;
                 }
