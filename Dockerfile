@@ -1,0 +1,20 @@
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo build --release --locked --bin corelane \
+    && install -D target/release/corelane /out/bin/corelane \
+    && mkdir -p /out/lib/corelane
+
+# The same Debian release as above, for its glibc. It has root certificates and no shell.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /out/bin/corelane /usr/local/bin/corelane
+COPY --from=build --chown=65532:65532 /out/lib/corelane /var/lib/corelane
+# Makes /var/lib/corelane the default state folder, without overriding a policy's `state_dir`.
+ENV XDG_STATE_HOME=/var/lib
+# A number, so that Kubernetes can verify `runAsNonRoot`.
+USER 65532:65532
+EXPOSE 8080 9901
+ENTRYPOINT ["/usr/local/bin/corelane"]
+CMD ["run", "/etc/corelane/policy.yaml"]

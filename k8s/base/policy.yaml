@@ -1,0 +1,30 @@
+# yaml-language-server: $schema=../../policies/policy.schema.json
+#
+# Replace this with your own. The Deployment sets the ports, workers, state folder, drain times and
+# Redis address through its environment, which overrides this file.
+
+upstreams:
+  shop: { servers: ["http://shop.default.svc.cluster.local:8080"] }
+
+routes:
+  pay: { match: { path: /pay/** }, upstream: shop, class: core }
+  browse: { match: { path: /** }, upstream: shop, class: auxiliary }
+  recommend:
+    match: { path: /recommend/** }
+    upstream: shop
+    class: auxiliary
+    priority: low
+    fallback:
+      - cached: {}
+      - static: { body: '{"items":[]}' }
+  reviews:
+    match: { path: /reviews, methods: [POST] }
+    upstream: shop
+    class: auxiliary
+    priority: low
+    fallback:
+      - defer: {}
+
+levels:
+  - { name: busy, disable: [recommend] }
+  - { name: critical, disable: [reviews] }

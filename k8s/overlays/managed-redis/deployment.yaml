@@ -1,0 +1,14 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: corelane
+spec:
+  template:
+    spec:
+      containers:
+        - name: corelane
+          env:
+            - name: CORELANE__CLUSTER__REDIS
+              value: null
+              valueFrom:
+                secretKeyRef: { name: corelane, key: redis-url }
