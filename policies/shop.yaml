@@ -30,13 +30,14 @@ routes:
     match: { path: /coupons, methods: [GET] }
     upstream: shop
     class: auxiliary
+    priority: high
     fallback:
       - static: { body: '{"coupons":[]}' }
   recommend:
     match: { path: "/recommend/{customer}", methods: [GET] }
     upstream: shop
     class: auxiliary
-    priority: low
+    priority: normal
     switch: recommendations
     fallback: # tried in order
       - cached: {} # this customer's last answer
@@ -53,7 +54,9 @@ routes:
     match: { path: /reports/export, methods: [GET] }
     upstream: shop
     class: auxiliary
-    priority: low # with no fallback, a refusal is a 503 with Retry-After
+    priority: low
+    fallback:
+      - static: { status: 503, body: "Reports are paused while the shop is busy." }
 
 # The sale-day plan, for `corelane level`. Each level includes those above it.
 levels:

@@ -50,6 +50,10 @@ impl<'a> Director<'a> {
 
     /// Returns only when nobody is watching any more.
     pub(super) async fn run(mut self) {
+        self.view.show(Scene::Second(Box::new(Moment {
+            status: self.gateway.status(),
+            ..Moment::default()
+        })));
         for (index, act) in ACTS.iter().enumerate().cycle() {
             self.set_stage(act).await;
             self.view.show(Scene::Begin(index));
@@ -114,6 +118,7 @@ impl<'a> Director<'a> {
             span: 1 + usize::from(previous.is_some()),
             shops: self.shops.map(Shop::occupancy),
             status: self.gateway.status(),
+            lag: mem::take(&mut self.load.lag.lock()),
         })));
     }
 }

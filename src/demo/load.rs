@@ -15,7 +15,7 @@ use crate::clock;
 
 const REGULARS: [&str; 8] = ["ana", "bo", "chen", "dev", "eva", "femi", "gus", "hana"];
 const GUEST_SHARE: f64 = 0.3;
-/// Arrivals that are later than this were missed while the process was stopped, and are skipped.
+/// Arrivals that are later than this are skipped, so that a pause is not followed by a flood.
 const MAX_LAG: Duration = Duration::from_millis(250);
 
 /// Scores that requests add to when they end. Each holds a reference until then.
@@ -31,6 +31,8 @@ pub(super) struct Load {
     pub(super) sheet: Mutex<Option<Sheet>>,
     /// Requests that ended since this was last taken.
     pub(super) latest: Mutex<Scores>,
+    /// The latest that an arrival has been since this was last taken.
+    pub(super) lag: Mutex<Duration>,
 }
 
 impl Load {
@@ -41,6 +43,7 @@ impl Load {
             traffic: Mutex::new(1.0),
             sheet: Mutex::default(),
             latest: Mutex::default(),
+            lag: Mutex::default(),
         }
     }
 
@@ -52,6 +55,7 @@ impl Load {
             due += Duration::from_secs_f64(-(1.0 - fastrand::f64()).ln() / rate);
             sleep_until(due.into()).await;
             let now = clock::now();
+            self.note_lag(now - due);
             if now > due + MAX_LAG {
                 due = now;
             }
@@ -61,6 +65,11 @@ impl Load {
                 tokio::spawn(self.clone().visit(side, endpoint, due, sheet));
             }
         }
+    }
+
+    fn note_lag(&self, lag: Duration) {
+        let mut longest = self.lag.lock();
+        *longest = lag.max(*longest);
     }
 
     /// Time counts from when the customer was due, so a busy load generator hides no delay.

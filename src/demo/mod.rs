@@ -16,6 +16,7 @@ mod tally;
 mod view;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::runtime::Handle;
@@ -28,6 +29,9 @@ use self::shop::Shop;
 use self::view::{Links, View};
 use crate::server::Server;
 
+/// No customer is real, so the exit does not wait for an 8-second lookup.
+const MAX_DRAIN: Duration = Duration::from_millis(700);
+
 /// Plays the script over and over until `stop`, with the gateway on the current runtime. The shops
 /// and their customers run on `town`, so that the gateway has its threads to itself.
 pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
@@ -39,15 +43,7 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
     ];
     let server = Server::start(&policy::load(folder.path(), &upstreams)?).await?;
     let client = Client::new(&server.url)?;
-    let links = Links {
-        gateway: client.url(),
-        console: format!(
-            "{}/#token={}",
-            server.admin.url,
-            percent_encoding::utf8_percent_encode(&server.admin.token, view::IN_LINK)
-        ),
-        folder: folder.path().to_owned(),
-    };
+    let links = Links::new(&client.url(), &server.admin, folder.path());
     let view = View::open(links).context("cannot start the display")?;
     let load = Arc::new(Load::new(client, bare.clone()));
     let customers = town.spawn(load.clone().run());
@@ -58,8 +54,7 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
     }
     customers.abort();
     let shown = view.close().await;
-    // No customer is real, so nobody waits for an 8-second lookup to drain.
-    server.stop(tokio::time::sleep(script::LAST_ORDERS)).await;
+    server.stop(tokio::time::sleep(MAX_DRAIN)).await;
     folder.close().context("cannot remove the state folder")?;
     Ok(shown?)
 }

@@ -16,10 +16,6 @@ const OVERRIDABLE: [&str; 5] = ["listen", "admin.listen", "workers", "logs", "sy
 /// Reviews pile up for as long as someone leaves them switched off.
 const MAX_DEFERRED: &str = "16MiB";
 
-pub(super) fn source() -> Source {
-    Source::new("shop.yaml", TEXT)
-}
-
 pub(super) fn load(folder: &Path, upstreams: &[(&str, SocketAddr)]) -> anyhow::Result<Loaded> {
     let allowed = Env::prefixed("CORELANE__").split("__").filter(|key| {
         let section = key.as_str().split('.').next().unwrap_or_default();
@@ -32,7 +28,7 @@ pub(super) fn load(folder: &Path, upstreams: &[(&str, SocketAddr)]) -> anyhow::R
         let key = format!("upstreams.{name}.servers");
         overrides = overrides.merge(Serialized::default(&key, [format!("http://{address}")]));
     }
-    let source = source();
+    let source = Source::new("shop.yaml", TEXT);
     let policy = source.policy_with(&overrides)?;
     Ok(Loaded::new(source, policy)?)
 }

@@ -1,12 +1,7 @@
 //! The acts, as data.
 
-use std::time::Duration;
-
 use super::catalog::{COUPONS, PAY, RISK};
 use super::shop::Fault;
-
-/// How long requests in flight may delay the exit.
-pub(super) const LAST_ORDERS: Duration = Duration::from_millis(700);
 
 pub(super) struct Act {
     pub(super) name: &'static str,
@@ -74,14 +69,6 @@ pub(super) static ACTS: [Act; 8] = [
         ..RECOVERY
     },
     Act {
-        name: "Outage",
-        story: "every coupon request fails",
-        seconds: 12,
-        fault: Some(Fault::CouponsFail),
-        question: Question::Answered(COUPONS, "coupon requests"),
-        ..CALM
-    },
-    Act {
         name: "Sale day",
         story: "`corelane level busy`, then the surge",
         seconds: 12,
@@ -92,5 +79,13 @@ pub(super) static ACTS: [Act; 8] = [
     Act {
         story: "the sale is over and the level is lifted",
         ..RECOVERY
+    },
+    Act {
+        name: "Outage",
+        story: "every coupon request fails",
+        seconds: 9,
+        fault: Some(Fault::CouponsFail),
+        question: Question::Answered(COUPONS, "coupon requests"),
+        ..CALM
     },
 ];

@@ -13,9 +13,9 @@ use crate::demo::catalog::PAY;
 use crate::demo::script::ACTS;
 use crate::demo::tally::{Side, Tally};
 
-/// To the alternate screen with the cursor hidden, and back.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l";
-const LEAVE: &str = "\x1b[?25h\x1b[?1049l";
+/// To the alternate screen, and back. The cursor stays visible, as it must after Ctrl-Z or a kill.
+const ENTER: &str = "\x1b[?1049h";
+const LEAVE: &str = "\x1b[?1049l";
 const BAR: char = '│';
 const STRIP_SECONDS: usize = 52;
 const PROGRESS_WIDTH: u32 = 12;
@@ -54,18 +54,19 @@ pub(super) fn show(links: &Links, scenes: impl Iterator<Item = Scene>) -> io::Re
     out.flush()
 }
 
-/// Writes only the lines that changed, so that the link can be selected. The cursor is left
-/// where the echo of a key does no harm.
+/// Writes only the lines that changed, so that the link can be selected. The cursor rests
+/// on a blank line, where the echo of a key does no harm.
 fn repaint(old: &[String], new: &[String], width: usize) -> String {
     let mut text = String::from(if old.is_empty() { "\x1b[2J" } else { "" });
-    let mut row = 1;
+    let (mut row, mut rest) = (1, None);
     for (index, line) in new.iter().enumerate() {
         if old.get(index) != Some(line) {
             let _ = write!(text, "\x1b[{row};1H\x1b[K{line}");
         }
+        rest = rest.or(line.is_empty().then_some(row));
         row += rows(line, width);
     }
-    text + "\x1b[H"
+    text + &format!("\x1b[{};1H", rest.unwrap_or(1))
 }
 
 fn rows(line: &str, width: usize) -> usize {
@@ -76,6 +77,7 @@ impl Picture {
     fn take(&mut self, scene: Scene) {
         match scene {
             Scene::Begin(act) => (self.act, self.moment.second) = (act, 0),
+            Scene::Second(moment) if moment.second == 0 => self.moment = *moment,
             Scene::Second(moment) => {
                 for (strip, side) in self.strips.iter_mut().zip([Side::With, Side::Without]) {
                     push(strip, mark(moment.scores.of(side, PAY)), STRIP_SECONDS);
@@ -98,7 +100,7 @@ impl Picture {
             status,
             ..
         } = &self.moment;
-        let [console, gateway, commands] = words::links(links);
+        let [console, gateway, commands] = links.lines();
         let mut lines = vec![
             format!("{}: {PREMISE}", style(TITLE).bold()),
             gateway,
@@ -107,7 +109,7 @@ impl Picture {
         lines.extend([String::new(), self.heading()]);
         lines.extend(table(scores, *span, &status.routes, BAR));
         lines.push(workers(*shops, BAR));
-        let doings = match words::doings(status).join("; ") {
+        let doings = match words::doings(&self.moment).join("; ") {
             doings if doings.is_empty() => style("letting everything through".to_owned()),
             doings => style(doings).yellow(),
         };
@@ -127,7 +129,7 @@ impl Picture {
         room = room.max(1);
         let fitted = lines.iter().take(room);
         let mut lines: Vec<_> = fitted
-            .map(|it| truncate_str(it, width, "").into())
+            .map(|it| truncate_str(it, width, "…").into())
             .collect();
         lines.insert(1, console);
         lines
@@ -151,7 +153,7 @@ impl Picture {
 /// A column as high as the share that was served.
 fn mark(tally: &Tally) -> String {
     const HEIGHTS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
-    let mark = (tally.served()).map_or(' ', |served| HEIGHTS[served * (HEIGHTS.len() - 1) / 100]);
+    let mark = (tally.served()).map_or('·', |served| HEIGHTS[served * (HEIGHTS.len() - 1) / 100]);
     colour(tally).apply_to(mark).to_string()
 }
 
@@ -169,16 +171,21 @@ mod tests {
     #[test]
     fn the_picture_fits_the_terminal_and_keeps_the_whole_link() {
         let links = Links {
-            gateway: "http://127.0.0.1:8080".into(),
+            page: "http://127.0.0.1:8080/recommend/ana".into(),
             console: format!("http://127.0.0.1:9901/#token={}", "a".repeat(64)),
-            folder: "/tmp/demo".into(),
+            command: "corelane status".into(),
         };
         let mut picture = Picture::default();
         for act in (0..ACTS.len()).cycle().take(100) {
-            picture.take(Scene::Second(Box::default()));
+            let second = Moment {
+                second: 1,
+                ..Moment::default()
+            };
+            picture.take(Scene::Second(Box::new(second)));
             picture.take(Scene::End(act, Box::default()));
         }
         assert_eq!(picture.verdicts.len(), ACTS.len());
+        assert_eq!(picture.strips[0].len(), STRIP_SECONDS);
         for (height, width, shows_verdict) in [(24, 80, true), (50, 200, true), (10, 40, false)] {
             let lines = picture.lines(&links, height, width);
             assert!(lines.iter().map(|line| rows(line, width)).sum::<usize>() <= height);

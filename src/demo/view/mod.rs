@@ -1,34 +1,25 @@
 //! Shows the demo on stdout, from a thread of its own, so that a stalled reader holds nothing up.
 
+mod links;
 mod live;
 mod plain;
 mod table;
 mod words;
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use tokio::sync::{mpsc, oneshot};
 
+pub(super) use self::links::Links;
 use super::shop::Occupancy;
 use super::tally::Scores;
 use crate::gateway::Status;
 
-/// What is escaped when a token goes into a link.
-pub(super) const IN_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// Scenes that may wait for a stalled reader. Later ones are dropped.
 const MAX_WAITING: usize = 64;
 /// How long a stalled reader may delay the exit.
 const MAX_CLOSING: Duration = Duration::from_secs(2);
-
-/// Where the user can join in.
-pub(super) struct Links {
-    pub(super) gateway: String,
-    pub(super) console: String,
-    pub(super) folder: PathBuf,
-}
 
 /// Something to show. Acts go by their index.
 pub(super) enum Scene {
@@ -40,13 +31,15 @@ pub(super) enum Scene {
 /// The state of things.
 #[derive(Default)]
 pub(super) struct Moment {
-    /// Seconds since the act began.
+    /// Seconds since the act began; 0 before anything has been measured.
     pub(super) second: u32,
     /// Requests that ended in the last `span` seconds.
     pub(super) scores: Scores,
     pub(super) span: usize,
     pub(super) shops: [Occupancy; 2],
     pub(super) status: Status,
+    /// The longest that a customer's arrival waited for a CPU.
+    pub(super) lag: Duration,
 }
 
 pub(super) struct View {

@@ -15,8 +15,7 @@ pub(super) fn show(
     out: &mut impl Write,
 ) -> io::Result<()> {
     writeln!(out, "{TITLE}: {PREMISE}\n")?;
-    writeln!(out, "{}", words::links(links).join("\n"))?;
-    writeln!(out, "State    {}", links.folder.display())?;
+    writeln!(out, "{}", links.lines().join("\n"))?;
     let (mut act, mut routes) = (&ACTS[0], Vec::new());
     for scene in scenes {
         match scene {
@@ -26,7 +25,7 @@ pub(super) fn show(
                 writeln!(out, "\nAct {number} of {acts}. {}: {}", act.name, act.story)?;
             }
             Scene::Second(moment) => {
-                if moment.second.is_multiple_of(2) {
+                if moment.second > 0 && moment.second.is_multiple_of(2) {
                     writeln!(out, "{}", progress(act, &moment))?;
                 }
                 routes = moment.status.routes;
@@ -56,7 +55,7 @@ fn progress(act: &Act, moment: &Moment) -> String {
     });
     let (second, route) = (moment.second, ENDPOINTS[endpoint].route);
     let line = format!("{second:4} s  {route} {with} | without {without}");
-    match words::doings(&moment.status).join("; ") {
+    match words::doings(moment).join("; ") {
         doings if doings.is_empty() => line,
         doings => format!("{line} | {doings}"),
     }

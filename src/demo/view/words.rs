@@ -1,30 +1,20 @@
 //! Figures and findings as text.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use console::style;
 
-use super::Links;
+use super::Moment;
 use crate::admission::breaker::State;
 use crate::demo::script::{Act, Question};
 use crate::demo::tally::{Outcome, PATIENCE, Scores, Side, Tally};
-use crate::gateway::Status;
+
+/// From this lag on, the figures say more about the machine than about the gateway.
+const STARVED: Duration = Duration::from_millis(100);
 
 pub(super) const TITLE: &str = "corelane demo";
 pub(super) const PREMISE: &str = "two copies of a shop, the same load, one behind the gateway";
-
-pub(super) fn links(links: &Links) -> [String; 3] {
-    let line = |label, text: &str| format!("{}  {text}", style(label).dim());
-    let try_it = format!("{}/recommend/ana", links.gateway);
-    [
-        line("Console", &links.console),
-        line("Gateway", &try_it),
-        line(
-            "Try    ",
-            "corelane status | events | switch coupons off | level critical",
-        ),
-    ]
-}
 
 pub(super) fn percent(percent: Option<usize>) -> String {
     percent.map_or("-".into(), |percent| format!("{percent}%"))
@@ -70,8 +60,11 @@ fn answered(tally: &Tally) -> String {
 }
 
 /// What the gateway says that it is doing, the most telling first.
-pub(super) fn doings(status: &Status) -> Vec<String> {
-    let mut doings = Vec::new();
+pub(super) fn doings(moment: &Moment) -> Vec<String> {
+    let (status, mut doings) = (&moment.status, Vec::new());
+    if moment.lag >= STARVED {
+        doings.push("this machine is short of CPU".to_owned());
+    }
     let level = status.state.level.iter();
     doings.extend(level.map(|level| format!("level {}", level.name)));
     let by_hand = status.state.switches.iter().filter(|it| it.by_hand);
@@ -82,17 +75,23 @@ pub(super) fn doings(status: &Status) -> Vec<String> {
         let tripped = route.breakers.iter().find(|it| it.state != State::Closed);
         doings.extend(tripped.map(|it| format!("{} breaker {}", route.name, it.state.as_str())));
     }
-    for upstream in status.overload.upstreams.values() {
-        let shed = upstream.shed_priorities.iter().map(|it| it.as_str());
-        let shed = shed.collect::<Vec<_>>().join("+");
-        let limit = upstream.limit.map(|limit| format!(", limit {limit:.0}"));
-        if !shed.is_empty() {
-            doings.push(format!("shedding {shed}{}", limit.unwrap_or_default()));
-        }
+    let is_shed =
+        |name| (status.overload.routes.get(name)).is_some_and(|it| it.shedding && !it.contained);
+    let shed = status.routes.iter().filter(|route| is_shed(&route.name));
+    let shed: BTreeSet<_> = shed.filter_map(|route| route.priority).collect();
+    if !shed.is_empty() {
+        let shed = Vec::from_iter(shed.iter().map(|priority| priority.as_str())).join("+");
+        let limit = status
+            .overload
+            .upstreams
+            .get("shop")
+            .and_then(|it| it.limit);
+        let limit = limit.map(|limit| format!(" above {limit:.0} in flight"));
+        doings.push(format!("shedding {shed}{}", limit.unwrap_or_default()));
     }
     let backlogs = status.state.deferred.iter().flat_map(|queue| &queue.routes);
     let waiting = backlogs.filter(|backlog| backlog.waiting > 0);
-    doings.extend(waiting.map(|it| format!("{} {} to deliver", it.waiting, it.route)));
+    doings.extend(waiting.map(|it| format!("{} {} deferred", it.waiting, it.route)));
     doings
 }
 

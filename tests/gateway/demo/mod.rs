@@ -50,8 +50,9 @@ async fn the_printed_commands_work_as_they_stand_and_bring_out_all_four_fallback
     assert!(get().await.text().await.unwrap().contains("teapot"));
     demo.line("   2 s").await;
 
-    let commands = demo.after("Try").replace("corelane ", "");
-    for command in commands.split(" | ") {
+    let (first, others) = demo.after("Try").split_once(" (").unwrap();
+    assert!(first.ends_with("corelane status"), "{first}");
+    for command in others.trim_end_matches(')').split(", ").chain(["status"]) {
         let ran = demo.setup.run(&Vec::from_iter(command.split(' '))).await;
         assert_eq!(ran.code, 0, "{command}: {ran:?}");
     }
@@ -66,7 +67,7 @@ async fn the_printed_commands_work_as_they_stand_and_bring_out_all_four_fallback
     .await;
 
     demo.line("Act 2 ").await;
-    assert_eq!(demo.status().await["level"]["name"], "critical");
+    assert_eq!(demo.status().await["level"]["name"], "busy");
 }
 
 #[tokio::test]
@@ -78,7 +79,7 @@ async fn however_it_is_stopped_it_leaves_nothing_behind() {
         None,
     ] {
         let demo = Demo::start(setup()).await;
-        assert!(std::path::Path::new(demo.after("State")).is_dir());
+        assert_eq!(running::leftovers(&demo.setup), 1);
         let (exit, setup) = demo.stop(signal).await;
         assert!(exit.success(), "{signal:?}: {exit}");
         assert_eq!(running::leftovers(&setup), 0, "{signal:?}");
@@ -111,4 +112,9 @@ async fn it_keeps_out_of_a_real_gateways_state_and_cluster() {
     let demo = Demo::start(setup).await;
     assert_eq!(demo.status().await["cluster"], Value::Null);
     assert!(!demo.setup.path("real-state").exists());
+
+    let (_, command) = demo.after("Try").split_once("corelane ").unwrap();
+    let words = Vec::from_iter(command.split(' ').take(3));
+    assert_eq!(words[1], "--state-dir");
+    assert_eq!(demo.setup.run(&words).await.code, 0);
 }
