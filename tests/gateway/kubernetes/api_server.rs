@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -11,7 +12,7 @@ use tokio::process::{Child, Command};
 use crate::support::{PATIENCE, Ran};
 
 pub(super) struct ApiServer {
-    _servers: [Child; 2],
+    servers: [Child; 2],
     folder: TempDir,
 }
 
@@ -51,7 +52,7 @@ impl ApiServer {
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
              --tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/24 \
-             --service-account-issuer=test --service-account-key-file=key.pem \
+             --service-account-issuer=test --service-account-key-file=cert.pem \
              --service-account-signing-key-file=key.pem --disable-admission-plugins=ServiceAccount"
         );
         let log = File::create(folder.path().join("log")).unwrap();
@@ -62,21 +63,25 @@ impl ApiServer {
                 .stderr(log.try_clone().unwrap());
             (command.spawn()).unwrap_or_else(|error| panic!("cannot start {line}: {error}"))
         });
-        let server = Self {
-            _servers: servers,
+        let mut server = Self {
+            servers: servers,
             folder,
         };
         server.wait_until_ready().await;
         server
     }
 
-    async fn wait_until_ready(&self) {
+    async fn wait_until_ready(&mut self) {
         let ready = async {
             while self.kubectl(&["get", "--raw=/readyz"]).await.code != 0 {
-                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                if (self.servers.iter_mut()).any(|it| it.try_wait().unwrap().is_some()) {
+                    return false;
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
             }
+            true
         };
-        let started = tokio::time::timeout(6 * PATIENCE, ready).await.is_ok();
+        let started = tokio::time::timeout(6 * PATIENCE, ready).await == Ok(true);
         let log = fs::read_to_string(self.folder.path().join("log")).unwrap();
         assert!(started, "the API server is not ready:\n{log}");
     }
