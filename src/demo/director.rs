@@ -111,7 +111,9 @@ impl<'a> Director<'a> {
         let latest = mem::take(&mut *self.load.latest.lock());
         let mut scores = latest.clone();
         let previous = self.previous.replace(latest);
-        previous.iter().for_each(|previous| scores.add(previous));
+        if let Some(previous) = &previous {
+            scores.add(previous);
+        }
         self.view.show(Scene::Second(Box::new(Moment {
             second,
             scores,

@@ -42,10 +42,10 @@ pub(super) fn show(links: &Links, scenes: impl Iterator<Item = Scene>) -> io::Re
             (painted, size) = (Vec::new(), now);
         }
         picture.take(scene);
-        let lines = picture.lines(links, size.0.into(), size.1.into());
-        out.write_all(repaint(&painted, &lines, size.1.into()).as_bytes())?;
+        let screen = picture.lines(links, size.0.into(), size.1.into());
+        out.write_all(repaint(&painted, &screen, size.1.into()).as_bytes())?;
         out.flush()?;
-        painted = lines;
+        painted = screen;
     }
     write!(out, "{LEAVE}")?;
     for verdict in &picture.verdicts {
@@ -101,38 +101,38 @@ impl Picture {
             ..
         } = &self.moment;
         let [console, gateway, commands] = links.lines();
-        let mut lines = vec![
+        let mut screen = vec![
             format!("{}: {PREMISE}", style(TITLE).bold()),
             gateway,
             commands,
         ];
-        lines.extend([String::new(), self.heading()]);
-        lines.extend(table(scores, *span, &status.routes, BAR));
-        lines.push(workers(*shops, BAR));
+        screen.extend([String::new(), self.heading()]);
+        screen.extend(table(scores, *span, &status.routes, BAR));
+        screen.push(workers(*shops, BAR));
         let doings = match words::doings(&self.moment).join("; ") {
             doings if doings.is_empty() => style("letting everything through".to_owned()),
             doings => style(doings).yellow(),
         };
-        lines.extend([
+        screen.extend([
             format!("{} {doings}", style("corelane:").dim()),
             String::new(),
         ]);
         let labels = ["payments served, with", "without"];
         for (label, strip) in labels.into_iter().zip(&self.strips) {
             let marks: String = strip.iter().map(String::as_str).collect();
-            lines.push(format!("{:>24}   {marks}", style(label).dim()));
+            screen.push(format!("{:>24}   {marks}", style(label).dim()));
         }
-        lines.push(String::new());
+        screen.push(String::new());
         let mut room = height.saturating_sub(rows(&console, width));
-        let old = (self.verdicts.len()).saturating_sub(room.saturating_sub(lines.len()));
-        lines.extend(self.verdicts.iter().skip(old).cloned());
+        let old = (self.verdicts.len()).saturating_sub(room.saturating_sub(screen.len()));
+        screen.extend(self.verdicts.iter().skip(old).cloned());
         room = room.max(1);
-        let fitted = lines.iter().take(room);
-        let mut lines: Vec<_> = fitted
+        let fitted = screen.iter().take(room);
+        let mut screen: Vec<_> = fitted
             .map(|it| truncate_str(it, width, "…").into())
             .collect();
-        lines.insert(1, console);
-        lines
+        screen.insert(1, console);
+        screen
     }
 
     fn heading(&self) -> String {
@@ -187,10 +187,10 @@ mod tests {
         assert_eq!(picture.verdicts.len(), ACTS.len());
         assert_eq!(picture.strips[0].len(), STRIP_SECONDS);
         for (height, width, shows_verdict) in [(24, 80, true), (50, 200, true), (10, 40, false)] {
-            let lines = picture.lines(&links, height, width);
-            assert!(lines.iter().map(|line| rows(line, width)).sum::<usize>() <= height);
-            assert!(lines[1].ends_with(&links.console));
-            assert_eq!(lines.last() == picture.verdicts.back(), shows_verdict);
+            let screen = picture.lines(&links, height, width);
+            assert!(screen.iter().map(|line| rows(line, width)).sum::<usize>() <= height);
+            assert!(screen[1].ends_with(&links.console));
+            assert_eq!(screen.last() == picture.verdicts.back(), shows_verdict);
         }
     }
 }

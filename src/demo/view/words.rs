@@ -80,7 +80,8 @@ pub(super) fn doings(moment: &Moment) -> Vec<String> {
     let shed = status.routes.iter().filter(|route| is_shed(&route.name));
     let shed: BTreeSet<_> = shed.filter_map(|route| route.priority).collect();
     if !shed.is_empty() {
-        let shed = Vec::from_iter(shed.iter().map(|priority| priority.as_str())).join("+");
+        let shed: Vec<_> = shed.iter().map(|priority| priority.as_str()).collect();
+        let shed = shed.join("+");
         let limit = status
             .overload
             .upstreams

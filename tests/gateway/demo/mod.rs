@@ -53,7 +53,8 @@ async fn the_printed_commands_work_as_they_stand_and_bring_out_all_four_fallback
     let (first, others) = demo.after("Try").split_once(" (").unwrap();
     assert!(first.ends_with("corelane status"), "{first}");
     for command in others.trim_end_matches(')').split(", ").chain(["status"]) {
-        let ran = demo.setup.run(&Vec::from_iter(command.split(' '))).await;
+        let words: Vec<_> = command.split(' ').collect();
+        let ran = demo.setup.run(&words).await;
         assert_eq!(ran.code, 0, "{command}: {ran:?}");
     }
     assert_eq!(header(&get().await, "corelane-reason"), "switched-off");
@@ -114,7 +115,7 @@ async fn it_keeps_out_of_a_real_gateways_state_and_cluster() {
     assert!(!demo.setup.path("real-state").exists());
 
     let (_, command) = demo.after("Try").split_once("corelane ").unwrap();
-    let words = Vec::from_iter(command.split(' ').take(3));
+    let words: Vec<_> = command.split(' ').take(3).collect();
     assert_eq!(words[1], "--state-dir");
     assert_eq!(demo.setup.run(&words).await.code, 0);
 }

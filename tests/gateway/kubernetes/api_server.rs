@@ -63,10 +63,7 @@ impl ApiServer {
                 .stderr(log.try_clone().unwrap());
             (command.spawn()).unwrap_or_else(|error| panic!("cannot start {line}: {error}"))
         });
-        let mut server = Self {
-            servers: servers,
-            folder,
-        };
+        let mut server = Self { servers, folder };
         server.wait_until_ready().await;
         server
     }
