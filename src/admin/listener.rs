@@ -14,11 +14,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 /// Beyond this the oldest connection is closed, so that idle ones never lock out a probe.
 const MAX_CONNECTIONS: usize = 256;
-/// The time for a TLS handshake, for a request's head, and between requests.
-const HEADER_TIME: Duration = Duration::from_secs(10);
+/// The time for a TLS handshake, for a request's head, and between requests. It is no usual
+/// scrape interval, since a connection that closes just as it is reused fails its request.
+const HEADER_TIME: Duration = Duration::from_secs(25);
 const MAX_HEAD: usize = 32 << 10;
 /// The wait after a failed `accept`, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -26,6 +28,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// The address of whoever sent a request.
 #[derive(Clone, Copy)]
 pub(super) struct Caller(pub(super) SocketAddr);
+
+/// Closes the connection that a request came on, when cancelled.
+#[derive(Clone)]
+pub(super) struct HangUp(pub(super) CancellationToken);
 
 pub(super) async fn serve(
     listener: TcpListener,
@@ -45,6 +51,7 @@ pub(super) async fn serve(
             oldest.abort();
         }
         let _ = stream.set_nodelay(true);
+
         let (tls, router, caller) = (tls.clone(), router.clone(), Caller(address));
         open.push_back(tokio::spawn(async move {
             let Some(tls) = tls else {
@@ -60,8 +67,11 @@ pub(super) async fn serve(
 
 async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, caller: Caller) {
     let router = TowerToHyperService::new(router);
+    let closed = CancellationToken::new();
+    let hang_up = HangUp(closed.clone());
     let service = service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(caller);
+        request.extensions_mut().insert(hang_up.clone());
         router.call(request)
     });
     let mut builder = http1::Builder::new();
@@ -69,8 +79,7 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, cal
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIME);
     builder.max_buf_size(MAX_HEAD);
+    let connection = builder.serve_connection(TokioIo::new(stream), service);
     // A caller that breaks off is no concern of the operator's.
-    let _ = builder
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
+    let _ = closed.run_until_cancelled(connection).await;
 }

@@ -7,6 +7,7 @@ mod deferred;
 mod listener;
 mod problem;
 mod reading;
+mod scrape;
 mod tokens;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -41,6 +42,8 @@ struct Desk {
     /// than one core each from the workers. Metrics need no token, and so have their own.
     metrics_turn: Arc<Semaphore>,
     status_turn: Arc<Semaphore>,
+    /// Room for the answers to scrapes that their callers have not read yet.
+    scrapes: Arc<Semaphore>,
 }
 
 impl Desk {
@@ -73,7 +76,10 @@ pub fn serve(
     }
     let url = format!("http{}://{address}", if tls.is_some() { "s" } else { "" });
     let (tokens, token) = Tokens::load(gateway.state.files())?;
-    gateway.state.files().write(ADMIN_URL, &url)?;
+    // A full disk must not keep a gateway from serving.
+    if let Err(error) = gateway.state.files().write(ADMIN_URL, &url) {
+        tracing::warn!("commands will need the admin URL and token: {error:#}");
+    }
     tokio::spawn(listener::serve(listener, tls, router(gateway, tokens)));
     Ok(Admin { url, token })
 }
@@ -104,11 +110,12 @@ fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
         gateway,
         metrics_turn: Arc::new(Semaphore::new(1)),
         status_turn: Arc::new(Semaphore::new(1)),
+        scrapes: Arc::new(Semaphore::new(scrape::MAX_SCRAPES)),
     };
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(reading::ready))
-        .route("/metrics", get(reading::metrics))
+        .route("/metrics", get(scrape::metrics))
         .nest_service("/api/v1", api.with_state(desk.clone()))
         .with_state(desk)
         .merge(console::router())

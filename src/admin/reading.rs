@@ -5,7 +5,6 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -22,12 +21,6 @@ pub(super) async fn ready(State(desk): State<Desk>) -> (StatusCode, &'static str
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
     }
-}
-
-pub(super) async fn metrics(State(desk): State<Desk>) -> Result<Response, Problem> {
-    let text = desk.in_turn(&desk.metrics_turn, |gateway| gateway.telemetry.prometheus());
-    let format = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok((format, text.await?).into_response())
 }
 
 pub(super) async fn status(State(desk): State<Desk>) -> Result<Response, Problem> {

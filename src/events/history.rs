@@ -69,6 +69,11 @@ impl History {
         true
     }
 
+    /// Whether an event of this time would already have made way for later ones.
+    pub(super) fn has_outgrown(&self, time: Timestamp) -> bool {
+        self.events.len() >= KEPT && self.events.front().is_some_and(|oldest| time < oldest.time)
+    }
+
     pub(super) fn page(&self, query: &Query) -> Page {
         let (after, limit) = (query.after.unwrap_or(0), query.limit.unwrap_or(KEPT));
         let start = self.events.partition_point(|event| event.id <= after);
@@ -168,5 +173,6 @@ mod tests {
         assert!(!history.push(event(10_004), Timestamp::UNIX_EPOCH));
         assert_eq!((history.events.len(), history.digests.len()), (KEPT, KEPT));
         assert_eq!(seconds(&history.page(&Query::default()))[0], 5);
+        assert!(history.has_outgrown(event(4).time) && !history.has_outgrown(event(5).time));
     }
 }

@@ -125,7 +125,7 @@ impl Events {
         } else {
             tracing::warn!(%kind, subject, %figures, "{message}");
         }
-        self.adopt(Event {
+        self.add(Event {
             id: 0,
             time,
             kind,
@@ -136,8 +136,14 @@ impl Events {
         });
     }
 
-    /// Adds an event as it is, under a new id, unless the history has it already.
+    /// Adds another replica's event under a new id, unless the history has or has had it.
     pub fn adopt(&self, event: Event) {
+        if !self.0.history.lock().has_outgrown(event.time) {
+            self.add(event);
+        }
+    }
+
+    fn add(&self, event: Event) {
         let now = timestamp();
         if self.0.history.lock().push(event, now) {
             self.0.grown.notify_one();

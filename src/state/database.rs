@@ -60,6 +60,17 @@ impl Database {
         Ok(found)
     }
 
+    /// Gives the file's free space back to the disk, if it is larger than `bytes`.
+    pub(super) fn shrink_if_above(&mut self, bytes: u64) -> anyhow::Result<()> {
+        if self.path.metadata()?.len() > bytes
+            && let Some(mut database) = self.open.take()
+        {
+            database.compact(redb::CompactionMode::Balanced)?;
+            self.open = Some(database);
+        }
+        Ok(())
+    }
+
     fn open(&self) -> anyhow::Result<redb::Database> {
         let mut builder = redb::Database::builder();
         builder.set_cache_size(CACHE_BYTES);

@@ -134,7 +134,7 @@ pub(super) fn create_whole<T>(
     let draft = path.with_added_extension("new");
     let file = open_private(&draft)?;
     file.set_len(0)?;
-    let outcome = write(file)?;
+    let outcome = write(file).inspect_err(|_| drop(fs::remove_file(&draft)))?;
     fs::rename(&draft, path)?;
     if let Some(folder) = path.parent() {
         File::open(folder)?.sync_all()?;

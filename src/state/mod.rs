@@ -25,8 +25,8 @@ pub use self::{deferred::*, folder::*, report::*};
 use crate::events::{Events, timestamp};
 use crate::policy::Policy;
 
-/// How long a stopping gateway waits for Redis.
-const LEAVE_WAIT: Duration = Duration::from_secs(1);
+/// How long a stopping gateway waits for its stores, and for a Redis that is known to be down.
+const LEAVE_WAIT: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(300));
 
 /// The gateway's lasting state.
 pub struct State {
@@ -190,7 +190,12 @@ impl State {
             }
         };
         let both = async { tokio::join!(leave, self.queue.close()) };
-        let _ = tokio::time::timeout(LEAVE_WAIT, both).await;
+        let down = self
+            .cluster
+            .as_ref()
+            .is_some_and(|it| !it.report().connected);
+        let wait = if down { LEAVE_WAIT.1 } else { LEAVE_WAIT.0 };
+        let _ = tokio::time::timeout(wait, both).await;
         let _ = self.journal.save().await;
     }
 }

@@ -93,8 +93,9 @@ impl Heart {
     pub(super) async fn run(mut self) {
         let cluster = self.cluster.clone();
         loop {
+            let is_last = cluster.stop.is_cancelled();
             let unfinished = self.beat().await.unwrap_or(false);
-            if cluster.stop.is_cancelled() {
+            if is_last {
                 break;
             }
             if !unfinished {

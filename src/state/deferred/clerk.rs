@@ -38,26 +38,6 @@ pub(super) enum Store {
     Shared(Box<Shared>),
 }
 
-impl Store {
-    fn unfit(&self) -> Option<String> {
-        match self {
-            Self::Shared(store) => store.unfit(),
-            Self::Embedded(_) => None,
-        }
-    }
-
-    async fn apply(&mut self, ops: Arc<[Op]>) -> Result<Vec<Reply>, Trouble> {
-        match self {
-            Self::Shared(store) => store.apply(&ops).await,
-            Self::Embedded(store) => {
-                let store = store.clone();
-                let replies = blocking(move || store.lock().apply(&ops)).await;
-                replies.map_err(|error| Trouble::Passing(format!("{error:#}")))
-            }
-        }
-    }
-}
-
 pub(super) enum Job {
     Do(Op, oneshot::Sender<Reply>),
     Survey(oneshot::Sender<()>),
@@ -134,12 +114,29 @@ impl Clerk {
         }
     }
 
+    async fn apply(&mut self, ops: Arc<[Op]>) -> Result<Vec<Reply>, Trouble> {
+        match &mut self.store {
+            Store::Shared(store) => {
+                self.stock.lock().overdue = Some(clock::now() + store.patience());
+                let replies = store.apply(&ops).await;
+                let mut stock = self.stock.lock();
+                (stock.overdue, stock.unfit) = (None, store.unfit());
+                replies
+            }
+            Store::Embedded(store) => {
+                let store = store.clone();
+                let replies = blocking(move || store.lock().apply(&ops)).await;
+                replies.map_err(|error| Trouble::Passing(format!("{error:#}")))
+            }
+        }
+    }
+
     async fn work(&mut self, ops: Arc<[Op]>) -> Vec<Reply> {
         let down = self.stock.lock().down.clone();
         let attempted = down.is_none();
         let outcome = match down {
             Some(trouble) => Err(trouble),
-            None => self.store.apply(ops.clone()).await,
+            None => self.apply(ops.clone()).await,
         };
         for op in &*ops {
             if let Op::Settle { claim, .. } = op {
@@ -148,7 +145,6 @@ impl Clerk {
         }
         match outcome {
             Ok(replies) => {
-                self.stock.lock().unfit = self.store.unfit();
                 ops.iter()
                     .zip(&replies)
                     .for_each(|(op, reply)| self.note(op, reply));
@@ -200,7 +196,7 @@ impl Clerk {
             held: self.held.iter().cloned().collect(),
             expire_before: expire_before.as_millisecond(),
         };
-        let outcome = self.store.apply(debts.chain([survey]).collect()).await;
+        let outcome = self.apply(debts.chain([survey]).collect()).await;
         let now = clock::now();
         self.survey_due = Some(now + SURVEY_INTERVAL);
         match outcome.map(|mut replies| replies.pop()) {
@@ -225,7 +221,7 @@ impl Clerk {
         let busy = depths.iter().any(|depth| depth.waiting + depth.sending > 0);
         let mut stock = self.stock.lock();
         let was_down = stock.down.take().is_some();
-        stock.unfit = self.store.unfit();
+
         match &self.store {
             Store::Shared(_) if was_down => stock.paused_until = Some(now + HEAD_START),
             Store::Shared(_) => {}

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
@@ -81,9 +81,12 @@ struct Lane<C> {
     route: String,
 }
 
-/// How an attempt at a delivery ended.
-enum Attempt {
-    /// The upstream seems well.
+/// What came of starting a delivery, or of one that was under way.
+enum Outcome {
+    Started,
+    /// It cannot start for this reason, or since nothing is waiting.
+    Refused(Option<String>),
+    /// It has ended, and the upstream seems well.
     Fine,
     Failed(String),
     /// There was nothing to send after all.
@@ -94,31 +97,40 @@ impl<C: Courier + 'static> Lane<C> {
     /// Runs until the route has nothing left to deliver.
     async fn run(self: Rc<Self>, stop: CancellationToken) {
         let (mut effort, mut under_way) = (Effort::default(), JoinSet::new());
-        let mut next = clock::now();
-        loop {
+        // When the pace allows the next delivery, and when a refused one is asked for again.
+        let (mut due, mut ask_again) = (clock::now(), clock::now());
+        while !under_way.is_empty() || self.has_work() {
             let most = usize::from(self.queue.settings.load().spec.max_in_flight.get());
-            let has_room = under_way.len() < effort.window(most);
-            tokio::select! {
+            let (has_room, wake) = (under_way.len() < effort.window(most), due.max(ask_again));
+            let outcome = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
-                Some(attempt) = under_way.join_next() => match attempt {
-                    Ok(Attempt::Fine) => effort.succeeded(),
-                    Ok(Attempt::Failed(why)) => {
-                        next = next.max(clock::now() + effort.failed());
-                        self.held(Some(why));
-                    }
-                    Ok(Attempt::Idle) | Err(_) => {}
-                },
-                () = sleep_until(next.into()), if has_room => {
-                    if !self.has_work() {
-                        break;
-                    }
-                    let start = self.start(next, &mut effort, &mut under_way);
-                    next = stop.run_until_cancelled(start).await.unwrap_or(next);
+                Some(outcome) = under_way.join_next() => outcome.unwrap_or(Outcome::Idle),
+                () = sleep_until(wake.into()), if has_room => {
+                    let start = stop.run_until_cancelled(self.start(&mut under_way));
+                    start.await.unwrap_or(Outcome::Idle)
                 }
-            }
-            if under_way.is_empty() && !self.has_work() {
-                break;
+            };
+            let now = clock::now();
+            match outcome {
+                Outcome::Started => {
+                    due = (wake + self.gap()).max(now);
+                    self.held(None);
+                }
+                Outcome::Refused(why) => {
+                    ask_again = now + ASK_AGAIN;
+                    self.held(why);
+                }
+                // It may have been this delivery that filled the route's bulkhead.
+                Outcome::Fine => {
+                    ask_again = ask_again.min(now);
+                    effort.succeeded();
+                }
+                Outcome::Failed(why) => {
+                    due = due.max(now + effort.failed());
+                    self.held(Some(why));
+                }
+                Outcome::Idle => {}
             }
         }
         while under_way.join_next().await.is_some() {}
@@ -132,37 +144,27 @@ impl<C: Courier + 'static> Lane<C> {
         depth.is_some_and(|depth| depth.waiting + depth.sending > 0)
     }
 
-    /// Starts a delivery that was `due`, if it can, and returns when to try the next.
-    async fn start(
-        self: &Rc<Self>,
-        due: Instant,
-        effort: &mut Effort,
-        under_way: &mut JoinSet<Attempt>,
-    ) -> Instant {
-        let (hold, waiting) = {
+    /// Starts a delivery, if there is one and the route admits it.
+    async fn start(self: &Rc<Self>, under_way: &mut JoinSet<Outcome>) -> Outcome {
+        {
             let stock = self.store.stock.lock();
-            let depth = stock.depths.get(&self.route);
-            let waiting =
-                depth.is_some_and(|it| it.waiting > 0) && !stock.exhausted.contains(&self.route);
-            (stock.hold(clock::now()), waiting)
-        };
-        let (why, wait) = if hold.is_some() || !waiting {
-            (hold, ASK_AGAIN)
-        } else {
-            let (why, wait) = match self.courier.connect(&self.route).await {
-                Ok(call) => {
-                    self.held(None);
-                    under_way.spawn_local(self.clone().deliver(call));
-                    return (due + self.gap()).max(clock::now());
-                }
-                Err(Hold::NoRoute) => ("the policy no longer has the route", 4 * ASK_AGAIN),
-                Err(Hold::Refused) => ("the route is shed, open, full or switched off", ASK_AGAIN),
-                Err(Hold::Unreachable) => ("the upstream cannot be reached", effort.failed()),
-            };
-            (Some(why.to_owned()), wait)
-        };
-        self.held(why);
-        clock::now() + wait
+            let (hold, depth) = (stock.hold(clock::now()), stock.depths.get(&self.route));
+            let none =
+                depth.is_none_or(|it| it.waiting == 0) || stock.exhausted.contains(&self.route);
+            if hold.is_some() || none {
+                return Outcome::Refused(hold);
+            }
+        }
+        let refused = |why: &str| Outcome::Refused(Some(why.to_owned()));
+        match self.courier.connect(&self.route).await {
+            Ok(call) => {
+                under_way.spawn_local(self.clone().deliver(call));
+                Outcome::Started
+            }
+            Err(Hold::NoRoute) => refused("the policy no longer has the route"),
+            Err(Hold::Refused) => refused("the route is shed, open, full or switched off"),
+            Err(Hold::Unreachable) => Outcome::Failed("the upstream cannot be reached".into()),
+        }
     }
 
     /// The time between two deliveries. Replicas share the rate of a shared queue.
@@ -178,13 +180,13 @@ impl<C: Courier + 'static> Lane<C> {
 
     /// Nothing is sent before the store has the claim on disk. A crash after that leaves a claim
     /// that nobody holds, and never a request that looks unsent.
-    async fn deliver(self: Rc<Self>, call: C::Call) -> Attempt {
+    async fn deliver(self: Rc<Self>, call: C::Call) -> Outcome {
         let claim = self.queue.new_claim(&self.route);
         let op = Op::Claim {
             claim: claim.clone(),
         };
         let Reply::Claimed(record, sealed) = self.store.ask(op).await else {
-            return Attempt::Idle;
+            return Outcome::Idle;
         };
         let (verdict, well) = match self.store.key.unseal(&record, sealed) {
             Ok(parcel) => {
@@ -193,15 +195,15 @@ impl<C: Courier + 'static> Lane<C> {
             }
             Err(error) => (verdict::unsent(format!("it is damaged: {error}")), true),
         };
-        let attempt = match &verdict {
+        let outcome = match &verdict {
             Verdict::Again { note } | Verdict::Dead { note, .. } if !well => {
-                Attempt::Failed(note.clone())
+                Outcome::Failed(note.clone())
             }
-            _ => Attempt::Fine,
+            _ => Outcome::Fine,
         };
         self.record(&verdict);
         self.store.ask(Op::Settle { claim, verdict }).await;
-        attempt
+        outcome
     }
 
     /// Settles the claim of a process that is gone.

@@ -15,6 +15,7 @@ mod review;
 mod seal;
 mod shared;
 mod shelf;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod verdict;

@@ -1,4 +1,4 @@
--- One operation on the shared queue. ops.rs describes the operations, and embedded.rs carries out
+-- One operation on the shared queue. ops.rs describes the operations, and tables.rs carries out
 -- the same ones in the state folder.
 --
 -- Each route's line is a stream with one consumer group. A claim reads one entry under a consumer

@@ -14,6 +14,7 @@ const SCRIPT: &str = include_str!("queue.lua");
 /// With `appendfsync everysec`, a write can take two seconds to reach the disk.
 const FSYNC_WAIT: Duration = Duration::from_millis(2500);
 const TIMEOUT: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_millis(500);
 /// How long a claim lasts unless its replica renews it.
 const LEASE: Duration = Duration::from_secs(10);
 
@@ -75,6 +76,14 @@ impl Shared {
         match &self.keeping {
             Keeping::Never(why) => Some(why.clone()),
             Keeping::AtOnce | Keeping::AfterWaitaof => None,
+        }
+    }
+
+    /// How long a call may take before clients should no longer queue up behind it.
+    pub(super) fn patience(&self) -> Duration {
+        match self.keeping {
+            Keeping::AfterWaitaof => FSYNC_WAIT,
+            Keeping::AtOnce | Keeping::Never(_) => PATIENCE,
         }
     }
 

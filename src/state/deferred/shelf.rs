@@ -39,6 +39,8 @@ pub(super) struct Stock {
     pub(super) unfit: Option<String>,
     /// Why it takes none for a moment, and until when.
     pub(super) resting: Option<(String, Instant)>,
+    /// When the call to Redis that is under way counts as hanging.
+    pub(super) overdue: Option<Instant>,
     /// When deliveries may start again.
     pub(super) paused_until: Option<Instant>,
 }
@@ -54,7 +56,9 @@ impl Stock {
     fn refusal(&self, now: Instant) -> Option<String> {
         let resting = self.resting.as_ref().filter(|(_, until)| now < *until);
         let down = self.down.as_ref().map(Trouble::to_string);
+        let hanging = self.overdue.is_some_and(|overdue| now >= overdue);
         down.or_else(|| resting.map(|(why, _)| why.clone()))
+            .or_else(|| hanging.then(|| "Redis is slow to answer".into()))
     }
 }
 

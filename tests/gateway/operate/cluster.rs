@@ -41,13 +41,28 @@ async fn survives_everything(program: &'static str) {
         gateways.push(start(&redis).await);
         crowd.add(gateways.last().unwrap());
     }
-    let changed = json(&gateways[0], "switch tips off").await;
+    crowd.has_deferred(10).await;
+    let before = corelane::clock::now();
+    let order = serde_json::json!({ "name": "tips", "state": "off" });
+    let answer = gateways[0]
+        .admin("POST", "/api/v1/switch")
+        .json(&order)
+        .send()
+        .await
+        .unwrap();
+    println!(
+        "three replicas confirmed a switch in {:?}",
+        corelane::clock::now() - before
+    );
+    assert_eq!(answer.status(), 200);
+    let changed: serde_json::Value = answer.json().await.unwrap();
     assert_eq!(changed["replicas"].as_array().unwrap().len(), 3);
     for gateway in &gateways {
         assert!(is_off(gateway, "/tips").await);
     }
     crowd.has_deferred(50).await;
 
+    shop.is_taking_a_delivery().await;
     redis.kill().await;
     crowd.has_paid(100).await;
     redis.start().await;
@@ -56,6 +71,7 @@ async fn survives_everything(program: &'static str) {
     let victim = gateways.pop().unwrap();
     let url = victim.url.clone();
     crowd.doom(&victim);
+    shop.is_taking_a_delivery().await;
     victim.stop(Signal::KILL).await;
     crowd.remove(&url).await;
 

@@ -147,11 +147,8 @@ async fn five_kills_under_load_lose_nothing_and_repeat_nothing() {
     for _ in 0..5 {
         crowd.add(&gateway);
         crowd.has_deferred(60).await;
-        eventually("it delivers", async || {
-            backlog(&gateway).await["delivered"] != 0
-        })
-        .await;
         crowd.doom(&gateway);
+        shop.is_taking_a_delivery().await;
         let url = gateway.url.clone();
         let (_, setup) = gateway.stop(Signal::KILL).await;
         crowd.remove(&url).await;
@@ -279,4 +276,39 @@ async fn a_request_that_waits_too_long_goes_to_the_dead_list() {
             .await
             .contains("max_age")
     );
+}
+
+#[tokio::test]
+#[ignore = "needs unshare, and leave to mount in a user namespace"]
+async fn a_queue_that_has_filled_its_disk_drains_and_accepts_again() {
+    let mount = r#"mkdir state && mount -t tmpfs -o size=5m tmpfs state && exec "$0" "$@""#;
+    let shop = Shop::start().await;
+    let setup = Setup::new(&policy(&shop.url, "")).under(&["unshare", "-rm", "sh", "-c", mount]);
+    let gateway = setup.start().await;
+    let switch = async |state| {
+        let order = serde_json::json!({ "name": "review", "state": state });
+        let answer = gateway
+            .admin("POST", "/api/v1/switch")
+            .json(&order)
+            .send()
+            .await;
+        assert!(answer.unwrap().status().is_success());
+    };
+    let (body, mut accepted) = ("x".repeat(50_000), 0);
+    for _ in 0..2 {
+        switch("off").await;
+        eventually("it accepts", async || {
+            review(&gateway, &body).await.status() == 202
+        })
+        .await;
+        accepted += 1;
+        while review(&gateway, &body).await.status() == 202 {
+            accepted += 1;
+            assert!(accepted < 200);
+        }
+        switch("on").await;
+        drains(&gateway).await;
+        assert_eq!(shop.received().len(), accepted);
+    }
+    assert!(gateway.log().contains("No space left"));
 }

@@ -32,7 +32,7 @@ impl Redis {
         Self {
             program,
             options: options.into(),
-            folder: TempDir::new().unwrap(),
+            folder: folder(),
             reservation,
             server: None,
         }
@@ -78,7 +78,7 @@ impl Redis {
 
     pub(super) async fn restart_empty(&mut self) {
         self.kill().await;
-        self.folder = TempDir::new().unwrap();
+        self.folder = folder();
         self.start().await;
     }
 
@@ -119,4 +119,11 @@ impl Redis {
         );
         Setup::new(&policy(upstream, &cluster)).env("CORELANE_DEFERRED_KEY", KEY)
     }
+}
+
+/// In memory where possible: on a busy disk, Redis stalls for seconds in each `fsync`.
+fn folder() -> TempDir {
+    TempDir::new_in("/dev/shm")
+        .or_else(|_| TempDir::new())
+        .unwrap()
 }

@@ -9,10 +9,11 @@ use axum::Router;
 use axum::routing::{any, post};
 use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::{backlog, json};
-use crate::support::{Gateway, client, eventually, serve};
+use crate::support::{Gateway, PATIENCE, client, eventually, serve};
 
 #[derive(Clone, Debug)]
 pub(super) struct Received {
@@ -27,6 +28,7 @@ pub(super) struct Shop {
     pub(super) url: String,
     received: Arc<Mutex<Vec<Received>>>,
     mended: Arc<AtomicBool>,
+    delivery: Arc<Notify>,
 }
 
 impl Shop {
@@ -38,7 +40,10 @@ impl Shop {
 
     pub(super) fn app(&self) -> Router {
         let shop = self.clone();
-        let review = async move |uri, headers, body: String| {
+        let review = async move |uri, headers: HeaderMap, body: String| {
+            if headers.contains_key("idempotency-key") {
+                shop.delivery.notify_waiters();
+            }
             let order = if shop.mended.load(Ordering::Relaxed) {
                 ""
             } else {
@@ -60,6 +65,12 @@ impl Shop {
         reviews
             .route("/review/{*rest}", post(review))
             .fallback(any("ok"))
+    }
+
+    /// Waits until a deferred request has arrived, and is not answered yet.
+    pub(super) async fn is_taking_a_delivery(&self) {
+        let arrived = tokio::time::timeout(PATIENCE, self.delivery.notified()).await;
+        arrived.expect("nothing is delivered");
     }
 
     pub(super) fn mend(&self) {
