@@ -59,26 +59,25 @@ pub(super) struct Roster {
     pub(super) members: BTreeMap<String, Member>,
     /// When Redis last came back, or was found emptied.
     returned: Option<Instant>,
+    /// Those that were live before that, and have not been listed as live since.
+    awaited: BTreeMap<String, Member>,
 }
 
 impl Roster {
     /// Redis has been away, so its list says little until the others have found it again.
     pub(super) fn distrust(&mut self, now: Instant) {
         self.returned = Some(now);
+        self.awaited = self.members.clone();
+        self.awaited.retain(|_, it| it.presence() == Presence::Live);
     }
 
     pub(super) fn update(&mut self, listed: BTreeMap<String, Member>, now: Instant) {
-        let remembered = std::mem::replace(&mut self.members, listed);
-        if self.returned.is_none_or(|at| now >= at + SILENT) {
-            return;
-        }
-        for (name, member) in remembered {
-            let listed = self.members.get(&name);
-            let back = listed.is_some_and(|it| it.presence() == Presence::Live);
-            if member.presence() == Presence::Live && !back {
-                self.members.insert(name, member);
-            }
-        }
+        let patient = self.returned.is_some_and(|at| now < at + SILENT);
+        let is_back =
+            |name: &String| listed.get(name).map(Member::presence) == Some(Presence::Live);
+        self.awaited.retain(|name, _| patient && !is_back(name));
+        self.members = listed;
+        self.members.extend(self.awaited.clone());
     }
 
     /// How many are live; at least this one.
@@ -124,5 +123,16 @@ mod tests {
         assert_eq!(roster.live(), 3);
         roster.update(listed(&[("a", 0), ("b", 0)]), start + SILENT);
         assert_eq!(roster.live(), 2);
+    }
+
+    #[test]
+    fn a_replica_that_was_back_and_has_left_is_not_awaited() {
+        let start = crate::clock::now();
+        let mut roster = Roster::default();
+        roster.update(listed(&[("a", 0), ("b", 0)]), start);
+        roster.distrust(start);
+        roster.update(listed(&[("a", 0), ("b", 0), ("c", 0)]), start);
+        roster.update(listed(&[("a", 0)]), start);
+        assert_eq!(roster.live(), 1);
     }
 }

@@ -94,12 +94,12 @@ enum Outcome {
 }
 
 impl<C: Courier + 'static> Lane<C> {
-    /// Runs until the route has nothing left to deliver.
+    /// Runs until the route has nothing left to deliver, and a new lane would not break its pace.
     async fn run(self: Rc<Self>, stop: CancellationToken) {
         let (mut effort, mut under_way) = (Effort::default(), JoinSet::new());
         // When the pace allows the next delivery, and when a refused one is asked for again.
         let (mut due, mut ask_again) = (clock::now(), clock::now());
-        while !under_way.is_empty() || self.has_work() {
+        while !under_way.is_empty() || self.has_work() || clock::now() < due {
             let most = usize::from(self.queue.settings.load().spec.max_in_flight.get());
             let (has_room, wake) = (under_way.len() < effort.window(most), due.max(ask_again));
             let outcome = tokio::select! {

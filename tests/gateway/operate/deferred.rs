@@ -312,3 +312,32 @@ async fn a_queue_that_has_filled_its_disk_drains_and_accepts_again() {
     }
     assert!(gateway.log().contains("No space left"));
 }
+
+#[tokio::test]
+async fn a_delivery_is_the_probe_that_closes_an_open_breaker() {
+    let shop = Shop::start().await;
+    let breaker = "review: { breakers: [{ window: 60s, error_count: 1, open_for: 2s, probes: 1 }],";
+    let gateway = Gateway::start(&policy(&shop.url, "").replace("review: {", breaker)).await;
+
+    eventually("the open breaker defers", async || {
+        review(&gateway, "500").await.status() == 202
+    })
+    .await;
+    shop.mend();
+    drains(&gateway).await;
+    assert_eq!(backlog(&gateway).await["delivered"], 1);
+    let breaker = &gateway.route_status("review").await["breakers"][0];
+    assert!(
+        breaker["state"] == "closed" && breaker["closed"] == 1,
+        "{breaker}"
+    );
+}
+
+#[tokio::test]
+async fn an_oversized_body_gets_no_202() {
+    let text = policy(&Shop::start().await.url, "limits: { kept_body: 1KiB }");
+    let gateway = deferring(Setup::new(&text)).await;
+    assert_eq!(review(&gateway, &"x".repeat(1025)).await.status(), 503);
+    defer(&gateway, &"x".repeat(1024)).await;
+    assert_eq!(backlog(&gateway).await["waiting"], 1);
+}
