@@ -46,8 +46,8 @@ class Running:
     pid: int
 
     def cpu_seconds(self) -> float:
-        tasks = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        """From the process's CPU clock, whose id is made as clock_getcpuclockid(3) makes it."""
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def resident_kb(self) -> int:
         status = Path(f"/proc/{self.pid}/status").read_text()
