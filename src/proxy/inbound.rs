@@ -93,7 +93,7 @@ impl Inbound {
             }
             host => host.map(drop),
         };
-        let upload = Upload::new(body, now);
+        let upload = Upload::new(body, clean_trailers, now);
         (
             Self {
                 head,
@@ -144,10 +144,22 @@ impl Inbound {
         own.and_then(|own| {
             routing::forwarded(&route.spec, target.template.as_ref(), pattern, own).ok()
         })
+        // `http://host?a=1` has a query and no path.
+        .and_then(|target| match target.as_str() {
+            query if query.starts_with('?') => format!("/{query}").try_into().ok(),
+            _ => Some(target),
+        })
         .ok_or(Refusal::bad_request(
             "The path is too long to be rewritten.",
         ))
     }
+}
+
+/// Some servers merge trailers into the headers. No proxy makes its claims there.
+fn clean_trailers(trailers: &mut HeaderMap) {
+    headers::strip(trailers, |name| {
+        headers::reads_as(name, "corelane-") || forwarded::is_claim(name)
+    });
 }
 
 /// An HTTP/1.0 request may have none. hyper lets a missing or repeated `Host` through.

@@ -31,7 +31,7 @@ pub(super) struct Broken;
 pub(super) struct Relay {
     pub(super) lease: Lease,
     pub(super) visit: Visit,
-    /// The request's body, if the client is still sending it.
+    /// The request's body, if it is still on its way.
     pub(super) upload: Upload,
     pub(super) recording: Option<Box<Recording>>,
     /// For a gRPC answer, which is judged by its trailers: the route and the caller's deadline.

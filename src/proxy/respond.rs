@@ -78,7 +78,7 @@ impl Handling {
             _ => None,
         };
         self.request.upload.stop_keeping();
-        let upload = if self.request.upload.is_unfinished() {
+        let upload = if self.request.upload.is_unfinished() || self.request.upload.is_being_sent() {
             self.request.upload
         } else {
             Upload::default()

@@ -46,9 +46,12 @@ pub enum Progress {
 #[error("the request body was broken off")]
 pub struct BrokenOff;
 
+/// The rest of a body, and what cleans its trailers.
+type Unread = (Incoming, fn(&mut HeaderMap));
+
 struct Source {
     /// None once it has ended.
-    body: Option<Incoming>,
+    body: Option<Unread>,
     length: Option<u64>,
     progress: Progress,
     /// Bytes taken from the client.
@@ -64,14 +67,14 @@ struct Source {
 }
 
 impl Upload {
-    /// A client's body.
-    pub fn new(body: Incoming, now: Instant) -> Self {
+    /// A client's body, whose trailers pass through `clean`.
+    pub fn new(body: Incoming, clean: fn(&mut HeaderMap), now: Instant) -> Self {
         if body.is_end_stream() {
             return Self(None);
         }
         Self::of(
             body.size_hint().exact(),
-            Some(body),
+            Some((body, clean)),
             Vec::new(),
             Progress::Flowing(now),
         )
@@ -87,7 +90,7 @@ impl Upload {
         )
     }
 
-    fn of(length: Option<u64>, body: Option<Incoming>, kept: Vec<u8>, progress: Progress) -> Self {
+    fn of(length: Option<u64>, body: Option<Unread>, kept: Vec<u8>, progress: Progress) -> Self {
         Self(Some(Rc::new(RefCell::new(Source {
             body,
             length,
@@ -122,8 +125,8 @@ impl Upload {
     /// What the client has yet to send, if that is known to be at most `limit`. No body is left.
     pub fn take_rest(&mut self, limit: u64) -> Option<Incoming> {
         let modest =
-            |body: &mut Incoming| body.size_hint().exact().is_some_and(|left| left <= limit);
-        let rest = self.0.as_ref()?.borrow_mut().body.take_if(modest)?;
+            |(body, _): &mut Unread| body.size_hint().exact().is_some_and(|left| left <= limit);
+        let (rest, _) = self.0.as_ref()?.borrow_mut().body.take_if(modest)?;
         *self = Self::default();
         Some(rest)
     }
@@ -136,6 +139,13 @@ impl Upload {
     /// Whether the client has more to send, or has failed to.
     pub fn is_unfinished(&self) -> bool {
         !matches!(self.progress(), None | Some(Progress::Finished(_)))
+    }
+
+    /// Whether an attempt has yet to send some of it, though the client may have finished.
+    pub fn is_being_sent(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|source| Rc::strong_count(source) > 1)
     }
 
     /// Ready once the client has sent all of it. An HTTP/2 upstream reads it in another task.
@@ -220,7 +230,7 @@ impl Source {
 
     /// The next piece from the client; none at the end.
     fn poll_client(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, BrokenOff>> {
-        let Some(body) = &mut self.body else {
+        let Some((body, clean)) = &mut self.body else {
             return Poll::Ready(if self.progress == Progress::Broken {
                 Err(BrokenOff)
             } else {
@@ -241,7 +251,10 @@ impl Source {
         let mut chunk = None;
         match frame.map(Frame::into_data) {
             Some(Ok(data)) => chunk = Some(data),
-            Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+            Some(Err(frame)) => clean(
+                self.trailers
+                    .insert(frame.into_trailers().unwrap_or_default()),
+            ),
             None => {}
         }
         self.taken += chunk.as_ref().map_or(0, Bytes::len);

@@ -197,3 +197,42 @@ async fn an_http_1_0_client_needs_no_host_and_gets_no_chunks() {
     assert_eq!(client.head().await.status(), 200);
     assert_eq!(client.rest().await, "ok");
 }
+
+#[tokio::test]
+async fn what_a_client_may_not_say_in_headers_it_may_not_say_in_trailers() {
+    let upstream = Script::new();
+    let gateway = upstream.plan().start().await;
+    let head = "POST /pay HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let trailers = format!("{CLAIMS}Corelane-Class: core\r\nConnection: close\r\nX-Sum: 1\r\n\r\n");
+    let (_client, mut server) = upstream
+        .call(&gateway, format!("{head}1\r\na\r\n0\r\n{trailers}"))
+        .await;
+    server.until("a\r\n0\r\n").await;
+    assert_eq!(server.head().await.head, "x-sum: 1\r\n\r\n");
+}
+
+#[tokio::test]
+async fn an_odd_host_or_target_is_forwarded_well_or_refused() {
+    let url = serve(echo()).await;
+    for protocol in ["protocol: http1", "protocol: http2"] {
+        let gateway = Plan::new(&[&url]).upstream(protocol).start().await;
+        for host in [
+            "shop:",
+            "shop:99999999999",
+            "a:b:c",
+            "[::1]",
+            "[::1]x",
+            "[",
+            "_",
+            "[%]",
+        ] {
+            let status = ask(&gateway, GET.replace("shop", host)).await.status();
+            assert!([200, 400].contains(&status), "{protocol}, {host}: {status}");
+        }
+        let pathless = ask(&gateway, GET.replace("/pay", "http://shop?a=1")).await;
+        assert!(
+            pathless.body.contains(r#""/?a=1""#),
+            "{protocol}: {pathless:?}"
+        );
+    }
+}

@@ -219,3 +219,29 @@ async fn retries_cannot_multiply_an_outage_and_core_keeps_a_budget_of_its_own() 
     ask(&gateway, GET).await;
     assert_eq!(attempts.load(Relaxed), 3);
 }
+
+#[tokio::test]
+async fn a_body_that_is_sent_again_is_finished_even_if_the_answer_starts_first() {
+    const SIZE: usize = 16 << 20;
+    let upstream = Script::new();
+    let gateway = upstream
+        .plan()
+        .top("limits: { kept_body: 32MiB }")
+        .start()
+        .await;
+    let head = "PUT /pay HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let (mut client, mut first) = upstream.call(&gateway, head).await;
+    let body = format!("{SIZE:x}\r\n{}\r\n1\r\n!\r\n0\r\n\r\n", "x".repeat(SIZE));
+    let reading = async {
+        first.take(SIZE).await;
+        first.until("!\r\n0\r\n\r\n").await;
+    };
+    tokio::join!(client.send(body), reading);
+    drop(first);
+
+    let mut second = upstream.accept().await;
+    second.answer(super::kit::CHUNKED).await;
+    assert_eq!(client.head().await.status(), 200);
+    second.take(SIZE).await;
+    second.until("!\r\n0\r\n\r\n").await;
+}
