@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::either::Either;
 
 use crate::budget::{Budget, Share};
-use crate::policy::Limits;
+use crate::policy::{Limits, Priority};
 
 /// A connection, in the clear or over TLS.
 pub type Stream = Either<TcpStream, Box<tokio_rustls::TlsStream<TcpStream>>>;
@@ -24,7 +24,7 @@ pub struct Sockets {
     /// Client connections.
     pub clients: Arc<Budget>,
     /// Auxiliary requests, from admission to the end of their body or tunnel.
-    pub auxiliary: Arc<Budget>,
+    auxiliary: Arc<Budget>,
     /// Auxiliary tunnels.
     pub tunnels: Arc<Budget>,
     pressure: watch::Sender<()>,
@@ -56,7 +56,7 @@ impl Sockets {
         let auxiliary = (3 * connections / 4).min(self.usable / 8 * 3).max(1);
         self.auxiliary.set_limit(auxiliary);
         self.tunnels
-            .set_limit((limits.tunnels.get() as usize).min(auxiliary - auxiliary / 4));
+            .set_limit((limits.tunnels.get() as usize).min(auxiliary.div_ceil(2)));
     }
 
     /// Counts a socket that is being opened, and makes room for the next.
@@ -65,6 +65,18 @@ impl Sockets {
             self.make_room();
         }
         self.open.force(1)
+    }
+
+    /// Room for an auxiliary request. Lower priorities leave some for higher ones.
+    pub fn for_auxiliary(&self, priority: Priority) -> Option<Share> {
+        let eighths_left = match priority {
+            Priority::Low => 2,
+            Priority::Normal => 1,
+            Priority::High => 0,
+        };
+        let limit = self.auxiliary.limit();
+        (self.auxiliary.used() < limit - limit / 8 * eighths_left)
+            .then(|| self.auxiliary.take(1))?
     }
 
     /// Whether another client must wait until a connection has been closed.

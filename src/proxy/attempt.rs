@@ -16,8 +16,6 @@ use crate::clock;
 use crate::guards::shedder::Ending;
 use crate::upstream::{Busy, Lease, Outgoing, Replay, SendError, Server};
 
-const LOAD_REPORT: &str = "endpoint-load-metrics";
-
 impl Exchange<'_> {
     /// Sends the request once, on `lease`.
     pub(super) async fn attempt(
@@ -40,7 +38,7 @@ impl Exchange<'_> {
         let now = clock::now();
         self.visit.maybe_processed |= !matches!(result, Err(Miss::Unprocessed));
         let result = result.and_then(|mut response| {
-            if let Some(report) = response.headers.remove(LOAD_REPORT) {
+            if let Some(report) = response.headers.remove(headers::LOAD_REPORT) {
                 self.target
                     .lane
                     .load_reported(address, report.as_bytes(), now);
@@ -92,7 +90,7 @@ impl Exchange<'_> {
         }
         let observation = &mut self.visit.observation;
         observation.attempt(&upstream.name, server.address, &mut head.headers, now);
-        observation.attempt_target(server.origin.tls, &target.clone().into());
+        observation.attempt_target(server.origin.tls, target);
         let own_host = head
             .headers
             .get(HOST)
@@ -159,6 +157,7 @@ impl Exchange<'_> {
             self.visit.settle(outcome, now);
         }
         Reply {
+            at: now,
             head: response,
             lease,
             failed,

@@ -9,7 +9,7 @@ use http::StatusCode;
 use crate::admission::Outcome;
 use crate::budget::Share;
 use crate::clock;
-use crate::gateway::{Gateway, Target};
+use crate::gateway::Target;
 use crate::guards::breakers::Permit;
 use crate::guards::bulkhead::Place;
 use crate::guards::shedder::{Ending, Slot};
@@ -132,15 +132,6 @@ impl Visit {
             descriptors: None,
             maybe_processed: false,
         }
-    }
-
-    /// Lets an auxiliary request keep its connection busy, if that leaves room for core ones.
-    pub(super) fn hold_descriptors(&mut self, gateway: &Gateway) -> bool {
-        self.descriptors = self
-            .descriptors
-            .take()
-            .or_else(|| gateway.sockets.auxiliary.take(1));
-        self.descriptors.is_some()
     }
 
     /// Tells the breakers, the balancer and the call log how the call went, and frees its places.

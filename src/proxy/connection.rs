@@ -1,6 +1,5 @@
 //! A client's connection from start to end: TLS, the choice of protocol, requests, and a tunnel.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -116,9 +115,7 @@ async fn open(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<Wi
 
 async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     let header_size = client.worker.gateway.policy().limits.header_size.bytes();
-    let service = service_fn(|request| {
-        Box::pin(handle(client.clone().begin(), request).map(Ok::<_, Infallible>))
-    });
+    let service = service_fn(|request| Box::pin(handle(client.clone().begin(), request)));
     let mut connection = http1::Builder::new()
         // The worker's sweep bounds the time for headers, without a timer for each request.
         .header_read_timeout(None)
@@ -161,8 +158,7 @@ async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
 async fn serve_http2(cork: Cork, client: &Rc<Client>) -> io::Result<()> {
     let limits = client.worker.gateway.policy().limits.clone();
     let streams = limits.http2_streams.get();
-    let service =
-        service_fn(|request| handle(client.clone().begin(), request).map(Ok::<_, Infallible>));
+    let service = service_fn(|request| handle(client.clone().begin(), request));
     let mut connection = http2::Builder::new(Local)
         .max_concurrent_streams(streams)
         // A load balancer may well cancel all of its streams at once.

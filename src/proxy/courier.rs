@@ -15,7 +15,7 @@ use crate::admission::Outcome;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::Route;
-use crate::policy::Class;
+use crate::policy::{Class, Priority};
 use crate::state::{Courier, Fate, Hold, Parcel};
 use crate::upstream::{Lease, Server, Upload, Want};
 
@@ -55,8 +55,7 @@ impl Courier for Deliveries {
             .0
             .gateway
             .sockets
-            .auxiliary
-            .take(1)
+            .for_auxiliary(Priority::Low)
             .ok_or(Hold::Refused)?;
         let mut notes = Notes::default();
         let call = admit(&route, &route.target, &mut notes, now)

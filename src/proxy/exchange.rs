@@ -27,6 +27,8 @@ const MAX_RETRIES: u32 = 2;
 pub(super) struct Reply {
     pub(super) head: Parts,
     pub(super) lease: Lease,
+    /// When the headers arrived.
+    pub(super) at: Instant,
     /// Whether the headers already show one of the route's failures. The call is then settled.
     pub(super) failed: bool,
 }

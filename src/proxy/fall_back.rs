@@ -133,7 +133,7 @@ impl Handling {
         {
             return None;
         }
-        self.hold_descriptors().ok()?;
+        self.hold_descriptors(route).ok()?;
         let mut headers = self.request.head.headers.clone();
         headers.remove(TE);
         let parcel = Parcel {

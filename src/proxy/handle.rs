@@ -1,5 +1,6 @@
 //! A request from its headers to its answer. The order of the steps here is the gateway's policy.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,27 +33,34 @@ pub(super) struct Handling {
     pub(super) tunnel: Option<Share>,
 }
 
-pub(super) async fn handle(active: Active, request: Request<Incoming>) -> Response<Answer> {
+/// The request is read and boxed before the future is made, since hyper moves that future around
+/// and its size is a measurable part of a request's cost.
+pub(super) fn handle(
+    active: Active,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Answer>, Infallible>> {
     let now = clock::now();
-    let (mut handling, route) = {
-        let snapshot = active.client.worker.gateway.snapshot.load();
-        match Handling::route(active, request, &snapshot, now) {
-            (handling, Ok(route)) => (handling, route),
-            (handling, Err(refusal)) => return handling.turn_away(refusal, &snapshot),
-        }
-    };
-    let (refusal, failed_reply) = match handling.forward(&route, now).await {
-        Ok(reply) if !reply.is_error() => return handling.pass_on(reply, &route, None),
-        Ok(reply) => (Refusal::new(Reason::UpstreamError), Some(reply)),
-        Err(refusal) => (refusal, None),
-    };
-    if route.spec.class == Class::Auxiliary
-        && refusal.reason.allows_fallback()
-        && !route.fallbacks.is_empty()
-    {
-        return Box::pin(handling.fall_back(&route, refusal, failed_reply)).await;
+    let snapshot = active.client.worker.gateway.snapshot.load();
+    let (mut handling, route) = Handling::route(active, request, &snapshot, now);
+    let routed = route.map_err(|refusal| (refusal, Arc::clone(&snapshot)));
+    async move {
+        let route = match &routed {
+            Ok(route) => route,
+            Err((refusal, snapshot)) => return Ok(handling.turn_away(*refusal, snapshot)),
+        };
+        let falling_back = {
+            let (refusal, failed_reply) = match handling.forward(route, now).await {
+                Ok(reply) if !reply.is_error() => return Ok(handling.pass_on(reply, route, None)),
+                Ok(reply) => (Refusal::new(Reason::UpstreamError), Some(reply)),
+                Err(refusal) => (refusal, None),
+            };
+            if route.fallbacks.is_empty() || !refusal.reason.allows_fallback() {
+                return Ok(handling.give_up(route, refusal, failed_reply));
+            }
+            Box::pin(handling.fall_back(route, refusal, failed_reply))
+        };
+        Ok(falling_back.await)
     }
-    handling.give_up(&route, refusal, failed_reply)
 }
 
 impl Reply {
@@ -67,7 +75,7 @@ impl Handling {
         request: Request<Incoming>,
         snapshot: &Snapshot,
         now: Instant,
-    ) -> (Self, Result<Arc<Route>, Refusal>) {
+    ) -> (Box<Self>, Result<Arc<Route>, Refusal>) {
         let client = &active.client;
         let (mut request, checked) =
             Inbound::read(request, client, &snapshot.policy.trusted_proxies, now);
@@ -88,12 +96,12 @@ impl Handling {
             now,
         ));
         (
-            Self {
+            Box::new(Self {
                 request,
                 visit,
                 active,
                 tunnel: None,
-            },
+            }),
             route,
         )
     }
@@ -128,13 +136,15 @@ impl Handling {
     ) -> Result<Reply, Refusal> {
         let path = self.request.target(route, target)?;
         if route.spec.class == Class::Auxiliary {
-            self.hold_descriptors()?;
+            self.hold_descriptors(route)?;
         }
-        let admitted = admit(route, target, &mut notes, now).await;
-        if !target.is_alternate {
-            notes.report(&mut self.visit.observation);
-        }
-        let now = self.visit.call.insert(admitted?).started;
+        let now = {
+            let admitted = admit(route, target, &mut notes, now).await;
+            if !target.is_alternate {
+                notes.report(&mut self.visit.observation);
+            }
+            self.visit.call.insert(admitted?).started
+        };
         let repeatable = route.spec.may_repeat(&self.request.head.method);
         // Over HTTP/1.1, a request that provably was not processed has not had its body read.
         if target.upstream.may_speak_http2() || repeatable {
@@ -153,15 +163,16 @@ impl Handling {
     }
 
     /// This protects core traffic's sockets, so it holds in shadow mode too.
-    pub(super) fn hold_descriptors(&mut self) -> Result<(), Refusal> {
+    pub(super) fn hold_descriptors(&mut self, route: &Route) -> Result<(), Refusal> {
         let gateway = &self.active.client.worker.gateway;
         if self.request.kind == Kind::WebSocket && self.tunnel.is_none() {
             self.tunnel = Some(gateway.sockets.tunnels.take(1).ok_or(FULL)?);
         }
-        self.visit
-            .hold_descriptors(gateway)
-            .then_some(())
-            .ok_or(FULL)
+        if self.visit.descriptors.is_none() {
+            let priority = route.spec.priority.unwrap_or_default();
+            self.visit.descriptors = Some(gateway.sockets.for_auxiliary(priority).ok_or(FULL)?);
+        }
+        Ok(())
     }
 
     pub(super) fn keep_body(&self, route: &Route) {

@@ -1,6 +1,6 @@
 //! Which headers stop at the gateway, and the ones that it adds.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
@@ -8,6 +8,7 @@ use crate::fields::{lists, tokens};
 
 pub(super) const REASON: HeaderName = HeaderName::from_static("corelane-reason");
 pub(super) const FALLBACK: HeaderName = HeaderName::from_static("corelane-fallback");
+pub(super) const LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics");
 pub(super) const DEFERRED_ID: HeaderName = HeaderName::from_static("corelane-deferred-id");
 
 /// What the hop-by-hop headers of a message asked for.
@@ -26,9 +27,10 @@ pub(super) fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) -> Hop
     for name in headers.keys() {
         match name.as_str() {
             "connection" => {
-                let named = tokens(headers, &CONNECTION)
+                let listed = tokens(headers, &CONNECTION)
                     .filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
-                doomed.extend(named.filter_map(|token| HeaderName::from_bytes(token).ok()));
+                let names = listed.filter_map(|token| HeaderName::from_bytes(token).ok());
+                doomed.extend(names.filter(|name| name != HOST));
             }
             "te" => hop.trailers = lists(headers, &TE, "trailers"),
             "upgrade" => {

@@ -74,7 +74,7 @@ impl Inbound {
             && body.is_end_stream()
         {
             Kind::WebSocket
-        } else if grpc::is_grpc(&head.headers) {
+        } else if head.method == Method::POST && grpc::is_grpc(&head.headers) {
             Kind::Grpc(grpc::timeout(&head.headers).and_then(|timeout| now.checked_add(timeout)))
         } else {
             Kind::Plain
@@ -87,7 +87,7 @@ impl Inbound {
             _ if !head.uri.path().starts_with('/') => {
                 Err(Refusal::bad_request("The request target must be a path."))
             }
-            Ok(Some(host)) => {
+            Ok(Some(host)) if head.uri.authority().is_some() => {
                 head.headers.insert(HOST, host);
                 Ok(())
             }
@@ -114,9 +114,12 @@ impl Inbound {
         method: Option<&Method>,
     ) -> Result<(&'a Arc<Route>, usize), Refusal> {
         let Parts { uri, headers, .. } = &self.head;
-        let host = headers
-            .get(HOST)
-            .and_then(|host| host.to_str().ok())
+        let host = || headers.get(HOST).and_then(|host| host.to_str().ok());
+        let host = snapshot
+            .router
+            .has_hosts()
+            .then(host)
+            .flatten()
             .unwrap_or_default();
         match snapshot.router.find(
             method.unwrap_or(&self.head.method),

@@ -1,6 +1,7 @@
 //! The ways in which a request ends: an upstream's answer, a tunnel, or the gateway's own.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
@@ -53,9 +54,9 @@ impl Handling {
             let Some((stream, ahead, socket)) = reply.lease.into_stream() else {
                 return self.refuse(Refusal::new(Reason::UpstreamError), &route.common.cors);
             };
-            self.answering(&mut head);
+            self.answering(&mut head, reply.at);
             headers::ask_upgrade(&mut head.headers);
-            self.visit.settle(Outcome::Success, clock::now());
+            self.visit.settle(Outcome::Success, reply.at);
             let shares = [
                 Some(socket),
                 self.tunnel.take(),
@@ -68,7 +69,7 @@ impl Handling {
             })));
             return Response::from_parts(head, Answer::empty());
         }
-        self.answering(&mut head);
+        self.answering(&mut head, reply.at);
         let grpc = match self.request.kind {
             Kind::Grpc(deadline)
                 if head.status == StatusCode::OK && grpc::is_grpc(&head.headers) =>
@@ -151,7 +152,7 @@ impl Handling {
         let (mut head, mut body) = response.into_parts();
         self.label(&mut head.headers, reason, fallback, cors);
         self.skip_body();
-        self.answering(&mut head);
+        self.answering(&mut head, clock::now());
         if self.request.head.method == Method::HEAD && self.request.head.version == Version::HTTP_2
         {
             body = Answer::empty();
@@ -189,7 +190,7 @@ impl Handling {
         }
     }
 
-    fn answering(&mut self, head: &mut http::response::Parts) {
+    fn answering(&mut self, head: &mut http::response::Parts, now: Instant) {
         let client = &self.active.client;
         let unread_body = self.request.upload.is_unfinished();
         client.unread_body.set(unread_body);
@@ -201,6 +202,6 @@ impl Handling {
                 .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.active.answered = true;
-        self.visit.observation.answered(head.status, clock::now());
+        self.visit.observation.answered(head.status, now);
     }
 }

@@ -11,6 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::client::Client;
 use crate::sockets::Stream;
 
+/// Up to this size, copying the parts of a write together costs less than `writev` does over `send`.
+const SMALL: usize = 4 << 10;
+
 pub(super) struct Wire {
     pub(super) stream: Stream,
     /// Bytes that were read ahead, and come first.
@@ -60,7 +63,15 @@ impl AsyncWrite for Wire {
         cx: &mut Context,
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.write(|stream| stream.poll_write_vectored(cx, data))
+        let length = data.iter().map(|part| part.len()).sum();
+        if length > SMALL {
+            return self.write(|stream| stream.poll_write_vectored(cx, data));
+        }
+        let mut joined = Vec::with_capacity(length);
+        for part in data {
+            joined.extend_from_slice(part);
+        }
+        self.poll_write(cx, &joined)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -75,6 +75,11 @@ impl Router {
         }
     }
 
+    /// Whether any route depends on the host.
+    pub fn has_hosts(&self) -> bool {
+        !self.exact_hosts.is_empty() || !self.wildcard_hosts.is_empty()
+    }
+
     /// The route of a request. `host` may carry a port; `path` has no query.
     pub fn find(
         &self,
@@ -93,7 +98,7 @@ impl Router {
                     .all(|(name, value)| value.is_in(headers, name))
         };
         let search = |root: &Node| root.find(path::raw_segments(path), &accepts);
-        if self.exact_hosts.is_empty() && self.wildcard_hosts.is_empty() {
+        if !self.has_hosts() {
             return Ok(search(&self.any_host));
         }
         let host = host_name(host);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use http::{HeaderMap, StatusCode, Uri};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, StatusCode};
 
 use super::Meters;
 use super::facts::{Attempt, Detail, Facts};
@@ -132,9 +133,9 @@ impl Observation {
     }
 
     /// What the attempt that has just started asks for, and whether over TLS.
-    pub fn attempt_target(&mut self, tls: bool, target: &Uri) {
+    pub fn attempt_target(&mut self, tls: bool, target: &PathAndQuery) {
         if let Some(attempt) = self.last_attempt() {
-            attempt.target = Some((tls, target.clone()));
+            attempt.target = Some((tls, target.clone().into()));
         }
     }
 

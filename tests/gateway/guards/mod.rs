@@ -97,7 +97,7 @@ async fn answer(State(Service(service)): State<Service>, request: Request) -> Re
     for (name, value) in &head.headers {
         match name.as_str() {
             "authorization" | "cookie" | "x-user-id" | "accept-language" => {
-                user = value.to_str().unwrap()
+                user = value.to_str().unwrap();
             }
             name if name.starts_with("reply-") => response = response.header(&name[6..], value),
             _ => {}
