@@ -119,8 +119,9 @@ impl Upstream {
         self.history.last_call = now;
         let lane = &mut self.lanes[index];
         lane.offered.add(1.0, now);
+        self.demand.add(lane.baseline.typical(), now);
+        self.history.asked_at[lane.rank as usize] = now;
         if lane.rank == Rank::Core {
-            self.history.last_core_call = now;
             self.core_offered.add(1.0, now);
             if let Some(limit) = &mut self.limit {
                 limit.shadow.take(lane.baseline.typical(), now);
@@ -191,7 +192,12 @@ impl Upstream {
         for position in 0..self.waiting.len() {
             let index = self.waiting[position];
             let lane = &self.lanes[index];
-            let claim = Some((lane.rank, Reverse(lane.busy), index));
+            let claim = Some((
+                self.needs_samples_of(lane),
+                lane.rank,
+                Reverse(lane.busy),
+                index,
+            ));
             if !lane.queue.is_empty() && claim > best && !self.lane_is_full(index, now) {
                 best = claim;
             }
@@ -232,7 +238,7 @@ impl Upstream {
             && now - came > lane.baseline.typical() + HARMLESS_DELAY
             && limit.held_at >= came
         {
-            limit.pressed_at = now;
+            limit.press(now);
         }
         self.verdicts.push((
             Place {
@@ -258,6 +264,11 @@ impl Upstream {
         let lane = &mut self.lanes[index];
         lane.refused_at = now;
         self.shedding.note(index, lane.rank, cause, false, now);
+        if let (Some(limit), Signal::ResponseTime | Signal::CoreResponseTime) =
+            (&mut self.limit, cause.signal)
+        {
+            limit.press(now);
+        }
         cause
     }
 }

@@ -27,6 +27,14 @@ impl Alarm {
         self.0 = (self.0 + weight).clamp(0.0, FULL);
     }
 
+    /// A client has left before its call was late. One who waited first is slight evidence, and it
+    /// is all there is when the gateway starts behind a queue that no answer gets through.
+    pub(super) fn note_departure(&mut self, waited: Seconds) {
+        if waited >= 0.25 {
+            self.add(RINGING / 250.0);
+        }
+    }
+
     pub(super) fn is_suspicious(self) -> bool {
         self.0 >= SUSPICIOUS
     }

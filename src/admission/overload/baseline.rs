@@ -15,7 +15,7 @@ const LATE_WITHOUT_BASELINE: Seconds = 5.0;
 const MIN_DEVIATION: f64 = 0.3;
 /// The baseline averages over this long, or over `MIN_MEMORY` samples if that is more.
 const MEMORY: Seconds = 60.0;
-pub(super) const MIN_MEMORY: f64 = 100.0;
+const MIN_MEMORY: f64 = 100.0;
 /// How far the baseline follows a rise without an experiment. Otherwise a queue that grows slowly
 /// enough would be learned as normal.
 const MAX_CREEP: f64 = 0.3;
@@ -55,6 +55,8 @@ pub(super) struct Baseline {
     memory: f64,
     /// The highest level that ordinary learning may reach, and when that was last set.
     bound: (f64, Seconds),
+    /// Whether it was started again from a measurement, whose error bounds it until it is mature.
+    replaced: bool,
     /// Samples until the figures below are worked out again.
     fresh_for: u32,
     typical: Seconds,
@@ -70,6 +72,7 @@ impl Default for Baseline {
             samples: 0.0,
             memory: MIN_MEMORY,
             bound: (f64::INFINITY, 0.0),
+            replaced: false,
             fresh_for: 0,
             typical: 0.0,
             deviation: 1.0,
@@ -83,8 +86,9 @@ impl Baseline {
         self.samples >= 5.0
     }
 
-    pub(super) fn samples(&self) -> f64 {
-        self.samples
+    /// Whether it rests on so few samples that doubtful ones are better than none.
+    pub(super) fn is_provisional(&self) -> bool {
+        self.samples < 20.0 || (self.replaced && self.samples < MIN_MEMORY)
     }
 
     pub(super) fn level(&self) -> f64 {
@@ -143,6 +147,10 @@ impl Baseline {
             ..Self::default()
         };
         self.refresh(now);
+        if self.is_known() && self.samples < MIN_MEMORY {
+            self.replaced = true;
+            self.bound = (self.level + self.deviation / self.samples.sqrt(), now);
+        }
     }
 
     fn refresh(&mut self, now: Seconds) {
@@ -153,6 +161,9 @@ impl Baseline {
             self.late_after = tail.max(self.typical + HARMLESS_DELAY);
         }
         if self.samples >= MIN_MEMORY {
+            if std::mem::take(&mut self.replaced) {
+                self.bound.0 = f64::INFINITY;
+            }
             let (bound, set) = self.bound;
             let slack = MAX_CREEP + 2.0 * self.deviation / self.samples.sqrt();
             let near = (self.level + slack).max(level_of(self.typical + HARMLESS_DELAY));

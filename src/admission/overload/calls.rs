@@ -57,7 +57,7 @@ pub(super) struct Call {
 
 impl Upstream {
     pub(super) fn start(&mut self, index: usize, entered: bool, now: Seconds) -> CallId {
-        let tag = self.tag();
+        let tag = self.tag(index);
         let lane = &mut self.lanes[index];
         let call = Call {
             lane: index,
@@ -136,28 +136,31 @@ impl Upstream {
 
     /// Tells each part of the law what a call's end says.
     fn observe(&mut self, call: &Call, end: End, time: Seconds, now: Seconds) {
-        let (level, calm) = (level_of(time), self.is_calm());
+        let (level, unqueued) = (level_of(time), self.is_calm());
         let lane = &mut self.lanes[call.lane];
-        let late = call.late || time > lane.baseline.late_after();
+        let overdue = call.late || time > lane.baseline.late_after();
         let stretch = level - lane.baseline.level();
         // An early failure or departure says only that the work would have taken longer.
-        let telling = end == End::Answered || late;
+        let telling = end == End::Answered || overdue;
         if end != End::Abandoned {
-            lane.on_answer(time, level, calm, now);
+            lane.on_answer(time, level, unqueued, now);
         }
-        if end != End::Abandoned || late {
+        if end != End::Abandoned || overdue {
             self.totals.timed += 1;
             self.totals.time += time;
         }
-        if late && lane.rank != Rank::Core {
+        if overdue && lane.rank != Rank::Core {
             let others = self.neighbours_of(call.lane, now);
             match end {
-                End::Abandoned => self.lanes[call.lane].on_lost(call.started, others),
+                End::Abandoned => self.lanes[call.lane].on_lost(),
                 _ => self.lanes[call.lane].on_late_answer(time, stretch, others, now),
             }
         }
         self.read_tagged(call, telling.then_some(level), end == End::Abandoned);
         if !telling {
+            if end == End::Abandoned {
+                self.alarm.note_departure(time);
+            }
             return;
         }
         if !call.late {
@@ -167,14 +170,18 @@ impl Upstream {
         let lane = &mut self.lanes[call.lane];
         lane.recent.add(level);
         if !lane.containment.is_blamed() {
-            let prompt_start = (!late).then_some(call.started);
+            let prompt_start = (!overdue).then_some(call.started);
             self.witnesses.note(call.lane, prompt_start, now);
         }
         if end == End::Answered {
-            let work = if late { lane.baseline.typical() } else { time };
+            let work = if overdue {
+                lane.baseline.typical()
+            } else {
+                time
+            };
             lane.work.add(work, now);
             self.work.add(work, now);
-            lane.learn(level, calm, now);
+            lane.learn(level, unqueued, now);
         }
     }
 
@@ -196,6 +203,13 @@ impl Upstream {
         }
         let (core, stretch) = (lane.rank == Rank::Core, stretch.clamp(-2.0, 2.0));
         self.recent.add(stretch, lane.baseline.level());
+        if self
+            .limit
+            .as_ref()
+            .is_none_or(|limit| limit.probe.resting_limit().is_none())
+        {
+            self.steady_stretch.add(stretch);
+        }
         if core {
             self.recent_core.add(stretch, lane.baseline.level());
         }

@@ -78,7 +78,7 @@ impl Upstream {
         }
         if grown || now - own.lost_at < 0.1 {
             // A backlog that grows steadily takes ever longer to grow by a third.
-            own.shown_until = now + strained_for.clamp(3.0, BENEFIT_OF_DOUBT);
+            own.shown_until = now + (2.0 * strained_for).clamp(5.0, BENEFIT_OF_DOUBT);
         }
         let more_requests = strained_for < BENEFIT_OF_DOUBT
             && has_grown(self.core_offered.current(now), own.usual_rate);

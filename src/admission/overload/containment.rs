@@ -7,8 +7,14 @@ use super::baseline::Moments;
 use super::lane::{Lane, Recent};
 use super::{Cause, NEVER, Seconds, Signal};
 
-/// So many calls turning late, with no answer between them, start containment.
-const SILENCE: u32 = 3;
+/// Containment starts on a run of late calls that chance would make this seldom.
+const FALSE_ALARMS: f64 = 3e-5;
+/// The shortest and the longest run that is asked for.
+const SILENCE: (f64, f64) = (2.0, 8.0);
+/// A route's habits are not known until it has answered for this long.
+const ACQUAINTANCE: Seconds = 5.0;
+/// The stretch of a route's neighbours that shows that it has had too much room.
+const HURT: f64 = 0.15;
 /// The most that a contained route waits between probes, and the least for which the service is
 /// assumed to go on with a hung call whose client has left.
 pub(super) const PROBE_INTERVAL: Seconds = 10.0;
@@ -23,17 +29,21 @@ pub(super) struct Neighbours {
     pub(super) slowdown: Option<(f64, Seconds)>,
     /// When the latest of their calls to be answered on time began.
     pub(super) prompt_start: Seconds,
-    /// Whether a core route is slow on any upstream.
+    /// The stretch of all of them over a longer time, and whether a core route is slow anywhere.
+    pub(super) stretch: f64,
     pub(super) core_suffers: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Containment {
-    /// Calls that have turned late since the last answer.
+    /// Calls that have turned late since the last answer, with no later call answered.
     silence: u32,
+    latest_answered_start: Seconds,
+    /// The share of its calls that are late for long enough to get a waiting request refused.
+    very_late: Recent<4096>,
     /// How long its calls usually stay late, per call; a route with a slow mode has some always.
     usual_lateness: Recent<4096>,
-    first_answer: Option<Seconds>,
+
     /// Until then, its lateness is known to be the whole upstream's.
     excused_until: Seconds,
     hold: Option<Hold>,
@@ -51,6 +61,8 @@ struct Hold {
     /// Whether its last call to end was hopelessly late.
     hanging: bool,
     quarantined_at: Seconds,
+    /// When its neighbours were last hurt, and the room that it is kept to for a while after.
+    safe: (Seconds, f64),
     held_at: Seconds,
     answers: Moments,
 }
@@ -59,8 +71,10 @@ impl Default for Containment {
     fn default() -> Self {
         Self {
             silence: 0,
+            latest_answered_start: NEVER,
+            very_late: Recent::default(),
             usual_lateness: Recent::default(),
-            first_answer: None,
+
             excused_until: NEVER,
             hold: None,
         }
@@ -79,10 +93,15 @@ impl Containment {
 }
 
 impl Lane {
+    /// How many late calls its traffic usually brings.
+    fn usually_late(&self, now: Seconds) -> f64 {
+        self.containment.usual_lateness.mean * self.offered.higher(now)
+    }
+
     /// How many late calls the route may have.
     fn allowance(&self, now: Seconds) -> f64 {
-        let usual = self.containment.usual_lateness.mean * self.offered.higher(now);
-        6.0 + self.work.usual(now) + 2.0 * usual + 3.0 * usual.sqrt()
+        let usual = self.usually_late(now);
+        6.0 + self.work.higher(now) + 2.0 * usual + 3.0 * usual.sqrt()
     }
 
     pub(super) fn overdue(&self, now: Seconds) -> Cause {
@@ -102,16 +121,16 @@ impl Lane {
         let (busy, late) = (f64::from(self.busy), f64::from(self.late));
         let full = busy + 1.0 > hold.room + hold.credit
             || (late >= hold.room && late >= self.allowance(now));
-        let held = full && now - self.started_at < PROBE_INTERVAL;
-        if let (true, Some(hold)) = (held, &mut self.containment.hold) {
+        let waits = full && now - self.started_at < PROBE_INTERVAL;
+        if let (true, Some(hold)) = (waits, &mut self.containment.hold) {
             hold.held_at = now;
         }
-        held
+        waits
     }
 
     /// A call that began at `started` has turned late.
     pub(super) fn on_late(&mut self, started: Seconds, others: Neighbours, now: Seconds) {
-        self.containment.silence += 1;
+        self.containment.silence += u32::from(started > self.containment.latest_answered_start);
         if !self.containment.is_on() && self.should_be_contained(now) {
             self.containment.hold = Some(Hold {
                 since: now,
@@ -120,30 +139,47 @@ impl Lane {
                 blamed: false,
                 hanging: false,
                 quarantined_at: NEVER,
+                safe: (NEVER, 0.0),
                 held_at: now,
                 answers: Moments::default(),
             });
         }
-        let sudden = self.recent.mean - self.baseline.level() < 0.5;
+        let sudden = self.recent.mean - self.baseline.level() < 0.5
+            && self.is_silent(now)
+            && self.is_familiar(now);
         if let Some(hold) = &mut self.containment.hold {
             hold.credit = (hold.credit - 2.0).max(0.0);
             hold.blamed |= match others.slowdown {
-                Some((stretch, _)) => others.prompt_start > started && stretch < 0.5,
-                None => sudden && self.containment.silence >= SILENCE,
+                Some((stretch, _)) => others.prompt_start > started.midpoint(now) && stretch < 0.5,
+                None => sudden,
             };
         }
     }
 
+    fn is_familiar(&self, now: Seconds) -> bool {
+        self.age(now) > ACQUAINTANCE
+    }
+
+    /// Whether more calls in a row are late than its habits explain.
+    fn is_silent(&self, now: Seconds) -> bool {
+        let Recent { mean, count } = self.containment.very_late;
+        let chance = (mean + 0.5 / f64::from(count + 1)).min(0.5);
+        let needed = if self.is_familiar(now) {
+            FALSE_ALARMS.log(chance).clamp(SILENCE.0, SILENCE.1)
+        } else {
+            SILENCE.1
+        };
+        f64::from(self.containment.silence) >= needed
+    }
+
     fn should_be_contained(&self, now: Seconds) -> bool {
-        let own = &self.containment;
+        let too_many = f64::from(self.late) >= self.allowance(now);
         if !self.baseline.is_known() {
-            return f64::from(self.late) >= self.allowance(now);
+            return too_many;
         }
-        // Some of its calls may hang while the rest answer. Telling that from a slow mode that it
-        // has always had takes a few seconds of history.
-        let familiar = own.first_answer.is_some_and(|first| now - first > 5.0);
-        (own.silence >= SILENCE && self.baseline.samples() >= 20.0)
-            || (familiar && now > own.excused_until && f64::from(self.late) >= self.allowance(now))
+        // Some of its calls may hang while the rest answer, and then it is never silent.
+        self.is_silent(now)
+            || (too_many && self.is_familiar(now) && now > self.containment.excused_until)
     }
 
     /// The upstream has answered a call, well or badly, after `time`.
@@ -151,7 +187,8 @@ impl Lane {
         let lateness = (time - self.baseline.late_after()).max(0.0);
         let own = &mut self.containment;
         own.silence = 0;
-        own.first_answer.get_or_insert(now);
+        own.latest_answered_start = own.latest_answered_start.max(now - time);
+        self.first_answer.get_or_insert(now);
         match &mut own.hold {
             Some(hold) => {
                 hold.answers.add(level);
@@ -160,7 +197,10 @@ impl Lane {
                     hold.hanging = false;
                 }
             }
-            None if calm && self.baseline.is_known() => own.usual_lateness.add(lateness),
+            None if calm && self.baseline.is_known() => {
+                own.usual_lateness.add(lateness);
+                own.very_late.add(f64::from(lateness > 0.25));
+            }
             None => {}
         }
     }
@@ -184,25 +224,32 @@ impl Lane {
             own.hold = None;
         }
         let Some(hold) = &mut own.hold else { return };
-        let hurting = others.core_suffers || others.slowdown.is_some_and(|(their, _)| their > 0.15);
+        let hurting = others.core_suffers || (others.slowdown.is_some() && others.stretch > HURT);
+        if hurting && now - hold.safe.0 > 3.0 * time {
+            hold.safe = (now, 0.7 * hold.room);
+        }
         if exploded && (hurting || hold.quarantined_at == NEVER) {
             hold.quarantined_at = now;
         }
         hold.hanging = exploded && now - hold.quarantined_at < QUARANTINE;
         let change = match (hold.hanging, hurting, exploded) {
             (true, ..) => -1.0,
-            (false, true, _) => -0.3,
+            (false, true, _) => 0.0,
             (false, false, true) => 0.2,
             (false, false, false) if now - hold.held_at < time => 0.4,
             (false, false, false) => 0.0,
         };
-        hold.room = (hold.room + change).max(1.0);
+        let most = if now - hold.safe.0 < QUARANTINE / 4.0 {
+            hold.safe.1
+        } else {
+            f64::INFINITY
+        };
+        hold.room = (hold.room + change).min(most).max(1.0);
     }
 
-    /// A late call that began at `started` has ended with no answer.
-    pub(super) fn on_lost(&mut self, started: Seconds, others: Neighbours) {
+    /// A late call has ended with no answer.
+    pub(super) fn on_lost(&mut self) {
         if let Some(hold) = &mut self.containment.hold {
-            hold.blamed |= others.prompt_start > started;
             hold.hanging = true;
             hold.room = (hold.room - 1.0).max(1.0);
         }
@@ -210,18 +257,22 @@ impl Lane {
 
     /// Ends containment once it holds nothing back. A route that has had all the room it wants,
     /// and has hurt nobody, is just slower: that becomes its baseline.
-    pub(super) fn review_containment(&mut self, now: Seconds) {
-        let Some(hold) = &self.containment.hold else {
+    pub(super) fn review_containment(&mut self, others: Neighbours, now: Seconds) {
+        let usual = self.usually_late(now);
+        let Some(hold) = &mut self.containment.hold else {
             return;
         };
+        hold.blamed |=
+            self.containment.silence > 0 && self.open > 0 && others.prompt_start > hold.since;
         let unneeded = now - hold.held_at > (3.0 * hold.answers.mean.exp()).clamp(1.0, 30.0);
-        let answering = !hold.hanging && self.containment.silence < SILENCE;
+        let answering = !hold.hanging && self.containment.silence == 0;
+        let slower = self.recent.mean - self.baseline.level() > 0.5;
+        let drained = self.busy == 0 && self.queue.is_empty() && hold.quarantined_at == NEVER;
+        let passed = drained || (!slower && f64::from(self.late) <= usual + 2.0 * usual.sqrt());
         let idle = self.busy == 0 && now - self.started_at > 3.0 * PROBE_INTERVAL;
-        if idle || (unneeded && answering) {
-            let slower = self.recent.mean - self.baseline.level() > 0.5;
-            if slower && !idle && hold.answers.count >= 20.0 {
+        if idle || (answering && (unneeded || passed)) {
+            if slower && unneeded && !idle && hold.answers.count >= 20.0 {
                 self.baseline.replace(hold.answers, now);
-                self.provisional = true;
             }
             self.containment.hold = None;
         }

@@ -1,15 +1,13 @@
 //! The tick: what has to be decided on the clock, or with several upstreams in view.
 
-use super::baseline::level_of;
 use super::experiment::{Demand, Experiments};
 use super::meter::{LastSecond, Totals};
-use super::steering::Tally;
-use super::{Cause, Door, NEVER, Seconds, Signal, Upstream};
+use super::sharing::{Complaint, CoreSamples};
+use super::steering::LINGER;
+use super::{Door, NEVER, Seconds, Upstream};
 
 /// The time between ticks, while any upstream is not at rest.
 pub const TICK: Seconds = 0.005;
-/// A limit stays for this long after it was last needed, since overloads come back.
-const LINGER: Seconds = 30.0;
 /// The most upstreams whose core routes steer the others at one time.
 const MAX_WATCHED: usize = 16;
 
@@ -41,9 +39,9 @@ pub struct Controller {
 struct Survey {
     totals: Totals,
     /// New core samples from the upstreams that have a limit.
-    core: Vec<(u64, Tally)>,
-    /// The response time of the worst core routes whose alarm rings.
-    core_alarm: Option<Cause>,
+    core: Vec<CoreSamples>,
+    /// That of the core routes that are delayed most.
+    complaint: Option<Complaint>,
     core_suffers: bool,
     /// Whether any limit is needed, and whether auxiliary calls are piled up under one.
     pressed: bool,
@@ -84,7 +82,7 @@ impl Controller {
             upstream.heed_alarm(now);
             upstream.utilization.review(now);
             upstream.review_contained(now);
-            self.core_seen_at = self.core_seen_at.max(upstream.history.last_core_call);
+            self.core_seen_at = self.core_seen_at.max(upstream.history.last_core_call());
             survey.include(upstream, now);
         });
         self.last_second.add(survey.totals, now);
@@ -93,8 +91,8 @@ impl Controller {
         all.each(|upstream| {
             upstream.core_nearby = now - self.core_seen_at < 60.0;
             upstream.core_suffers = survey.core_suffers;
-            if let Some(core) = survey.core_alarm {
-                upstream.suspect_of_sharing(core, now);
+            if let Some(complaint) = survey.complaint {
+                upstream.answer_complaint(complaint, now);
             }
             upstream.judge_capacity(survey.backlog, now);
             if !experimenting {
@@ -123,21 +121,31 @@ impl Controller {
 impl Survey {
     fn include(&mut self, upstream: &mut Upstream, now: Seconds) {
         self.totals.add(std::mem::take(&mut upstream.totals));
-        let has_core = now - upstream.history.last_core_call < 1.0 + upstream.recent_core.typical();
+        let has_core =
+            now - upstream.history.last_core_call() < 1.0 + upstream.recent_core.typical();
         self.core_suffers |= has_core && upstream.core_alarm.is_suspicious();
         self.demand.include(upstream, now);
-        let (core, ringing) = (upstream.core_alarm.is_ringing(), upstream.is_alarmed());
+        let complaint = upstream.complaint(now).filter(|_| has_core);
+        self.complaint = complaint
+            .into_iter()
+            .chain(self.complaint)
+            .max_by(Complaint::compare);
+        let ringing = upstream.is_alarmed();
         let Some(limit) = &mut upstream.limit else {
             return;
         };
         if ringing && upstream.busy > 0 {
             limit.alarmed_at = now;
         }
-        let fresh = std::mem::take(&mut limit.fresh_core);
+        let samples = CoreSamples {
+            upstream: upstream.id,
+            tally: std::mem::take(&mut limit.fresh_core),
+            own_margin: limit.margin(now).filter(|_| upstream.busy_auxiliary > 2),
+        };
         if has_core && self.core.len() < MAX_WATCHED {
-            self.core.push((upstream.id, fresh));
+            self.core.push(samples);
         }
-        self.pressed |= now - limit.pressed_at < LINGER;
+        self.pressed |= limit.is_needed(now);
         self.backlog |= upstream.late_auxiliary > 4 + upstream.busy / 8;
         if let Some(margin) = limit
             .margin(now)
@@ -145,51 +153,29 @@ impl Survey {
         {
             self.lowest_shed = Some(self.lowest_shed.map_or(margin, |low| low.min(margin)));
         }
-        if has_core && core {
-            let cause = upstream.core_cause();
-            if self
-                .core_alarm
-                .is_none_or(|worst| cause.value > worst.value)
-            {
-                self.core_alarm = Some(cause);
-            }
-        }
     }
 }
 
 impl Upstream {
     fn review_contained(&mut self, now: Seconds) {
-        self.contained.retain(|lane| {
-            self.lanes[*lane].review_containment(now);
-            self.lanes[*lane].containment.is_on()
-        });
-    }
-
-    /// Core routes are slow somewhere. An upstream that is crowded, or that shows the same delay,
-    /// may share something with them, and its own alarm would come too late.
-    fn suspect_of_sharing(&mut self, core: Cause, now: Seconds) {
-        if self.limit.is_some() || self.busy_auxiliary < 4 || !self.is_established(now) {
-            return;
+        for lane in &self.contained {
+            let others = self.neighbours_of(*lane, now);
+            self.lanes[*lane].review_containment(others, now);
         }
-        let (typical, usual) = (self.recent.typical(), self.usual_limit(now));
-        let if_queued =
-            level_of(typical + (core.value - core.baseline).max(0.0)) - level_of(typical);
-        let delayed = self.recent.stretch.mean > (0.5 * if_queued).clamp(0.1, 0.35);
-        if delayed || f64::from(self.busy) > 1.5 * usual {
-            self.set_limit(usual, Signal::ResponseTime, now);
-            if let Some(limit) = &mut self.limit {
-                limit.cause = core;
-            }
-        }
+        self.contained
+            .retain(|lane| self.lanes[*lane].containment.is_on());
     }
 
     /// An upstream with core routes keeps its limit while any is needed: it is what freezes its
     /// baselines, and makes its core routes steer the others.
     fn drop_unneeded_limit(&mut self, pressed_anywhere: bool, now: Seconds) {
-        let watched = pressed_anywhere && now - self.history.last_core_call < LINGER;
+        let watched = pressed_anywhere && now - self.history.last_core_call() < LINGER;
         let settling = 1.0 + 3.0 * self.recent.typical();
         self.limit.take_if(|limit| {
-            now - limit.alarmed_at > settling && now - limit.pressed_at > LINGER && !watched
+            now - limit.alarmed_at > settling
+                && !limit.is_needed(now)
+                && !watched
+                && !limit.is_too_slow(now)
         });
     }
 }

@@ -20,8 +20,17 @@ const PERIOD: Seconds = 10.0;
 /// One upstream's part in experiments.
 #[derive(Debug, Default)]
 pub(super) struct Probe {
-    /// Whether an experiment has checked its baselines since they last looked wrong.
-    checked: bool,
+    /// Whether its baselines come from a calm time, or an experiment has agreed with them.
+    trusted: bool,
+    /// Whether the last experiment found a rise too small to be believed at once, and whether
+    /// another is due to confirm that.
+    rose: bool,
+    unconfirmed: bool,
+    /// Whether the running experiment may raise baselines, and whether all replicas run it.
+    may_raise: bool,
+    together: bool,
+    /// How far response times have moved since the first step.
+    drift: f64,
     /// The limit before the running experiment, if the upstream takes part in it.
     before: Option<f64>,
     lowered: bool,
@@ -35,6 +44,13 @@ pub(super) struct Probe {
 }
 
 impl Probe {
+    pub(super) fn new(trusted: bool) -> Self {
+        Self {
+            trusted,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn tag(&mut self) -> u32 {
         self.tagged += u32::from(self.tagging);
         if self.tagging { self.step } else { 0 }
@@ -46,6 +62,10 @@ impl Probe {
         self.ended += u32::from(ours);
         self.lost += u32::from(ours && lost);
         ours
+    }
+
+    pub(super) fn is_tagging(&self) -> bool {
+        self.tagging
     }
 
     /// The limit that steering chose, while an experiment has lowered it.
@@ -70,9 +90,8 @@ impl Demand {
         let stuck = upstream.is_alarmed() && now - limit.set_at > 2.0 && upstream.busy > 0;
         if (pressed || stuck) && !limit.capacity.is_exceeded() {
             self.wanted = true;
-            // A limit that has collapsed while the alarm rings may be chasing a stale baseline.
-            let collapsed = stuck && limit.value < 0.5 * limit.usual;
-            self.urgent |= pressed && (!limit.probe.checked || collapsed);
+            let doubtful = limit.is_futile() && !upstream.is_in_a_rush(now);
+            self.urgent |= pressed && (!limit.probe.trusted || limit.probe.unconfirmed || doubtful);
             self.slowest = self.slowest.max(upstream.recent.typical());
         }
     }
@@ -140,7 +159,8 @@ impl Experiments {
             let period = scale * if demand.urgent { 1.0 } else { PERIOD };
             let on_the_mark = (wall / period).floor() > (last_wall / period).floor();
             if on_the_mark && now - self.ended_at > 0.2 * period {
-                all.each(|upstream| upstream.join_experiment(now));
+                let together = (wall / period).floor() % PERIOD == 0.0 || !demand.urgent;
+                all.each(|upstream| upstream.join_experiment(together, now));
                 self.run = Some(Self::step(all, 0, demand.slowest, now));
             }
         }
@@ -182,7 +202,7 @@ impl Experiments {
             Phase::Collecting => {
                 let mut again = false;
                 each_probe(all, |upstream| {
-                    again |= upstream.needs_step_after(run.steps, now)
+                    again |= upstream.needs_step_after(run.steps, now);
                 });
                 if again && run.steps < MAX_STEPS {
                     return Some(Self::step(all, run.steps, run.slowest, now));
@@ -208,12 +228,28 @@ fn each_probe(all: &mut impl Upstreams, mut visit: impl FnMut(&mut Upstream)) {
 }
 
 impl Upstream {
-    fn join_experiment(&mut self, now: Seconds) {
-        if let Some(limit) = &mut self.limit
-            && now - self.history.last_call < 1.0 + self.recent.typical()
-        {
-            limit.probe.before = Some(limit.value);
-            limit.probe.lowered = now - limit.held_at < 1.0;
+    /// Whether much more is asked of it than before its limit was set. Its queue then has an
+    /// explanation, and may be one that other replicas keep.
+    fn is_in_a_rush(&self, now: Seconds) -> bool {
+        let usual = self.limit.as_ref().map_or(0.0, |limit| limit.usual);
+        self.demand.current(now) > 1.5 * usual + 2.0
+    }
+
+    /// `together` says that every replica that sheds is starting an experiment now.
+    fn join_experiment(&mut self, together: bool, now: Seconds) {
+        let explained = self.is_in_a_rush(now);
+        let Some(limit) = &mut self.limit else { return };
+        if now - self.history.last_call > 1.0 + self.recent.typical() {
+            return;
+        }
+        let unreached =
+            (self.recent.stretch.mean > 0.2 || limit.is_too_slow(now)) && self.busy_auxiliary > 1;
+        limit.probe.before = Some(limit.value);
+        limit.probe.lowered = now - limit.held_at < 1.0 || unreached;
+        limit.probe.may_raise = together || !explained || limit.probe.unconfirmed;
+        limit.probe.together = together;
+        if unreached {
+            limit.value = limit.value.min(self.busy.into());
         }
     }
 
@@ -256,29 +292,43 @@ impl Upstream {
         let Some(limit) = &mut self.limit else {
             return false;
         };
-        limit.probe.finding = finding;
+        let probe = &mut limit.probe;
+        probe.finding = finding;
+        probe.drift += if steps > 1 { finding.moved } else { 0.0 };
         let settled = finding.moved.abs() < if steps == 1 { 0.22 } else { 0.3 };
         let least_steps = if finding.rise > 0.6 { 2 } else { 3 };
         !limit.capacity.is_exceeded()
             && finding.differs
-            && (!settled || (finding.rise > 0.0 && steps < least_steps))
+            && (!settled || (finding.rise > 0.0 && steps < least_steps && probe.may_raise))
     }
 
     fn conclude(&mut self, settled: bool, now: Seconds) {
         let Some(limit) = &mut self.limit else { return };
         let probe = std::mem::take(&mut limit.probe);
-        let finding = probe.finding;
-        // Traffic that ignores the limit keeps its queue through every step.
-        let unchecked = limit.capacity.is_exceeded() || now - limit.ignored_at < 2.0;
-        let sound = settled && !unchecked && 20 * probe.lost <= probe.tagged;
+        let (finding, rises) = (probe.finding, probe.finding.rise > 0.0);
+        // Traffic that ignores the limit keeps its queue through every step. So does another
+        // replica that has resumed, and response times then rise as this one's limit falls.
+        let unchecked = limit.capacity.is_exceeded()
+            || now - limit.ignored_at < 2.0
+            || (rises && (!probe.may_raise || probe.drift > 0.25));
+        let clean = settled && !unchecked && 20 * probe.lost <= probe.tagged;
+        // A small rise is just what the queue that other replicas steer for would look like.
+        let certain = finding.rise > if probe.unconfirmed { 0.35 } else { 0.55 };
+        let again = probe.together && probe.rose;
+        let sound = clean && (!rises || certain || again);
         let before = probe.before.unwrap_or(limit.value);
-        limit.value = match (sound && finding.differs, finding.rise > 0.0) {
-            (true, true) => (2.0 * limit.value).max(roomy(limit.usual)),
-            (true, false) => (2.0 * limit.value).min(before),
-            (false, _) => before,
+        let value = match (sound && finding.differs, rises) {
+            (true, true) if certain => (2.0 * limit.value).max(roomy(limit.usual)),
+            (true, true) => before * finding.rise.exp(),
+            (false, _) if !probe.lowered => before,
+            _ => (2.0 * limit.value).min(before),
         };
-        limit.probe.checked = sound || probe.checked;
-        limit.reopen(now);
+        limit.resume(value, now);
+        limit.probe.unconfirmed = clean && !sound && !probe.unconfirmed;
+        limit.probe.rose = clean && !sound;
+        // Baselines that were too high may be so still.
+        let lowered = sound && finding.differs && !rises;
+        limit.probe.trusted = (sound || probe.trusted) && !lowered;
         if sound {
             self.learn_readings(finding, now);
         }

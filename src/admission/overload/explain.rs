@@ -237,11 +237,7 @@ impl Upstream {
     }
 
     pub(super) fn core_cause(&self) -> Cause {
-        Cause {
-            signal: Signal::CoreResponseTime,
-            value: self.recent_core.time(),
-            baseline: self.recent_core.typical(),
-        }
+        self.recent_core.cause(Signal::CoreResponseTime)
     }
 
     fn core_is_over_capacity(&self) -> bool {

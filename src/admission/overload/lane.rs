@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::baseline::{Baseline, MIN_MEMORY};
+use super::baseline::Baseline;
 use super::containment::Containment;
 use super::meter::Meter;
 use super::readings::Readings;
@@ -32,8 +32,7 @@ pub(super) struct Lane {
     /// Whether it leads to a fallback upstream, and so may get a whole flood at once.
     pub(super) fallback: bool,
     pub(super) baseline: Baseline,
-    /// Whether the baseline was just raised from few samples, and goes on learning under a limit.
-    pub(super) provisional: bool,
+    pub(super) first_answer: Option<Seconds>,
     /// The level of its last answers.
     pub(super) recent: Recent<10>,
     pub(super) offered: Meter,
@@ -59,7 +58,7 @@ impl Lane {
             rank,
             fallback,
             baseline: Baseline::default(),
-            provisional: false,
+            first_answer: None,
             recent: Recent::default(),
             offered: Meter::default(),
             work: Meter::default(),
@@ -77,10 +76,16 @@ impl Lane {
     /// Takes an answer into the baseline. While the upstream may be queueing, only a lane that has
     /// too little else to go by does.
     pub(super) fn learn(&mut self, level: f64, calm: bool, now: Seconds) {
-        let enough = if self.provisional { MIN_MEMORY } else { 20.0 };
-        if (calm && !self.containment.is_on()) || self.baseline.samples() < enough {
+        // A route's first answers are its quickest, since the slow ones are still on their way.
+        let young = self.age(now) < (5.0 * self.baseline.typical()).min(3.0);
+        if (calm && !self.containment.is_on()) || young || self.baseline.is_provisional() {
             self.baseline.learn(level, now, || self.offered.usual(now));
         }
+    }
+
+    /// How long it has been answering.
+    pub(super) fn age(&self, now: Seconds) -> Seconds {
+        self.first_answer.map_or(0.0, |first| now - first)
     }
 
     /// Whether requests are coming faster than they can be served. The newest then goes first,

@@ -6,21 +6,21 @@ use super::Seconds;
 
 /// Amounts are gathered for this long before they are faded, so that adding one is cheap.
 const BATCH: Seconds = 0.1;
-const HORIZONS: [Seconds; 2] = [1.0, 10.0];
+const HORIZONS: [Seconds; 3] = [1.0, 10.0, 120.0];
 
-/// An amount per second, over about one second and about ten. It needs no tick.
+/// An amount per second, over a second, ten seconds and two minutes. It needs no tick.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Meter {
     batch: f64,
     opened: Option<Seconds>,
     /// For each horizon, the faded amount and the faded time in which it came.
-    faded: [(f64, Seconds); 2],
+    faded: [(f64, Seconds); 3],
 }
 
 impl Meter {
     pub(super) fn add(&mut self, amount: f64, now: Seconds) {
         if now - *self.opened.get_or_insert(now) >= BATCH {
-            self.faded = [self.fade(0, now), self.fade(1, now)];
+            self.faded = std::array::from_fn(|horizon| self.fade(horizon, now));
             (self.batch, self.opened) = (0.0, Some(now));
         }
         self.batch += amount;
@@ -28,19 +28,27 @@ impl Meter {
 
     /// The rate over about the last second.
     pub(super) fn current(&self, now: Seconds) -> f64 {
-        let (amount, time) = self.fade(0, now);
-        amount / time.max(BATCH)
+        self.rate(0, now)
     }
 
     /// The rate over about the last ten seconds.
     pub(super) fn usual(&self, now: Seconds) -> f64 {
-        let (amount, time) = self.fade(1, now);
-        amount / time.max(BATCH)
+        self.rate(1, now)
     }
 
-    /// The higher of the two, which follows a rise at once and a fall slowly.
+    /// The rate over about the last two minutes.
+    pub(super) fn lasting(&self, now: Seconds) -> f64 {
+        self.rate(2, now)
+    }
+
+    /// The higher of the current and usual rates, which follows a rise at once and a fall slowly.
     pub(super) fn higher(&self, now: Seconds) -> f64 {
         self.current(now).max(self.usual(now))
+    }
+
+    fn rate(&self, horizon: usize, now: Seconds) -> f64 {
+        let (amount, time) = self.fade(horizon, now);
+        amount / time.max(BATCH)
     }
 
     fn fade(&self, horizon: usize, now: Seconds) -> (f64, Seconds) {

@@ -10,6 +10,7 @@
 //! | `alarm` | Has that doubled? Then the upstream gets a limit. |
 //! | `admission` | Who starts, who waits and who is refused? |
 //! | `steering` | Should the limit be higher or lower? |
+//! | `sharing` | Is this upstream what delays the core routes of another? |
 //! | `experiment` | Is it queueing, or just slower? |
 //! | `containment` | Is one route hanging by itself? |
 //! | `capacity` | Is core traffic alone too much? |
@@ -33,7 +34,9 @@ mod governor;
 mod lane;
 mod meter;
 mod readings;
+mod sharing;
 mod steering;
+mod tally;
 mod throttle;
 mod upstream;
 mod utilization;

@@ -12,6 +12,7 @@ const ENOUGH_TO_VOUCH: f64 = 20.0;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Readings {
     current: Moments,
+    tagged: f64,
     /// Those of the current samples that are estimates for calls still in flight.
     guessed: f64,
     /// The count and mean level of the step before, or of the last answers before the first.
@@ -21,8 +22,9 @@ pub(super) struct Readings {
 /// What one step found on one upstream.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Finding {
-    /// Whether any route's response time differs from its baseline.
+    /// Whether any route's response time differs from its baseline, and the most by which one does.
     pub(super) differs: bool,
+    largest: f64,
     /// The most by which one is above it.
     pub(super) rise: f64,
     /// How far response times have moved since the step before.
@@ -43,15 +45,27 @@ impl Lane {
     fn difference(&self) -> Option<f64> {
         let measured = self.measured();
         let stretch = measured.mean - self.baseline.level();
-        let chance = 0.1 + 2.5 * self.baseline.deviation() / measured.count.sqrt();
+        let chance = 0.08 + 2.5 * self.baseline.deviation() / measured.count.sqrt();
         (self.baseline.is_known() && stretch.abs() > chance).then_some(stretch)
     }
 }
 
 impl Upstream {
     /// The tag for a call that starts now.
-    pub(super) fn tag(&mut self) -> u32 {
-        self.limit.as_mut().map_or(0, |limit| limit.probe.tag())
+    pub(super) fn tag(&mut self, lane: usize) -> u32 {
+        let tag = self.limit.as_mut().map_or(0, |limit| limit.probe.tag());
+        self.lanes[lane].readings.tagged += f64::from(tag != 0);
+        tag
+    }
+
+    /// Whether a lane should go before its betters, with a small part of the limit. Otherwise the
+    /// lowered limit would shut low priorities out, and their baselines would never be checked.
+    pub(super) fn needs_samples_of(&self, lane: &Lane) -> bool {
+        self.limit.as_ref().is_some_and(|limit| {
+            limit.probe.is_tagging()
+                && lane.readings.tagged < 1.5 * ENOUGH_TO_VOUCH
+                && f64::from(lane.busy + 1) <= limit.value / 6.0
+        })
     }
 
     /// A call has ended, with a level if it says anything.
@@ -100,6 +114,7 @@ impl Upstream {
         for (_, lane) in &self.lanes {
             if let Some(stretch) = lane.difference() {
                 finding.differs = true;
+                finding.largest = finding.largest.max(stretch.abs());
                 finding.rise = finding.rise.max(stretch);
             }
             let (measured, (count, mean)) = (lane.measured(), lane.readings.previous);
@@ -117,12 +132,12 @@ impl Upstream {
     pub(super) fn learn_readings(&mut self, finding: Finding, now: Seconds) {
         for (_, lane) in &mut self.lanes {
             let measured = lane.measured();
-            let doubtful = finding.differs && measured.count < ENOUGH_TO_VOUCH;
+            let doubtful = finding.largest > 0.4 && measured.count < ENOUGH_TO_VOUCH;
             if lane.containment.is_blamed() {
                 continue;
-            } else if doubtful || lane.difference().is_some() {
+            }
+            if doubtful || lane.difference().is_some() {
                 lane.baseline.replace(measured, now);
-                lane.provisional = finding.rise > 0.0;
             } else if measured.count > 0.0 {
                 lane.baseline.confirm(measured, now);
             }

@@ -12,7 +12,7 @@ use super::lane::{Lane, LaneId, Recent};
 use super::meter::{Meter, Totals};
 use super::steering::Limit;
 use super::utilization::Utilization;
-use super::{NEVER, Rank, Seconds, Signal};
+use super::{Cause, NEVER, Rank, Seconds, Signal};
 
 /// One upstream, with its lanes, calls, queue and limit.
 ///
@@ -42,10 +42,14 @@ pub struct Upstream {
     /// The stretch and baseline level of its last answers, and of its last core answers.
     pub(super) recent: Slowdown<64>,
     pub(super) recent_core: Slowdown<16>,
+    /// Their stretch over a longer time, precise enough to show another upstream's short queue.
+    pub(super) steady_stretch: Recent<256>,
     pub(super) witnesses: Witnesses,
     /// Seconds of on-time answering per second: its healthy concurrency.
     pub(super) work: Meter,
     pub(super) core_offered: Meter,
+    /// The work that is asked of it, by the baselines.
+    pub(super) demand: Meter,
     pub(super) totals: Totals,
     pub(super) history: History,
     pub(super) shedding: Shedding,
@@ -72,8 +76,12 @@ impl<const MEMORY: u32> Slowdown<MEMORY> {
         time_of(self.level.mean)
     }
 
-    pub(super) fn time(&self) -> Seconds {
-        time_of(self.level.mean + self.stretch.mean)
+    pub(super) fn cause(&self, signal: Signal) -> Cause {
+        Cause {
+            signal,
+            value: time_of(self.level.mean + self.stretch.mean),
+            baseline: self.typical(),
+        }
     }
 }
 
@@ -108,7 +116,21 @@ pub(super) struct History {
     pub(super) calls: u64,
     pub(super) first_call: Seconds,
     pub(super) last_call: Seconds,
-    pub(super) last_core_call: Seconds,
+    /// When each rank last asked.
+    pub(super) asked_at: [Seconds; 4],
+}
+
+impl History {
+    /// The least important priority that has asked in the last second.
+    pub(super) fn lowest_priority(&self, now: Seconds) -> Option<usize> {
+        self.asked_at[..Rank::Core as usize]
+            .iter()
+            .position(|asked| now - asked < 1.0)
+    }
+
+    pub(super) fn last_core_call(&self) -> Seconds {
+        self.asked_at[Rank::Core as usize]
+    }
 }
 
 impl Upstream {
@@ -138,15 +160,17 @@ impl Upstream {
             limit: None,
             recent: Slowdown::default(),
             recent_core: Slowdown::default(),
+            steady_stretch: Recent::default(),
             witnesses: Witnesses([nobody; 2]),
             work: Meter::default(),
             core_offered: Meter::default(),
+            demand: Meter::default(),
             totals: Totals::default(),
             history: History {
                 calls: 0,
                 first_call: NEVER,
                 last_call: NEVER,
-                last_core_call: NEVER,
+                asked_at: [NEVER; 4],
             },
             shedding: Shedding::default(),
             utilization: Utilization::default(),
@@ -207,7 +231,12 @@ impl Upstream {
             return;
         }
         if self.is_alarmed() || f64::from(self.busy) > 2.0 * self.usual_limit(now) {
-            self.set_limit(self.usual_limit(now), Signal::ResponseTime, now);
+            let cause = if self.core_alarm.is_suspicious() {
+                self.recent_core.cause(Signal::CoreResponseTime)
+            } else {
+                self.recent.cause(Signal::ResponseTime)
+            };
+            self.set_limit(self.usual_limit(now), cause, now);
         }
     }
 
@@ -233,6 +262,7 @@ impl Upstream {
         Neighbours {
             slowdown,
             prompt_start: witness.prompt_start,
+            stretch: self.recent.stretch.mean,
             core_suffers: self.core_suffers,
         }
     }

@@ -151,9 +151,9 @@ impl Shedder {
             let current = scrapes.borrow_and_update().clone();
             let running = current.iter().filter_map(|(station, load)| {
                 let metric = load.metric.as_ref().map(ToString::to_string);
-                let scraper = Scraper::new(load.scrape.clone()?, metric);
+                let source = Scraper::new(load.scrape.clone()?, metric);
                 Some(reports::scrape(
-                    scraper,
+                    source,
                     station.clone(),
                     self.events.clone(),
                 ))

@@ -1,0 +1,90 @@
+//! The overload controller's law, against modelled services in virtual time.
+//!
+//! Scenarios are the YAML files in `scenarios/`. `SEEDS=20` runs each on twenty seeds, and
+//! `--nocapture` prints every figure.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a helper fails its test by panicking"
+)]
+
+mod judge;
+mod replica;
+mod scenario;
+mod service;
+mod world;
+
+use std::collections::BTreeMap;
+
+use corelane::admission::overload::Notice;
+
+use crate::scenario::Scenario;
+
+fn load(file: &str) -> BTreeMap<String, Scenario> {
+    let path = format!(
+        "{}/tests/simulation/scenarios/{file}.yaml",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
+fn hold(file: &str) {
+    let seeds = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    let mut missed = Vec::new();
+    for (name, scenario) in load(file) {
+        for seed in 1..=seeds {
+            let record = world::run(&scenario, seed);
+            assert_eq!(record.core_refusals(&scenario), 0, "{name}, seed {seed}");
+            for expectation in &scenario.expect {
+                let value = record.measure(&scenario, &expectation.figure, expectation.during);
+                let line = format!("{name}, seed {seed}: {value:.3} for {expectation:?}");
+                println!("{line}");
+                if !expectation.is_met_by(value) {
+                    missed.push(line);
+                }
+            }
+        }
+    }
+    assert!(missed.is_empty(), "missed:\n{}", missed.join("\n"));
+}
+
+#[test]
+fn a_surge_is_shed_by_priority() {
+    hold("surges");
+}
+
+#[test]
+fn a_hanging_route_is_contained() {
+    hold("hangs");
+}
+
+#[test]
+fn what_is_no_overload_is_not_shed() {
+    hold("calm");
+}
+
+#[test]
+fn the_limit_follows_capacity_wherever_it_is() {
+    hold("capacity");
+}
+
+#[test]
+fn ceilings_shed_as_far_as_needed() {
+    hold("ceilings");
+}
+
+#[test]
+fn one_surge_is_announced_once_and_the_same_seed_repeats_it() {
+    let scenario = &load("surges")["surge"];
+    let record = world::run(scenario, 7);
+    let [
+        (start, Notice::Shedding { .. }),
+        (stop, Notice::Recovered { .. }),
+    ] = record.notices[..]
+    else {
+        panic!("{:?}", record.notices);
+    };
+    assert!((10.0..11.0).contains(&start) && (30.0..33.0).contains(&stop));
+    assert!(record.requests == world::run(scenario, 7).requests);
+}
