@@ -111,6 +111,10 @@ impl Baseline {
 
     /// Takes in one answer. `rate` gives the route's requests a second, and is seldom called.
     pub(super) fn learn(&mut self, level: f64, now: Seconds, rate: impl FnOnce() -> f64) {
+        // When traffic resumes, the quick answers come first.
+        if self.replaced && now - self.bound.1 < self.late_after {
+            return;
+        }
         let mut offset = level - self.level;
         if self.samples >= 30.0 {
             offset = offset.clamp(-3.0 * self.deviation, 3.0 * self.deviation);
@@ -149,7 +153,7 @@ impl Baseline {
         self.refresh(now);
         if self.is_known() && self.samples < MIN_MEMORY {
             self.replaced = true;
-            self.bound = (self.level + self.deviation / self.samples.sqrt(), now);
+            self.bound = (self.level + 2.0 * self.deviation / self.samples.sqrt(), now);
         }
     }
 

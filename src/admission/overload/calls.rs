@@ -181,6 +181,8 @@ impl Upstream {
             };
             lane.work.add(work, now);
             self.work.add(work, now);
+            let usual = unqueued && !lane.containment.is_on();
+            self.occupancy.add(if usual { time } else { work }, now);
             lane.learn(level, unqueued, now);
         }
     }

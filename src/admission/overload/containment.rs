@@ -34,6 +34,14 @@ pub(super) struct Neighbours {
     pub(super) core_suffers: bool,
 }
 
+impl Neighbours {
+    /// Whether they are well, and have answered on time a call that began after `moment`. No
+    /// queue that they share would have let it overtake.
+    fn are_prompt_since(&self, moment: Seconds) -> bool {
+        self.prompt_start > moment && self.slowdown.is_some_and(|(stretch, _)| stretch < 0.4)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Containment {
     /// Calls that have turned late since the last answer, with no later call answered.
@@ -84,6 +92,13 @@ impl Default for Containment {
 impl Containment {
     pub(super) fn is_on(&self) -> bool {
         self.hold.is_some()
+    }
+
+    /// Ends containment, unless the route hangs. Says whether it did.
+    pub(super) fn excuse(&mut self) -> bool {
+        self.hold
+            .take_if(|hold| !hold.hanging && self.silence == 0)
+            .is_some()
     }
 
     /// Whether the route's lateness is its own, and so says nothing about the upstream.
@@ -150,7 +165,7 @@ impl Lane {
         if let Some(hold) = &mut self.containment.hold {
             hold.credit = (hold.credit - 2.0).max(0.0);
             hold.blamed |= match others.slowdown {
-                Some((stretch, _)) => others.prompt_start > started.midpoint(now) && stretch < 0.5,
+                Some(_) => others.are_prompt_since(started.midpoint(now)),
                 None => sudden,
             };
         }
@@ -263,7 +278,7 @@ impl Lane {
             return;
         };
         hold.blamed |=
-            self.containment.silence > 0 && self.open > 0 && others.prompt_start > hold.since;
+            self.containment.silence > 0 && self.open > 0 && others.are_prompt_since(hold.since);
         let unneeded = now - hold.held_at > (3.0 * hold.answers.mean.exp()).clamp(1.0, 30.0);
         let answering = !hold.hanging && self.containment.silence == 0;
         let slower = self.recent.mean - self.baseline.level() > 0.5;

@@ -97,7 +97,9 @@ impl Controller {
             upstream.judge_capacity(survey.backlog, now);
             if !experimenting {
                 upstream.steer(&survey.core, survey.lowest_shed, now);
-                upstream.drop_unneeded_limit(survey.pressed, now);
+                if survey.complaint.is_none() {
+                    upstream.drop_unneeded_limit(survey.pressed, now);
+                }
             }
             upstream.dispatch(door, now);
             // After the machine has stood still, the answers that free slots are not read yet.

@@ -6,6 +6,7 @@
 
 use super::alarm::roomy;
 use super::readings::Finding;
+use super::steering::LINGER;
 use super::{NEVER, Seconds, Upstream, Upstreams};
 
 const MAX_STEPS: u32 = 6;
@@ -17,15 +18,27 @@ const SAMPLES: u32 = 80;
 /// The time between experiments, for services that answer within a sixtieth of it.
 const PERIOD: Seconds = 10.0;
 
+/// What is known of an upstream's baselines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Trust {
+    /// They come from a calm time, or an experiment has agreed with them.
+    #[default]
+    Sound,
+    /// They were learned under overload.
+    Unchecked,
+    /// They were too high, and may be so still.
+    Lowered,
+    /// An experiment found a rise too small to be believed at once.
+    RoseOnce,
+    /// So did the next, which other replicas may not have joined.
+    RoseAgain,
+}
+
 /// One upstream's part in experiments.
 #[derive(Debug, Default)]
 pub(super) struct Probe {
-    /// Whether its baselines come from a calm time, or an experiment has agreed with them.
-    trusted: bool,
-    /// Whether the last experiment found a rise too small to be believed at once, and whether
-    /// another is due to confirm that.
-    rose: bool,
-    unconfirmed: bool,
+    trust: Trust,
+
     /// Whether the running experiment may raise baselines, and whether all replicas run it.
     may_raise: bool,
     together: bool,
@@ -44,9 +57,13 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn new(trusted: bool) -> Self {
+    pub(super) fn new(calm_history: bool) -> Self {
         Self {
-            trusted,
+            trust: if calm_history {
+                Trust::Sound
+            } else {
+                Trust::Unchecked
+            },
             ..Self::default()
         }
     }
@@ -91,7 +108,8 @@ impl Demand {
         if (pressed || stuck) && !limit.capacity.is_exceeded() {
             self.wanted = true;
             let doubtful = limit.is_futile() && !upstream.is_in_a_rush(now);
-            self.urgent |= pressed && (!limit.probe.trusted || limit.probe.unconfirmed || doubtful);
+            let settled = matches!(limit.probe.trust, Trust::Sound | Trust::RoseAgain);
+            self.urgent |= pressed && (!settled || (doubtful && limit.probe.trust == Trust::Sound));
             self.slowest = self.slowest.max(upstream.recent.typical());
         }
     }
@@ -177,14 +195,13 @@ impl Experiments {
     }
 
     fn advance(&mut self, mut run: Run, all: &mut impl Upstreams, now: Seconds) -> Option<Run> {
-        let mut ready = true;
-        each_probe(all, |upstream| ready &= upstream.is_through(run.phase));
+        let (mut ready, age) = (true, now - run.phase_began);
+        each_probe(all, |upstream| ready &= upstream.is_through(run.phase, age));
         let (least, most) = match run.phase {
             Phase::Draining => (0.0, (6.0 * run.slowest).max(2.0)),
             Phase::Tagging => (0.4, (6.0 * run.slowest).max(2.0)),
             Phase::Collecting => (0.0, (15.0 * run.slowest).max(5.0)),
         };
-        let age = now - run.phase_began;
         if age < least || (!ready && age < most) {
             return Some(run);
         }
@@ -242,11 +259,12 @@ impl Upstream {
         if now - self.history.last_call > 1.0 + self.recent.typical() {
             return;
         }
-        let unreached =
-            (self.recent.stretch.mean > 0.2 || limit.is_too_slow(now)) && self.busy_auxiliary > 1;
+        let unreached = (self.recent.stretch.mean > 0.2
+            || limit.cause.value > 1.2 * limit.cause.baseline)
+            && self.busy_auxiliary > 1;
         limit.probe.before = Some(limit.value);
         limit.probe.lowered = now - limit.held_at < 1.0 || unreached;
-        limit.probe.may_raise = together || !explained || limit.probe.unconfirmed;
+        limit.probe.may_raise = together || !explained || limit.probe.trust == Trust::RoseOnce;
         limit.probe.together = together;
         if unreached {
             limit.value = limit.value.min(self.busy.into());
@@ -263,13 +281,17 @@ impl Upstream {
         }
     }
 
-    fn is_through(&self, phase: Phase) -> bool {
+    fn is_through(&self, phase: Phase, age: Seconds) -> bool {
         self.limit.as_ref().is_none_or(|limit| match phase {
             Phase::Draining => {
                 f64::from(self.counted()) <= limit.value.ceil() || self.busy_auxiliary <= 1
             }
             Phase::Tagging => limit.probe.tagged >= SAMPLES,
-            Phase::Collecting => 10 * limit.probe.ended >= 9 * limit.probe.tagged,
+            // A rare slow route is not worth keeping the limit down for long.
+            Phase::Collecting => {
+                10 * limit.probe.ended >= 9 * limit.probe.tagged
+                    && (age > 1.0 + 3.0 * self.recent.typical() || self.has_collected())
+            }
         })
     }
 
@@ -297,9 +319,10 @@ impl Upstream {
         probe.drift += if steps > 1 { finding.moved } else { 0.0 };
         let settled = finding.moved.abs() < if steps == 1 { 0.22 } else { 0.3 };
         let least_steps = if finding.rise > 0.6 { 2 } else { 3 };
-        !limit.capacity.is_exceeded()
-            && finding.differs
-            && (!settled || (finding.rise > 0.0 && steps < least_steps && probe.may_raise))
+        // A baseline learned in a queue may just happen to match the first step's.
+        let coincidence = probe.trust == Trust::Unchecked && steps == 1 && probe.lowered;
+        let rising = finding.rise > 0.0 && steps < least_steps && probe.may_raise;
+        !limit.capacity.is_exceeded() && (coincidence || (finding.differs && (!settled || rising)))
     }
 
     fn conclude(&mut self, settled: bool, now: Seconds) {
@@ -309,12 +332,13 @@ impl Upstream {
         // Traffic that ignores the limit keeps its queue through every step. So does another
         // replica that has resumed, and response times then rise as this one's limit falls.
         let unchecked = limit.capacity.is_exceeded()
-            || now - limit.ignored_at < 2.0
+            || now - limit.ignored_at < LINGER
             || (rises && (!probe.may_raise || probe.drift > 0.25));
         let clean = settled && !unchecked && 20 * probe.lost <= probe.tagged;
         // A small rise is just what the queue that other replicas steer for would look like.
-        let certain = finding.rise > if probe.unconfirmed { 0.35 } else { 0.55 };
-        let again = probe.together && probe.rose;
+        let rose = matches!(probe.trust, Trust::RoseOnce | Trust::RoseAgain);
+        let certain = finding.rise > if rose { 0.35 } else { 0.55 };
+        let again = probe.together && rose;
         let sound = clean && (!rises || certain || again);
         let before = probe.before.unwrap_or(limit.value);
         let value = match (sound && finding.differs, rises) {
@@ -324,11 +348,14 @@ impl Upstream {
             _ => (2.0 * limit.value).min(before),
         };
         limit.resume(value, now);
-        limit.probe.unconfirmed = clean && !sound && !probe.unconfirmed;
-        limit.probe.rose = clean && !sound;
-        // Baselines that were too high may be so still.
-        let lowered = sound && finding.differs && !rises;
-        limit.probe.trusted = (sound || probe.trusted) && !lowered;
+        limit.probe.trust = match (clean, sound) {
+            (false, _) if rose => Trust::Sound,
+            (false, _) => probe.trust,
+            (true, false) if rose => Trust::RoseAgain,
+            (true, false) => Trust::RoseOnce,
+            (true, true) if finding.differs && !rises => Trust::Lowered,
+            (true, true) => Trust::Sound,
+        };
         if sound {
             self.learn_readings(finding, now);
         }

@@ -13,6 +13,7 @@ const ENOUGH_TO_VOUCH: f64 = 20.0;
 pub(super) struct Readings {
     current: Moments,
     tagged: f64,
+    ended: f64,
     /// Those of the current samples that are estimates for calls still in flight.
     guessed: f64,
     /// The count and mean level of the step before, or of the last answers before the first.
@@ -25,6 +26,8 @@ pub(super) struct Finding {
     /// Whether any route's response time differs from its baseline, and the most by which one does.
     pub(super) differs: bool,
     largest: f64,
+    /// The mean stretch of all samples, which is the best guess for a route that has few.
+    stretch: f64,
     /// The most by which one is above it.
     pub(super) rise: f64,
     /// How far response times have moved since the step before.
@@ -37,7 +40,7 @@ impl Lane {
         let Readings {
             current, guessed, ..
         } = self.readings;
-        let usable = guessed <= 0.3 * current.count && !self.containment.is_blamed();
+        let usable = guessed <= 0.15 * current.count && !self.containment.is_blamed();
         if usable { current } else { Moments::default() }
     }
 
@@ -73,11 +76,20 @@ impl Upstream {
         let Some(limit) = &mut self.limit else { return };
         let lane = &mut self.lanes[call.lane];
         let lost = abandoned && level.is_some() && !lane.containment.is_blamed();
-        if limit.probe.untag(call.tag, lost)
-            && let Some(level) = level
-        {
-            lane.readings.current.add(level);
+        if limit.probe.untag(call.tag, lost) {
+            lane.readings.ended += 1.0;
+            if let Some(level) = level {
+                lane.readings.current.add(level);
+            }
         }
+    }
+
+    /// Whether nine in ten of each route's tagged calls have ended. The quick ones end first.
+    pub(super) fn has_collected(&self) -> bool {
+        let mut lanes = self.lanes.iter().map(|(_, lane)| lane);
+        lanes.all(|lane| {
+            lane.readings.ended >= 0.9 * lane.readings.tagged || lane.containment.is_blamed()
+        })
     }
 
     pub(super) fn clear_readings(&mut self, first_step: bool) {
@@ -101,16 +113,17 @@ impl Upstream {
             if call.tag == tag && call.stage == Stage::Working {
                 let lane = &mut self.lanes[call.lane];
                 let level = level_of((now - call.started).max(0.0));
-                let least = if lane.baseline.is_known() {
-                    lane.baseline.level()
+                let samples = &mut lane.readings.current;
+                let least = if samples.count > 0.0 {
+                    samples.mean
                 } else {
                     level
                 };
-                lane.readings.current.add(level.max(least) + 0.2);
+                samples.add(level.max(least) + 0.2);
                 lane.readings.guessed += 1.0;
             }
         }
-        let (mut finding, mut weights) = (Finding::default(), 0.0);
+        let (mut finding, mut weights, mut samples) = (Finding::default(), 0.0, 0.0);
         for (_, lane) in &self.lanes {
             if let Some(stretch) = lane.difference() {
                 finding.differs = true;
@@ -118,12 +131,17 @@ impl Upstream {
                 finding.rise = finding.rise.max(stretch);
             }
             let (measured, (count, mean)) = (lane.measured(), lane.readings.previous);
+            if lane.baseline.is_known() {
+                finding.stretch += measured.count * (measured.mean - lane.baseline.level());
+                samples += measured.count;
+            }
             if measured.count > 0.0 && count > 0.0 {
                 let weight = measured.count * count / (measured.count + count);
                 finding.moved += weight * (measured.mean - mean);
                 weights += weight;
             }
         }
+        finding.stretch /= f64::max(samples, 1.0);
         finding.moved /= f64::max(weights, 1e-9);
         finding
     }
@@ -131,10 +149,15 @@ impl Upstream {
     /// Takes the last step's samples as free of queueing.
     pub(super) fn learn_readings(&mut self, finding: Finding, now: Seconds) {
         for (_, lane) in &mut self.lanes {
-            let measured = lane.measured();
+            let mut measured = lane.measured();
             let doubtful = finding.largest > 0.4 && measured.count < ENOUGH_TO_VOUCH;
-            if lane.containment.is_blamed() {
+            // A contained route is excused only if the whole service has become slower.
+            if lane.containment.is_blamed() && (finding.rise < 0.4 || !lane.containment.excuse()) {
                 continue;
+            }
+            if doubtful && lane.baseline.is_known() {
+                let expected = lane.baseline.level() + finding.stretch;
+                (0..8).for_each(|_| measured.add(expected));
             }
             if doubtful || lane.difference().is_some() {
                 lane.baseline.replace(measured, now);

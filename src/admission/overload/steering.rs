@@ -7,6 +7,7 @@
 use super::baseline::Baseline;
 use super::capacity::Capacity;
 use super::experiment::Probe;
+use super::lane::Recent;
 use super::sharing::{CoreSamples, Suspect};
 use super::tally::Tally;
 use super::throttle::Throttle;
@@ -19,13 +20,18 @@ const MAX_RISE: f64 = 0.2;
 const MIN_WINDOW: Seconds = 0.05;
 /// The longest that a limit stays after it was last needed.
 pub(super) const LINGER: Seconds = 30.0;
+/// Shadow mode allows this much more than the work that gets done, so that chance sheds nothing.
+const SHADOW_MARGIN: f64 = 1.08;
 /// The extra stretch that an upstream accepts while another sheds less important traffic.
 const DEFERENCE: f64 = 0.12;
 
 /// The stretch to steer for. A small limit gets more, since few workers need some queue to stay
 /// busy; that also favours whichever replica has the smaller share.
-fn target(limit: f64) -> f64 {
-    0.1 + 0.35 / limit.sqrt()
+///
+/// The more of the work is core, the less of a chance burst can be held back, and the more room
+/// has to be left for it.
+fn target(limit: f64, core_share: f64) -> f64 {
+    0.1 + 0.38 * (1.0 - core_share) / limit.sqrt()
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +73,7 @@ pub(super) struct Limit {
     rises: u32,
     slack: u32,
     cuts: Option<Cuts>,
+    core_share: Recent<100>,
 }
 
 impl Limit {
@@ -227,16 +234,17 @@ impl Upstream {
             pressed_for: 0.0,
             held_ranks: [NEVER; 3],
             ignored_at: NEVER,
-            shadow: Throttle::new(self.work.higher(now), 0.5, now),
+            shadow: Throttle::new(SHADOW_MARGIN * self.work.higher(now), 0.5, now),
             fresh_core: Tally::default(),
             probe: Probe::new(
-                now - self.history.first_call > (30.0 * self.recent.typical()).max(5.0),
+                now - self.history.first_call > (15.0 * self.recent.typical()).max(5.0),
             ),
             capacity: Capacity::new(self.core_offered.usual(now)),
             window: Window::default(),
             rises: 0,
             slack: 0,
             cuts: None,
+            core_share: Recent::default(),
         };
         limit.reopen(now);
         self.limit = Some(limit);
@@ -257,8 +265,12 @@ impl Upstream {
                 None => limit.window.core.push(*fresh),
             }
         }
+        limit
+            .core_share
+            .add(f64::from(self.busy - self.busy_auxiliary) / f64::from(self.busy.max(1)));
         let outranks = lowest_shed.is_some() && limit.margin(now) > lowest_shed;
-        let target = target(limit.value) + if outranks { DEFERENCE } else { 0.0 };
+        let core_share = limit.core_share.mean;
+        let target = target(limit.value, core_share) + if outranks { DEFERENCE } else { 0.0 };
         if !limit.window_is_over(target, now) {
             return;
         }
@@ -273,7 +285,7 @@ impl Upstream {
         limit.cause = samples.cause(signal);
         limit.adjust(error, samples.stretch());
         limit.reopen(now);
-        let done = self.work.current(now);
+        let done = SHADOW_MARGIN * self.work.current(now);
         limit.shadow.set_rate(limit.shadow.rate().max(done), now);
     }
 }

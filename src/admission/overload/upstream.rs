@@ -47,6 +47,8 @@ pub struct Upstream {
     pub(super) witnesses: Witnesses,
     /// Seconds of on-time answering per second: its healthy concurrency.
     pub(super) work: Meter,
+    /// The same for all answering, which a route with a slow mode makes much more.
+    pub(super) occupancy: Meter,
     pub(super) core_offered: Meter,
     /// The work that is asked of it, by the baselines.
     pub(super) demand: Meter,
@@ -163,6 +165,7 @@ impl Upstream {
             steady_stretch: Recent::default(),
             witnesses: Witnesses([nobody; 2]),
             work: Meter::default(),
+            occupancy: Meter::default(),
             core_offered: Meter::default(),
             demand: Meter::default(),
             totals: Totals::default(),
@@ -220,7 +223,7 @@ impl Upstream {
     /// The limit that would leave its usual traffic alone.
     pub(super) fn usual_limit(&self, now: Seconds) -> f64 {
         let current = self.work.current(now);
-        roomy(self.work.usual(now)).max(current + 3.0 * current.sqrt())
+        roomy(self.occupancy.usual(now)).max(current + 3.0 * current.sqrt())
     }
 
     /// Sets a limit if the alarm calls for one. A crowd in flight is evidence too, and comes
