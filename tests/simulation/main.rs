@@ -9,7 +9,9 @@
     reason = "a helper fails its test by panicking"
 )]
 
+mod figures;
 mod judge;
+mod properties;
 mod replica;
 mod scenario;
 mod service;
@@ -29,11 +31,14 @@ fn load(file: &str) -> BTreeMap<String, Scenario> {
     serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
+fn seeds() -> std::ops::RangeInclusive<u64> {
+    1..=std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
+}
+
 fn hold(file: &str) {
-    let seeds = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     let mut missed = Vec::new();
     for (name, scenario) in load(file) {
-        for seed in 1..=seeds {
+        for seed in seeds() {
             let record = world::run(&scenario, seed);
             assert_eq!(record.core_refusals(&scenario), 0, "{name}, seed {seed}");
             for expectation in &scenario.expect {

@@ -11,8 +11,6 @@ use super::{Barred, CallId, Cause, Door, LaneId, Rank, Seconds, Signal, Upstream
 
 /// The most requests of one priority that wait for one upstream. More are refused at once.
 pub const MAX_QUEUED: u32 = 10_000;
-/// What a lane to a fallback upstream may have in flight beyond twice its healthy concurrency.
-const FALLBACK_HEADROOM: f64 = 32.0;
 /// How long requests wait while the gateway's own workers are behind. A refusal costs a worker
 /// almost as much as an answer, so only waiting slows a flood down.
 const SWAMPED_PATIENCE: Seconds = 1.0;
@@ -145,9 +143,7 @@ impl Upstream {
 
     fn lane_is_full(&mut self, index: usize, now: Seconds) -> bool {
         let lane = &mut self.lanes[index];
-        lane.is_held(now)
-            || (lane.fallback
-                && f64::from(lane.busy) >= FALLBACK_HEADROOM + 2.0 * lane.work.higher(now))
+        lane.is_held(now) || lane.outrun_ramp(now).is_some()
     }
 
     /// One auxiliary call may always be on its way, so that the limit has something to go by.
@@ -252,6 +248,9 @@ impl Upstream {
     /// What keeps a lane's requests waiting.
     fn obstacle(&self, index: usize, now: Seconds) -> Cause {
         let lane = &self.lanes[index];
+        if let Some(cause) = lane.outrun_ramp(now) {
+            return cause;
+        }
         match (&self.limit, self.shedding.paced) {
             _ if lane.containment.is_blamed() => lane.overdue(now),
             (_, Some((cause, at))) if now - at < 0.1 => cause,

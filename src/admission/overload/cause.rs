@@ -14,6 +14,8 @@ pub enum Signal {
     CoreResponseTime,
     /// One route's overdue requests.
     Overdue,
+    /// One route's calls in flight to a fallback upstream that has not yet shown it can take more.
+    FallbackRamp,
     /// The utilisation that the upstream reports.
     Utilization,
     /// How long a task that is ready waits for a worker, in seconds.
@@ -37,6 +39,7 @@ impl Signal {
             Self::ResponseTime => "response-time",
             Self::CoreResponseTime => "core-response-time",
             Self::Overdue => "overdue",
+            Self::FallbackRamp => "fallback-ramp",
             Self::Utilization => "utilization",
             Self::SchedulingDelay => "scheduling-delay",
             Self::CpuCeiling => "cpu-ceiling",
@@ -65,6 +68,7 @@ impl fmt::Display for Cause {
             Signal::ResponseTime => ("response time", 1e3, 1, " ms", "baseline"),
             Signal::CoreResponseTime => ("core response time", 1e3, 1, " ms", "baseline"),
             Signal::Overdue => ("overdue requests", 1.0, 0, "", "allowance"),
+            Signal::FallbackRamp => ("fallback calls in flight", 1.0, 0, "", "allowance"),
             Signal::Utilization => ("reported utilisation", 100.0, 0, "%", "maximum"),
             Signal::SchedulingDelay => ("scheduling delay", 1e3, 1, " ms", "target"),
             Signal::CpuCeiling => ("CPU", 100.0, 0, "%", "ceiling"),

@@ -6,7 +6,10 @@ use super::baseline::Baseline;
 use super::containment::Containment;
 use super::meter::Meter;
 use super::readings::Readings;
-use super::{NEVER, Rank, Seconds};
+use super::{Cause, NEVER, Rank, Seconds, Signal};
+
+/// What a lane to a fallback upstream may have in flight beyond twice its healthy concurrency.
+const FALLBACK_HEADROOM: f64 = 32.0;
 
 /// Names a lane within its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +84,18 @@ impl Lane {
         if (calm && !self.containment.is_on()) || young || self.baseline.is_provisional() {
             self.baseline.learn(level, now, || self.offered.usual(now));
         }
+    }
+
+    /// Why a lane to a fallback upstream must earn more room by answering, if it must.
+    pub(super) fn outrun_ramp(&self, now: Seconds) -> Option<Cause> {
+        let room = self
+            .fallback
+            .then(|| FALLBACK_HEADROOM + 2.0 * self.work.higher(now))?;
+        (f64::from(self.busy) >= room).then_some(Cause {
+            signal: Signal::FallbackRamp,
+            value: self.busy.into(),
+            baseline: room,
+        })
     }
 
     /// How long it has been answering.
