@@ -99,3 +99,34 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     }
     problems
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::policy::Source;
+
+    #[test]
+    fn a_setting_that_could_only_misfire_is_an_error() {
+        for (system, load, complaint) in [
+            ("cpu: 0%", "", "above 0"),
+            ("load: -1", "", "above 0"),
+            ("rt: 0s", "", "above 0"),
+            ("", "max_utilization: 0%", "above 0%"),
+            ("", "scrape: /actuator/prometheus", "whole URL"),
+            ("", "scrape: 'shop:8080/metrics'", "whole URL"),
+            ("", "metric: pool_usage", "needs `scrape`"),
+            (
+                "",
+                "scrape: 'http://shop/m', metric: 'a{b}'",
+                "without labels",
+            ),
+        ] {
+            let text = format!(
+                "system: {{ {system} }}\n\
+                 upstreams: {{ shop: {{ servers: 'http://shop', load: {{ {load} }} }} }}\n\
+                 routes: {{ pay: {{ match: {{ path: /pay }}, upstream: shop, class: core }} }}\n"
+            );
+            let error = Source::new("policy.yaml", text).policy().unwrap_err();
+            assert!(error.to_string().contains(complaint), "{error}");
+        }
+    }
+}

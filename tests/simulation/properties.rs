@@ -127,7 +127,7 @@ impl Subject {
         let (now, ceilings) = (self.now, &mut self.replica.door.ceilings);
         match step {
             Step::Arrive(route, count, shadow) => {
-                (0..*count).for_each(|_| self.arrive(*route, *shadow))
+                (0..*count).for_each(|_| self.arrive(*route, *shadow));
             }
             Step::End(from, count, end) => {
                 for _ in 0..self.calls.len().min(*count as usize) {

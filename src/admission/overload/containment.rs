@@ -123,7 +123,8 @@ impl Lane {
         let room = self.containment.hold.as_ref().map(|hold| hold.room.floor());
         Cause {
             signal: Signal::Overdue,
-            value: f64::from(self.late),
+            // Once it is contained, every call counts against its room.
+            value: f64::from(if room.is_some() { self.busy } else { self.late }),
             baseline: room.unwrap_or_else(|| self.allowance(now)),
         }
     }
@@ -249,10 +250,9 @@ impl Lane {
         hold.hanging = exploded && now - hold.quarantined_at < QUARANTINE;
         let change = match (hold.hanging, hurting, exploded) {
             (true, ..) => -1.0,
-            (false, true, _) => 0.0,
             (false, false, true) => 0.2,
             (false, false, false) if now - hold.held_at < time => 0.4,
-            (false, false, false) => 0.0,
+            (false, ..) => 0.0,
         };
         let most = if now - hold.safe.0 < QUARANTINE / 4.0 {
             hold.safe.1

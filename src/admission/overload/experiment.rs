@@ -47,9 +47,9 @@ pub(super) struct Probe {
     /// The limit before the running experiment, if the upstream takes part in it.
     before: Option<f64>,
     lowered: bool,
-    /// The running step, and whether new calls are still tagged with it.
+    /// The running step, and the same for as long as new calls are tagged with it.
     step: u32,
-    tagging: bool,
+    tagging: Option<u32>,
     tagged: u32,
     ended: u32,
     lost: u32,
@@ -69,8 +69,8 @@ impl Probe {
     }
 
     pub(super) fn tag(&mut self) -> u32 {
-        self.tagged += u32::from(self.tagging);
-        if self.tagging { self.step } else { 0 }
+        self.tagged += u32::from(self.is_tagging());
+        self.tagging.unwrap_or(0)
     }
 
     /// Whether a call that has ended belongs to the running step.
@@ -82,7 +82,7 @@ impl Probe {
     }
 
     pub(super) fn is_tagging(&self) -> bool {
-        self.tagging
+        self.tagging.is_some()
     }
 
     /// The limit that steering chose, while an experiment has lowered it.
@@ -298,7 +298,7 @@ impl Upstream {
     fn set_tagging(&mut self, step: u32, tagging: bool) {
         if let Some(limit) = &mut self.limit {
             let probe = &mut limit.probe;
-            (probe.step, probe.tagging) = (step, tagging);
+            (probe.step, probe.tagging) = (step, tagging.then_some(step));
             if tagging {
                 (probe.tagged, probe.ended, probe.lost) = (0, 0, 0);
             }

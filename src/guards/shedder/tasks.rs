@@ -95,10 +95,17 @@ impl Shedder {
         self.busy
             .send_if_modified(|was| std::mem::replace(was, busy) != busy);
         let worker = self.slowest_worker();
+        // A worker that is mostly idle and still late is kept waiting by other processes, and
+        // shedding would not change that.
+        let own_delay = if worker.busy > 0.5 {
+            worker.delay.as_secs_f64()
+        } else {
+            0.0
+        };
         let short_of_cpu = worker.busy > 0.8 || self.host.lock().is_short_of_cpu();
         self.entrance.ceilings(|ceilings| {
             ceilings.observe_traffic(last_second, now);
-            ceilings.observe_workers(worker.delay.as_secs_f64(), short_of_cpu, now);
+            ceilings.observe_workers(own_delay, short_of_cpu, now);
         });
     }
 

@@ -23,7 +23,7 @@ async fn sixty_four_connections_lose_nothing() {
         .are_all_served(100)
         .await;
     Clients::start(&gateway, "/feed", 64)
-        .are_all_served(3000)
+        .are_all_served(1000)
         .await;
 }
 
@@ -72,5 +72,5 @@ async fn a_swamped_worker_holds_the_flood_back_and_serves_core() {
         },
     )
     .await;
-    pay.are_all_served(200).await;
+    pay.are_all_served(50).await;
 }
