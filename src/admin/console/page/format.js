@@ -48,6 +48,7 @@ const SIGNALS = {
   "response-time": ["response time", seconds, "baseline"],
   "core-response-time": ["core response time", seconds, "baseline"],
   overdue: ["overdue requests", count, "allowance"],
+  "fallback-ramp": ["fallback calls in flight", count, "allowance"],
   utilization: ["reported utilisation", percent, "maximum"],
   "scheduling-delay": ["scheduling delay", seconds, "target"],
   "cpu-ceiling": ["CPU", percent, "ceiling"],
