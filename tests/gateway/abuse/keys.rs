@@ -1,6 +1,6 @@
 //! Nothing that a client can vary makes the gateway grow.
 //!
-//! `CORELANE_TEST_KEYS=1000000 cargo test --release abuse::keys -- --ignored --nocapture`
+//! `CORELANE_TEST_KEYS` sets how many; `docs/limits.md` has the command for a million.
 
 use std::net::Ipv4Addr;
 use std::ops::Range;

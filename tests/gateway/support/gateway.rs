@@ -67,7 +67,9 @@ impl Setup {
 
     /// `corelane ARGS` in the folder, with nothing but this environment.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        // The long tests can be pointed at a release binary.
+        let binary = std::env::var("CORELANE_BIN").unwrap_or(BINARY.into());
+        let mut words = self.wrapper.iter().chain([&binary]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)
