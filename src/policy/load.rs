@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use figment::Figment;
 use figment::error::{Actual, Kind};
 use figment::providers::{Env, Format};
-use figment::value::{Dict, Value};
+use figment::value::Dict;
 use serde::de::DeserializeOwned;
 
 use super::locate::Outline;
-use super::{Policy, Problem, Size, advice, unknown, validate};
+use super::{Policy, Problem, Size, advice, shape, ties, unknown, validate};
 
 /// Two underscores, since Kubernetes sets `CORELANE_PORT` beside a Service of that name.
 const ENV_PREFIX: &str = "CORELANE__";
@@ -60,6 +60,11 @@ impl Source {
         }
     }
 
+    /// Whether it came through a pipe, which has no folder and can be read only once.
+    pub fn is_piped(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| !file.is_file())
+    }
+
     /// The checked policy, with `CORELANE__*` variables laid over it.
     pub fn policy(&self) -> Result<Policy, Invalid> {
         self.policy_with(&Figment::from(Env::prefixed(ENV_PREFIX).split("__")))
@@ -68,12 +73,13 @@ impl Source {
     /// The checked policy, with `overrides` in place of the environment.
     pub fn policy_with(&self, overrides: &Figment) -> Result<Policy, Invalid> {
         let mut file: Dict = Yaml::from_str(&self.text).map_err(|error| self.bad_yaml(&error))?;
-        file.retain(|key, _| !key.starts_with("x-"));
-        file.values_mut().for_each(empty_keys_as_maps);
+        let misshapen = shape::prepare(&mut file);
         let layers = Figment::from(figment::providers::Serialized::defaults(file));
         let problems = match layers.merge(overrides).extract_lossy::<Policy>() {
+            _ if !misshapen.is_empty() => misshapen,
             Ok(mut policy) => {
-                policy.folder = self.path.parent().map(Path::to_owned).unwrap_or_default();
+                let folder = self.path.parent().filter(|_| !self.is_piped());
+                policy.folder = folder.map(Path::to_owned).unwrap_or_default();
                 match validate::problems(&policy) {
                     problems if problems.is_empty() => return Ok(policy),
                     problems => problems,
@@ -91,7 +97,8 @@ impl Source {
     /// What is valid in the policy but likely to cause an outage, a line each.
     pub fn warnings(&self, policy: &Policy) -> Vec<String> {
         let mut warnings = advice::advice(policy);
-        warnings.extend(super::ties::hidden_core_routes(policy));
+        warnings.extend(ties::hidden_core_routes(policy));
+        warnings.extend(ties::unmatchable_routes(policy));
         self.describe(&warnings, &Figment::new())
     }
 
@@ -152,6 +159,10 @@ fn syntax_hint(line: &str) -> Option<String> {
     let mut words = line.split([' ', ',', '[', ']']);
     if is_tab_indented(line) {
         Some("indent with spaces, not tabs".into())
+    } else if line.contains(['\u{a0}', '\u{3000}']) {
+        Some("the line holds a no-break or full-width space; retype it with plain spaces".into())
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence".into())
     } else if let Some(path) = words
         .clone()
         .find(|word| word.starts_with('/') && word.contains('{'))
@@ -183,16 +194,6 @@ fn dotted(path: &[String]) -> String {
         };
     }
     text
-}
-
-/// `defer:` with nothing after it, or `admin:` with its lines commented out, means `{}`.
-fn empty_keys_as_maps(value: &mut Value) {
-    match value {
-        Value::Empty(..) => *value = Dict::new().into(),
-        Value::Dict(_, entries) => entries.values_mut().for_each(empty_keys_as_maps),
-        Value::Array(_, items) => items.iter_mut().for_each(empty_keys_as_maps),
-        _ => {}
-    }
 }
 
 /// Puts figment's error in the operator's words.

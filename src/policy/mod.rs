@@ -15,6 +15,7 @@ mod overload;
 mod pattern;
 mod problem;
 mod route;
+mod shape;
 mod ties;
 mod units;
 mod upstream;
@@ -113,9 +114,12 @@ impl Default for Shutdown {
 }
 
 impl Policy {
-    /// Where a path in the policy leads. A relative one starts at the policy's own folder.
+    /// Where a path in the policy leads. A relative one starts at the policy's own folder, and
+    /// `~` is the user's home.
     pub fn path(&self, written: &Path) -> PathBuf {
-        self.folder.join(written)
+        let in_home = written.strip_prefix("~").ok();
+        let in_home = in_home.and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+        in_home.unwrap_or_else(|| self.folder.join(written))
     }
 
     /// The mode that applies to a route.

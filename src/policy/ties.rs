@@ -1,4 +1,4 @@
-//! Finds routes that could both claim a request with neither being the more specific.
+//! Finds routes that tie with another, or that will not get the requests they were written for.
 
 use std::collections::HashMap;
 
@@ -92,4 +92,18 @@ pub(super) fn hidden_core_routes(policy: &Policy) -> Vec<Problem> {
         Some(Problem::new(["routes", name, "match"], message))
     });
     hidden.collect()
+}
+
+/// Hop-by-hop headers and the gateway's own are removed before a route is looked for.
+pub(super) fn unmatchable_routes(policy: &Policy) -> Vec<Problem> {
+    let unmatchable = policy.routes.iter().filter_map(|(name, route)| {
+        let mut headers = route.matches.headers.keys();
+        let header = headers.find(|header| header.stops_at_gateway())?;
+        let message = format!(
+            "the gateway removes `{}` before routing, so this route never matches; match on the path instead",
+            header.0
+        );
+        Some(Problem::new(["routes", name, "match", "headers"], message))
+    });
+    unmatchable.collect()
 }

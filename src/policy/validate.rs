@@ -1,7 +1,7 @@
 //! The checks that need more than one value: references, and keys that exclude each other.
 
 use super::{
-    Bulkhead, Class, Fallback, PathPattern, Policy, Prefix, Problem, Route, Segment, Size,
+    Bulkhead, Class, Fallback, PathPattern, Policy, Prefix, Problem, Route, Segment, Size, Static,
     Upstream, UpstreamTls, breaker, operation, overload, ties, unknown,
 };
 
@@ -79,6 +79,8 @@ fn gateway(place: &mut Place, policy: &Policy) {
         &["routes"],
         "add at least one route",
     );
+    let named = (policy.state_dir.as_ref()).is_none_or(|path| !path.as_os_str().is_empty());
+    place.require(named, &["state_dir"], "name a folder, or leave it out");
     let (listen, limits) = (policy.listen.0, &policy.limits);
     let apart = listen != policy.admin.listen.0 || listen.port() == 0;
     place.require(apart, &["admin", "listen"], "must differ from `listen`");
@@ -200,23 +202,15 @@ fn core_promise(place: &mut Place, spec: &Route) {
 }
 
 fn fallbacks(place: &mut Place, spec: &Route, policy: &Policy) {
-    /// Set by the gateway: the first two frame the body, and the last keeps it out of caches.
-    const RESERVED: [&str; 3] = ["content-length", "transfer-encoding", "cache-control"];
     for (index, fallback) in spec.fallback.iter().enumerate() {
         let at = index.to_string();
         let earlier = &spec.fallback[..index];
         match fallback {
             Fallback::Static(answer) => {
                 let keys = ["fallback", &at, "static"];
-                let one = answer.body.is_none() || answer.file.is_none();
-                place.require(one, &keys, "use either `body` or `file`");
                 let last = index + 1 == spec.fallback.len();
                 place.require(last, &keys, "`static` always answers, so put it last");
-                for name in answer.headers.keys().map(|name| name.0.as_str()) {
-                    if RESERVED.contains(&name) {
-                        place.report(&keys, format!("the gateway sets `{name}` itself"));
-                    }
-                }
+                fixed_answer(place, &keys, answer);
             }
             Fallback::Cached(_) => {
                 let first = !earlier
@@ -243,6 +237,27 @@ fn fallbacks(place: &mut Place, spec: &Route, policy: &Policy) {
                     "a route has one `defer` fallback",
                 );
             }
+        }
+    }
+}
+
+fn fixed_answer(place: &mut Place, keys: &[&str], answer: &Static) {
+    /// Set by the gateway: one frames the body, and the other keeps it out of caches.
+    const RESERVED: [&str; 2] = ["content-length", "cache-control"];
+    let one = answer.body.is_none() || answer.file.is_none();
+    place.require(one, keys, "use either `body` or `file`");
+    let has_body = answer.file.is_some() || answer.body.as_ref().is_some_and(|it| !it.is_empty());
+    if let status @ (204 | 205 | 304) = answer.status.0.as_u16()
+        && has_body
+    {
+        place.report(
+            keys,
+            format!("a {status} has no body; remove it, or use 200"),
+        );
+    }
+    for name in answer.headers.keys() {
+        if name.stops_at_gateway() || RESERVED.contains(&name.0.as_str()) {
+            place.report(keys, format!("the gateway sets `{}` itself", name.0));
         }
     }
 }

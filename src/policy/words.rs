@@ -102,6 +102,21 @@ impl FromStr for Method {
 pub struct Header(pub HeaderName);
 scalar!(Header, "a header name");
 
+impl Header {
+    /// Whether it concerns one connection only, or is one of the gateway's own.
+    pub(super) fn stops_at_gateway(&self) -> bool {
+        const HOP_BY_HOP: [&str; 6] = [
+            "connection",
+            "expect",
+            "keep-alive",
+            "proxy-connection",
+            "transfer-encoding",
+            "upgrade",
+        ];
+        HOP_BY_HOP.contains(&self.0.as_str()) || self.0.as_str().starts_with("corelane-")
+    }
+}
+
 impl FromStr for Header {
     type Err = String;
 

@@ -182,3 +182,61 @@ async fn a_file_that_is_no_policy_says_what_it_is() {
         );
     }
 }
+
+#[tokio::test]
+async fn nothing_that_is_written_is_dropped_or_taken_for_something_else() {
+    let both = "      - cached: { max_age: 10m }\n      - defer: {}";
+    let undashed = both.replace("- ", "");
+    for (from, to, message) in [
+        ("- defer", "  defer", "`cached` and `defer` stand in one"),
+        (both, &undashed, "`cached` and `defer` stand in one"),
+        (
+            "{ max_age: 10m }",
+            "\n        max_age: 1m",
+            "`max_age` stand in one",
+        ),
+        ("client_ip", "{ header: a, cookie: b }", "choose one of"),
+        (
+            "class: auxiliary",
+            "class: 0",
+            ":13: routes.推荐.class: write `core`",
+        ),
+        ("priority: low", "priority: 0", "not a number"),
+        (
+            "    servers",
+            "    protocol: 1\n    servers",
+            "`http1` or `http2`",
+        ),
+        ("defer: {}", "defer", "write it as `defer: {}`"),
+        ("defer: {}", "static: { body: {\"a\": 1} }", "single quotes"),
+        (
+            "defer: {}",
+            "static: { status: 204, body: x }",
+            "has no body",
+        ),
+        (
+            "defer: {}",
+            "static: { headers: { upgrade: h2 } }",
+            "sets `upgrade`",
+        ),
+        ("upstreams:", "workers:\u{a0}1\nupstreams:", "no-break"),
+    ] {
+        rejects(from, to, &[message]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_can_never_match_is_warned_of() {
+    let ran = check(CLEAN.replace("x-beta: 1", "Upgrade: websocket")).await;
+    assert!(ran.stderr.contains("removes `upgrade` before"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_state_folder_needs_a_name_and_a_tilde_is_the_home() {
+    let unnamed = Setup::new(CLEAN).env("CORELANE__STATE_DIR", "");
+    let ran = unnamed.run(&["check", "policy.yaml"]).await;
+    assert!(ran.stderr.contains("name a folder"), "{ran:?}");
+    let setup = Setup::new(CLEAN).env("CORELANE__STATE_DIR", "~/kept");
+    let gateway = setup.start().await;
+    assert!(gateway.setup.path("kept/lock").exists());
+}
