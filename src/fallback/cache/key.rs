@@ -14,9 +14,10 @@ pub(super) type Key = [u8; 32];
 
 /// Headers that differ from request to request and never say who is asking. The client's address
 /// stands in for the last two, whose tails list the proxies on the way.
-const HARMLESS: [&str; 24] = [
+const HARMLESS: [&str; 28] = [
     "b3",
     "cache-control",
+    "cf-ray",
     "content-length",
     "grpc-trace-bin",
     "if-modified-since",
@@ -35,7 +36,10 @@ const HARMLESS: [&str; 24] = [
     "x-b3-sampled",
     "x-b3-spanid",
     "x-b3-traceid",
+    "x-cloud-trace-context",
     "x-correlation-id",
+    "x-datadog-parent-id",
+    "x-datadog-trace-id",
     "x-request-id",
     "forwarded",
     "x-forwarded-for",

@@ -190,6 +190,13 @@ impl Cache {
         client: IpAddr,
         answer: &http::response::Parts,
     ) -> Option<Box<Recording>> {
+        // An outage must not bring back what the upstream has since denied or withdrawn. On a
+        // shared route, one caller's denial says nothing about the others.
+        match answer.status.as_u16() {
+            401 | 403 if !self.spec.shared => self.forget(head, client),
+            410 => self.forget(head, client),
+            _ => {}
+        }
         let varies_by = match answer.status {
             StatusCode::OK => key::varies_by(&head.headers, &answer.headers),
             _ => Err("the upstream does not answer 200"),
@@ -219,6 +226,14 @@ impl Cache {
             body: Vec::new(),
             share: self.store.arriving.force(0),
         }))
+    }
+
+    fn forget(&self, head: &Parts, client: IpAddr) {
+        let primary = key::primary(&self.scope, self.spec.shared, head, client);
+        let entries = &self.store.entries;
+        if let Some(Entry::Varies(names)) = entries.remove(&primary).as_deref() {
+            entries.invalidate(&key::variant(&primary, names, &head.headers));
+        }
     }
 
     /// Notes why an answer was not stored.

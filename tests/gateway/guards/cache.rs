@@ -243,3 +243,24 @@ async fn a_body_that_breaks_halfway_is_never_stored() {
     drop(listener);
     assert_eq!(get(&gateway, "/").await, "502 unreachable");
 }
+
+#[tokio::test]
+async fn an_outage_does_not_bring_back_what_was_denied_or_withdrawn() {
+    for (cached, later, expected) in [
+        ("{}", 401, MISS),
+        ("{}", 403, MISS),
+        ("{}", 429, HIT),
+        ("{ shared: true }", 401, HIT),
+        ("{ shared: true }", 410, MISS),
+    ] {
+        let (shop, gateway) = start(cached).await;
+        for headers in [&[][..], &[("reply-vary", "accept")]] {
+            let mut verdict = String::new();
+            for status in [200, later, 500] {
+                shop.answer_with(status);
+                verdict = send(request(&gateway, "/a", headers)).await.0;
+            }
+            assert_eq!(verdict, expected, "{cached} {later} {headers:?}");
+        }
+    }
+}
