@@ -39,7 +39,7 @@ spec:
             periodSeconds: 2
           resources:
             requests: { cpu: 100m, memory: 512Mi }
-            limits: { memory: 3Gi }
+            limits: { memory: 4Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
