@@ -1,6 +1,5 @@
 //! Puts a changed policy in force, or says why not and keeps the old one.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -16,7 +15,8 @@ use crate::policy::{Invalid, Policy, Source};
 
 struct Reloader {
     gateway: Arc<Gateway>,
-    path: PathBuf,
+    /// False for a policy that came through a pipe, which can be read only once.
+    rereadable: bool,
     /// The policy that the process started with.
     first: Arc<Policy>,
     /// The policy in force.
@@ -27,10 +27,13 @@ impl Gateway {
     /// Reloads whenever the policy or a file that it names changes, and on each `hangup`.
     pub async fn keep_loaded(self: Arc<Self>, loaded: Loaded, mut hangup: Signal) {
         let mut seen = loaded.files.clone();
-        seen.note(&loaded.source);
+        let rereadable = !loaded.source.is_piped();
+        if rereadable {
+            seen.note(&loaded.source);
+        }
         let mut reloader = Reloader {
             gateway: self,
-            path: loaded.source.path.clone(),
+            rereadable,
             first: loaded.policy.clone(),
             current: loaded,
         };
@@ -51,8 +54,9 @@ impl Reloader {
     /// Returns the files that it looked at, so that the next change to any of them is noticed.
     fn reload(&mut self) -> Files {
         let mut files = Files::default();
-        let result =
-            read(&self.path, &mut files).and_then(|source| self.install(source, &mut files));
+        let result = self
+            .read(&mut files)
+            .and_then(|source| self.install(source, &mut files));
         if result.is_err() && self.current.files != self.current.files.reread() {
             // A mistake in the policy must not keep a renewed certificate out.
             let _ = self.install(self.current.source.clone(), &mut files);
@@ -64,9 +68,21 @@ impl Reloader {
         files
     }
 
+    fn read(&self, files: &mut Files) -> Result<Source, Invalid> {
+        let current = &self.current.source;
+        if !self.rereadable {
+            return Ok(current.clone());
+        }
+        let _ = files.read(&current.path);
+        Source::read(&current.path).inspect(|source| files.note(source))
+    }
+
     fn install(&mut self, source: Source, seen: &mut Files) -> Result<(), Invalid> {
         let gateway = &self.gateway;
         let policy = Arc::new(source.policy()?);
+        if let Some(problem) = gateway.state.queue().objection(&policy) {
+            return Err(source.invalid(problem));
+        }
         let mut files = Files::default();
         let materials = Materials::read(&policy, &mut files);
         seen.extend(&files);
@@ -116,8 +132,11 @@ impl Reloader {
                 keys => format!("the policy was reloaded, but a restart is needed for: {keys}"),
             }
         };
-        let figures =
-            json!({ "ok": status.error.is_none(), "needs_restart": status.needs_restart });
+        let figures = json!({
+            "ok": status.error.is_none(),
+            "error": status.error,
+            "needs_restart": status.needs_restart,
+        });
         let subject = status.path.clone();
         drop(status);
         self.gateway
@@ -125,11 +144,6 @@ impl Reloader {
             .events()
             .emit(Kind::Reload, &subject, message, figures);
     }
-}
-
-fn read(path: &Path, files: &mut Files) -> Result<Source, Invalid> {
-    let _ = files.read(path);
-    Source::read(path).inspect(|source| files.note(source))
 }
 
 fn needs_restart(first: &Policy, now: &Policy) -> Vec<String> {

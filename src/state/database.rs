@@ -1,5 +1,6 @@
 //! An embedded database file with a format version, which recovers from I/O errors.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -17,6 +18,8 @@ const CACHE_BYTES: usize = 2 << 20;
 pub(super) struct Database {
     path: PathBuf,
     open: Option<redb::Database>,
+    /// The inode of the file that was opened.
+    inode: Option<u64>,
 }
 
 /// What a transaction found, and whether it has anything to commit.
@@ -27,7 +30,20 @@ pub(super) enum Work<T> {
 
 impl Database {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, open: None }
+        Self {
+            path,
+            open: None,
+            inode: None,
+        }
+    }
+
+    /// Whether the open file has lost its name, so that a restart would not find what it holds.
+    pub(super) fn is_detached(&self) -> bool {
+        self.open.is_some() && self.inode != self.inode_at_path()
+    }
+
+    fn inode_at_path(&self) -> Option<u64> {
+        self.path.metadata().ok().map(|file| file.ino())
     }
 
     /// Runs one transaction, which is on disk when this returns. After an error it may or may not
@@ -37,14 +53,14 @@ impl Database {
         work: impl FnOnce(&WriteTransaction) -> anyhow::Result<Work<T>>,
     ) -> anyhow::Result<T> {
         // redb refuses all work after an I/O error, so only success puts the handle back.
-        let database = match self.open.take() {
-            Some(database) => database,
-            None => self.open().with_context(|| {
-                format!(
-                    "cannot open {}, which is left as it is",
-                    self.path.display()
-                )
-            })?,
+        let database = if let Some(database) = self.open.take() {
+            database
+        } else {
+            let path = self.path.display();
+            let database = (self.open())
+                .with_context(|| format!("cannot open {path}, which is left as it is"))?;
+            self.inode = self.inode_at_path();
+            database
         };
         let run = || {
             let mut transaction = database.begin_write()?;

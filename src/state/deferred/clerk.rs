@@ -17,7 +17,7 @@ use super::embedded::Embedded;
 use super::ops::{Claim, Depth, Op, Reply, Verdict};
 use super::shared::Shared;
 use super::shelf::Stock;
-use super::{Queue, Settings};
+use super::{Queue, Settings, Tallies};
 use crate::clock;
 use crate::events::{Events, Kind, timestamp};
 use crate::state::blocking;
@@ -48,6 +48,7 @@ pub(super) struct Clerk {
     stock: Arc<Mutex<Stock>>,
     settings: Arc<ArcSwap<Settings>>,
     events: Events,
+    tallies: Tallies,
     /// Told when there is something to deliver.
     stocked: Arc<Notify>,
     /// The claims of this process that have no verdict yet.
@@ -65,6 +66,7 @@ impl Clerk {
             stock,
             settings: queue.settings.clone(),
             events: queue.events.clone(),
+            tallies: queue.tallies.clone(),
             stocked: queue.stocked.clone(),
             held: BTreeSet::new(),
             owed: Vec::new(),
@@ -174,6 +176,8 @@ impl Clerk {
                 self.stock.lock().exhausted.insert(claim.route.clone());
             }
             (Op::Accept { record, .. }, Reply::Done) => {
+                // Counted here, since its client may have left by now.
+                (self.tallies.lock().entry(record.route.clone()).or_default()).accepted += 1;
                 let mut stock = self.stock.lock();
                 stock.exhausted.remove(&record.route);
                 let depth = stock.depths.entry(record.route.clone()).or_default();

@@ -34,17 +34,11 @@ impl Embedded {
     /// Carries out the operations in one transaction. It blocks.
     pub(super) fn apply(&mut self, ops: &[Op]) -> anyhow::Result<Vec<Reply>> {
         let grows = |op: &Op| matches!(op, Op::Accept { .. });
-        let no_room = ops
-            .iter()
-            .any(grows)
-            .then(|| self.keep_spare().err())
-            .flatten();
+        let unfit = ops.iter().any(grows).then(|| self.objection()).flatten();
         let replies = self.database.transact(|transaction| {
             let mut tables = Tables::open(transaction, &self.fingerprint)?;
-            let replies = ops.iter().map(|op| match &no_room {
-                Some(error) if grows(op) => Ok(Reply::Refused(format!(
-                    "the state folder has no room: {error}"
-                ))),
+            let replies = ops.iter().map(|op| match &unfit {
+                Some(why) if grows(op) => Ok(Reply::Refused(why.clone())),
                 _ => tables.apply(op),
             });
             let replies = replies.collect::<anyhow::Result<_>>()?;
@@ -59,6 +53,16 @@ impl Embedded {
             let _ = std::fs::remove_file(&self.spare);
         }
         replies
+    }
+
+    /// Why no request can be taken. Those in a deleted file can still be delivered.
+    fn objection(&mut self) -> Option<String> {
+        if self.database.is_detached() {
+            let why = "the queue's file was deleted or replaced; let it drain, then restart";
+            return Some(why.into());
+        }
+        let error = self.keep_spare().err()?;
+        Some(format!("the state folder has no room: {error}"))
     }
 
     fn keep_spare(&mut self) -> anyhow::Result<()> {

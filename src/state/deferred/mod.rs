@@ -45,6 +45,7 @@ use crate::clock;
 use crate::events::{Events, Kind, timestamp};
 use crate::policy::{self, Fallback, Policy};
 
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The least time between two events about one route's refusals, or its dead requests.
 const QUIET: Duration = Duration::from_mins(1);
 /// How long `status` goes on showing why a request was refused.
@@ -72,7 +73,7 @@ pub struct Queue {
     last_refusal: Mutex<Option<(String, Instant)>>,
     stocked: Arc<Notify>,
     claims: AtomicU64,
-    tallies: Mutex<BTreeMap<String, Tally>>,
+    tallies: Tallies,
 }
 
 /// What the queue is part of.
@@ -108,6 +109,8 @@ impl Settings {
         Room { total, reserve }
     }
 }
+
+type Tallies = Arc<Mutex<BTreeMap<String, Tally>>>;
 
 /// What this process has done for one route.
 #[derive(Default)]
@@ -152,7 +155,7 @@ impl Queue {
             last_refusal: Mutex::default(),
             stocked: Arc::default(),
             claims: AtomicU64::new(0),
-            tallies: Mutex::default(),
+            tallies: Arc::default(),
         })
     }
 
@@ -191,7 +194,6 @@ impl Queue {
         let route = parcel.route.clone();
         let why = match self.accept(parcel).await {
             Ok(id) => {
-                self.tally(&route, |tally| tally.accepted += 1);
                 *self.last_refusal.lock() = None;
                 return Ok(id);
             }
@@ -215,8 +217,9 @@ impl Queue {
             anyhow::bail!(failure.unwrap_or_else(|| "no route defers".into()));
         };
         let id = Id::new(timestamp(), random()?);
-        let key = HeaderValue::try_from(id.to_string())?;
-        parcel.headers.entry("idempotency-key").or_insert(key);
+        if (parcel.headers.get(IDEMPOTENCY_KEY)).is_none_or(HeaderValue::is_empty) {
+            (parcel.headers).insert(IDEMPOTENCY_KEY, id.to_string().try_into()?);
+        }
         let (record, sealed) = store.key.pack(id, &parcel)?;
         let op = Op::Accept {
             record,

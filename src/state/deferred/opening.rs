@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
 
-use super::Queue;
 use super::clerk::Store;
 use super::embedded::Embedded;
 use super::seal::{KEY_VARIABLE, Key};
 use super::shared::Shared;
 use super::shelf::Shelf;
+use super::{Queue, Settings};
+use crate::policy::{Policy, Problem};
 use crate::state::cluster::Trouble;
 use crate::state::{read_secret, secret_from_env};
 
@@ -26,7 +27,20 @@ pub(in crate::state) fn given_key() -> anyhow::Result<Option<Key>> {
     secret.map(|it| Key::new(&it, KEY_VARIABLE)).transpose()
 }
 
+fn key_needed() -> String {
+    format!(
+        "replicas that `defer` share one queue, so each needs the same key in {KEY_VARIABLE}; `openssl rand -hex 32` makes one"
+    )
+}
+
 impl Queue {
+    /// Why a reload must not take `policy`: the next start would be refused, perhaps in mid-sale.
+    pub fn objection(&self, policy: &Policy) -> Option<Problem> {
+        let keyless = self.link.is_some() && policy.cluster.is_some() && self.given_key.is_none();
+        let route = Settings::of(policy).routes.into_iter().find(|_| keyless)?;
+        Some(Problem::new(["routes", &route, "fallback"], key_needed()))
+    }
+
     /// Opens the stores that are needed or hold requests, and fails on any that cannot be read.
     pub(in crate::state) async fn open(&self) -> anyhow::Result<()> {
         let has_file = self.folder.path().join(FILE).try_exists()?;
@@ -53,9 +67,7 @@ impl Queue {
                 let shared = Shared::new(link.clone(), key.fingerprint.clone());
                 Shelf::start(self, Store::Shared(Box::new(shared)), key)
             }
-            (Some(_), None) => bail!(
-                "replicas that `defer` share one queue, so each needs the same key in {KEY_VARIABLE}; `openssl rand -hex 32` makes one"
-            ),
+            (Some(_), None) => bail!(key_needed()),
             (None, Some(key)) => self.embedded(key),
             (None, None) => self.embedded(self.folder_key(&self.folder.secret(KEY_FILE)?)?),
         };

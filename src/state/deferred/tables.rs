@@ -60,7 +60,7 @@ impl<'a> Tables<'a> {
             let held = tables.records.len()?;
             anyhow::ensure!(
                 held == 0,
-                "its {held} deferred requests were encrypted with another key, and are left as they are; set {KEY_VARIABLE} to that key, or unset it if the key was generated"
+                "its {held} deferred requests were encrypted with another key, and are left as they are; set {KEY_VARIABLE} to that key, or if the key was generated, unset it and restore deferred.key"
             );
             meta.insert("key", fingerprint)?;
             tables.changed = true;

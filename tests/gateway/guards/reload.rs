@@ -100,6 +100,8 @@ async fn a_bad_file_leaves_the_old_policy_and_is_reported_until_it_is_mended() {
     })
     .await;
     eventually("the log has it", async || gateway.log().contains(expected)).await;
+    let warns = |line: &str| line.contains(expected) && line.contains("WARN");
+    assert!(gateway.log().lines().any(warns), "{}", gateway.log());
     assert!(gateway.cli(&["status"]).await.stdout.contains("rewirte"));
     assert!(is_at(&gateway, 1).await);
     gateway.reload(&policy(&shop, 3)).await;
@@ -146,4 +148,14 @@ async fn a_hundred_reloads_under_load_fail_no_request() {
     assert!(is_at(&gateway, 100).await && shop.calls() > 100);
     shop.release();
     assert_eq!(tally(held, "200").await, 1);
+}
+
+#[tokio::test]
+async fn a_policy_from_a_pipe_is_read_once() {
+    let shop = Service::start("shop").await;
+    let piped = ["bash", "-c", r#"exec "$0" "$1" <(cat "$2")"#];
+    let gateway = Setup::new(&policy(&shop, 1)).under(&piped).start().await;
+    gateway.reload(&policy(&shop, 2)).await;
+    assert!(is_at(&gateway, 1).await);
+    assert_eq!(gateway.status().await["policy"]["failed_reloads"], 0);
 }

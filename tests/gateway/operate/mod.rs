@@ -5,6 +5,7 @@ mod cluster;
 mod deferred;
 mod formats;
 mod redis;
+mod reshaping;
 mod shop;
 mod switches;
 

@@ -29,6 +29,7 @@ pub(super) fn matters(status: &Status) -> Vec<String> {
         ));
     }
     matters.extend(of_state(&status.state));
+    matters.extend(left_behind(status));
     matters.extend(status.routes.iter().filter_map(empty_cache));
     matters
 }
@@ -57,6 +58,27 @@ fn of_state(state: &Report) -> Vec<String> {
         }
     }
     matters
+}
+
+/// Renaming a route or a switch turns it back on, and strands its deferred requests.
+fn left_behind(status: &Status) -> Vec<String> {
+    let idle = (status.state.switches.iter()).filter(|it| it.off && it.routes.is_empty());
+    let idle = idle.map(|it| {
+        format!(
+            "the switch `{}` is off, but no route has it any more; turn it on to forget it",
+            it.name
+        )
+    });
+    let backlogs = status.state.deferred.iter().flat_map(|queue| &queue.routes);
+    let stranded = backlogs
+        .filter(|it| it.waiting > 0 && !status.routes.iter().any(|route| route.name == it.route))
+        .map(|it| {
+            format!(
+                "deferred requests wait for `{}`, which the policy no longer has: {}",
+                it.route, it.waiting
+            )
+        });
+    idle.chain(stranded).collect()
 }
 
 fn empty_cache(route: &RouteStatus) -> Option<String> {
