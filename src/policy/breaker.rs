@@ -21,6 +21,7 @@ const DEFAULT_STEPS: u32 = 20;
 /// A circuit breaker. With no keys it is the default one.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a key of the policy")]
 pub struct Breaker {
     /// The results that are judged: the last so many calls, or a length of time. Default: 10s.
     pub window: Option<Window>,
@@ -54,6 +55,10 @@ pub struct Breaker {
     pub min_probes: Option<NonZeroU32>,
     /// Opens again if the probes have not decided in this time. Default: no limit.
     pub max_half_open_for: Option<Time>,
+    /// `max_half_open_for` runs from the end of the wait, not from the first probe.
+    pub auto_half_open: bool,
+    /// Close, instead of opening again, when `max_half_open_for` is up.
+    pub close_undecided: bool,
     /// How long traffic takes to come back in full after closing. Default: 3s, or 0s with `open_for`.
     pub ramp: Option<Time>,
 }
@@ -195,6 +200,8 @@ impl Breaker {
             min_probes: self.min_probes.map_or(probes, NonZeroU32::get),
             probe_patience: (!exact).then_some(Duration::from_secs(5)),
             max_half_open_for: self.max_half_open_for.map(|time| time.0),
+            auto_half_open: self.auto_half_open,
+            close_undecided: self.close_undecided,
             ramp: self.ramp.map_or(ramp, |time| time.0),
         }
     }
@@ -224,6 +231,11 @@ impl Breaker {
                 "max_half_open_for",
                 self.max_half_open_for.map(Time::spelled),
             ),
+            ("auto_half_open", text(self.auto_half_open.then_some(true))),
+            (
+                "close_undecided",
+                text(self.close_undecided.then_some(true)),
+            ),
             ("ramp", self.ramp.map(Time::spelled)),
         ];
         let set = |(key, value): (_, Option<_>)| Some((key, value?));
@@ -236,6 +248,7 @@ impl Breaker {
         let zero = |time: Option<Time>| time.is_some_and(|time| time.0.is_zero());
         let always = |ratio: Option<Percent>| !self.strict && ratio == Some(Percent(0.0));
         let above_zero = "must be above 0";
+        let unlimited = self.max_half_open_for.is_none();
         #[rustfmt::skip]
         let checks = [
             ("error_ratio", always(self.error_ratio), "0% opens with no failure at all; raise it"),
@@ -244,6 +257,8 @@ impl Breaker {
             ("slow_ratio", self.slow_ratio.is_some() && self.slow_call.is_none(), "add `slow_call`, the time above which a call is slow"),
             ("open_for", zero(self.open_for), above_zero),
             ("max_half_open_for", zero(self.max_half_open_for), above_zero),
+            ("auto_half_open", self.auto_half_open && unlimited, "add `max_half_open_for`, which it starts"),
+            ("close_undecided", self.close_undecided && unlimited, "add `max_half_open_for`, after which it closes"),
             ("backoff", !(recovery.backoff.is_finite() && recovery.backoff > 0.0), "must be a number above 0, such as 2"),
             ("max_open_for", recovery.max_open_for < recovery.open_for, "must be at least `open_for`"),
             ("jitter", recovery.jitter >= 1.0, "must be below 100%"),

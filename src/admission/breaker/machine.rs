@@ -53,12 +53,25 @@ impl Breaker {
     }
 
     /// Ends a half-open period that has run out of time, as of the moment when it did.
-    pub(super) fn expire(&mut self, now: Duration) -> Option<Change> {
-        let Phase::HalfOpen(probes) = self.phase else {
-            return None;
+    pub(super) fn expire(&mut self, next_ticket: u64, now: Duration) -> Option<Change> {
+        let recovery = self.settings.recovery;
+        let limit = recovery.max_half_open_for?;
+        let (mut deadline, tally) = match self.phase {
+            Phase::HalfOpen(probes) => (probes.began + limit, probes.results),
+            Phase::Open { until } if recovery.auto_half_open => (until + limit, Tally::default()),
+            _ => return None,
         };
-        let deadline = probes.began + self.settings.recovery.max_half_open_for?;
-        (now >= deadline).then(|| self.open(Trigger::Undecided, probes.results, deadline))
+        if now < deadline {
+            return None;
+        }
+        self.first_ticket = next_ticket;
+        if recovery.close_undecided {
+            return Some(self.close(tally, deadline));
+        }
+        if matches!(self.phase, Phase::Open { .. }) {
+            (deadline, self.wait) = recovery.last_idle_round(deadline, self.wait, limit, now);
+        }
+        Some(self.open(Trigger::Undecided, tally, deadline))
     }
 
     /// Says whether a call may go, without yet spending a probe on it.
@@ -99,10 +112,11 @@ impl Breaker {
                 probes.free = probes.free.saturating_sub(1);
                 probes.last_sent = now;
             }
-            Phase::Open { .. } => {
+            Phase::Open { until } => {
                 self.first_ticket = ticket;
+                let automatic = self.settings.recovery.auto_half_open;
                 let probes = Probes {
-                    began: now,
+                    began: if automatic { *until } else { now },
                     free: self.settings.recovery.probes.saturating_sub(1),
                     last_sent: now,
                     results: Tally::default(),

@@ -146,7 +146,7 @@ impl Panel {
 
     fn expire(&mut self, now: Duration, changed: &mut impl FnMut(usize, Change)) {
         for (index, breaker) in self.breakers.iter_mut().enumerate() {
-            if let Some(change) = breaker.expire(now) {
+            while let Some(change) = breaker.expire(self.next_ticket, now) {
                 changed(index, change);
             }
         }

@@ -80,6 +80,10 @@ pub struct Recovery {
     pub probe_patience: Option<Duration>,
     /// The time that the probes have to decide.
     pub max_half_open_for: Option<Duration>,
+    /// Whether that time runs from the end of the wait, not from the first probe.
+    pub auto_half_open: bool,
+    /// Whether it closes, instead of opening again, when that time is up.
+    pub close_undecided: bool,
     /// The time that traffic takes to return in full.
     pub ramp: Duration,
 }
@@ -97,6 +101,29 @@ impl Recovery {
     pub(super) fn after(&self, previous: Duration) -> Duration {
         let millis = (previous.as_millis() as f64 * self.backoff) as u64;
         Duration::from_millis(millis.max(1)).min(self.max_open_for)
+    }
+
+    /// With no calls, waits and half-open periods of `limit` alternate. From one that ended at
+    /// `deadline` after `wait`, finds the same pair for the last that has ended by `now`.
+    pub(super) fn last_idle_round(
+        &self,
+        mut deadline: Duration,
+        mut wait: Duration,
+        limit: Duration,
+        now: Duration,
+    ) -> (Duration, Duration) {
+        loop {
+            let (next, left) = (self.after(wait), now.saturating_sub(deadline));
+            let round = next + limit;
+            if left < round {
+                return (deadline, wait);
+            }
+            if next == wait {
+                let into_round = Duration::from_nanos_u128(left.as_nanos() % round.as_nanos());
+                return (now.saturating_sub(into_round), wait);
+            }
+            (deadline, wait) = (deadline + round, next);
+        }
     }
 
     /// `wait`, varied by a `chance` from 0 to 1.
@@ -155,7 +182,8 @@ impl Triggers {
     #[expect(clippy::cast_possible_truncation, reason = "the rounding is wanted")]
     fn meets(&self, percent: f64, threshold: f64) -> bool {
         if self.strict {
-            percent > threshold
+            // Sentinel compares ratios, and scaling both to percent must not break their tie.
+            percent > threshold * (1.0 + 4.0 * f64::EPSILON)
         } else {
             percent as f32 >= threshold as f32
         }

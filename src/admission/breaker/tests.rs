@@ -56,6 +56,10 @@ fn each_trigger_opens_on_the_last_call_and_not_before() {
         ("{ window: 4 calls, error_ratio: 50% }", "x....x.x"),
         ("{ min_calls: 4, error_ratio: 50% }", "xxx."),
         ("{ min_calls: 4, error_ratio: 50%, strict: true }", "..xxx"),
+        (
+            "{ min_calls: 3, error_ratio: 33.33333333333333%, strict: true }",
+            "..xx",
+        ),
         ("{ min_calls: 3, error_ratio: 66.666667% }", ".xx"),
         ("{ error_count: 3 }", "x.x.x"),
         ("{ error_count: 3, strict: true }", "xxxx"),
@@ -103,6 +107,39 @@ fn an_inclusive_wait_refuses_at_its_last_instant() {
     let mut bench = Bench::new("{ error_count: 1, open_for: 5s, open_inclusive: true }");
     bench.calls(0, "x");
     assert!(bench.admit(5_000).is_err() && bench.admit(5_001).is_ok());
+}
+
+#[test]
+fn an_idle_breaker_that_half_opens_by_itself_keeps_its_rhythm() {
+    let keys = "error_count: 1, open_for: 1s, max_half_open_for: 2s, auto_half_open: true";
+    // Waits of 1 s, 2 s and then 4 s, each followed by 2 s half-open.
+    let yaml = format!("{{ {keys}, backoff: 2, max_open_for: 4s }}");
+    let late = 7_000 + 6_000 * 1_000_000_000;
+    for (at, admitted) in [
+        (2_999, true),
+        (3_000, false),
+        (5_000, true),
+        (10_999, false),
+        (late + 3_999, false),
+        (late + 4_000, true),
+    ] {
+        let mut bench = Bench::new(&yaml);
+        bench.calls(0, "x");
+        assert_eq!(bench.admit(at).is_ok(), admitted, "{at}");
+        assert!(bench.changes.len() <= 3, "{at}");
+    }
+}
+
+#[test]
+fn a_breaker_that_closed_undecided_ignores_its_late_probe() {
+    let mut bench = Bench::new(
+        "{ error_count: 1, open_for: 1s, probes: 1, max_half_open_for: 2s, close_undecided: true }",
+    );
+    bench.calls(0, "x");
+    let probe = bench.admit(1_000).unwrap();
+    assert!(bench.admit(2_999).is_err());
+    bench.settle(probe, Failure, 2_500, 3_500);
+    assert_eq!(bench.calls(3_500, "."), State::Closed);
 }
 
 #[test]

@@ -175,6 +175,8 @@ fn remark(key: &str) -> &'static str {
         "step" => "  # how far the window moves at once",
         "strict" => "  # opens above a threshold, not at it",
         "open_inclusive" => "  # still refuses at the instant that open_for ends",
+        "auto_half_open" => "  # max_half_open_for runs from the end of the wait",
+        "close_undecided" => "  # closes when max_half_open_for is up",
         "min_probes" => "  # decides on this many of the probes",
         _ => "",
     }

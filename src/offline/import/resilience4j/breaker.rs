@@ -199,6 +199,9 @@ fn wait(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyhow::Re
             unit.said(MULTIPLIER, "1.5"),
             multiplier.unwrap_or(1.5)
         ));
+        if multiplier.is_some_and(|multiplier| multiplier < 1.0) {
+            notes.approximated("a multiplier below 1 shortens the wait, here from the capped one and to no less than 1ms");
+        }
         if let (Some(_), Some(cap)) = (multiplier, unit.duration(CAP, MILLISECOND)?) {
             // The cap holds for the first wait too.
             (breaker.open_for, breaker.max_open_for) = (Some(wait.min(Time(cap))), Some(Time(cap)));
@@ -254,6 +257,7 @@ fn half_open(
 ) -> anyhow::Result<()> {
     const LIMIT: &str = "maxWaitDurationInHalfOpenState";
     const AUTOMATIC: &str = "automaticTransitionFromOpenToHalfOpenEnabled";
+    const AFTER_LIMIT: &str = "transitionToStateAfterWaitDuration";
     const RING: &str = "ringBufferSizeInHalfOpenState";
     let key = if layers.node(PERMITS).is_none() && layers.node(RING).is_some() {
         RING
@@ -275,26 +279,27 @@ fn half_open(
     let limit = layers
         .duration(LIMIT, Duration::ZERO)?
         .filter(|limit| *limit >= MILLISECOND);
-    let closes =
-        layers.choice("transitionToStateAfterWaitDuration", &["OPEN", "CLOSED"])? == Some("CLOSED");
-    match limit.map(Time) {
-        Some(_) if closes => notes.dropped(format!(
-            "{LIMIT} with transitionToStateAfterWaitDuration CLOSED: a breaker closes only on its probes' results"
-        )),
-        Some(limit) => {
-            notes.exact(format!("{} -> max_half_open_for: {}", layers.said(LIMIT, ""), limit.spelled()));
-            breaker.max_half_open_for = Some(limit);
+    let closes = layers.choice(AFTER_LIMIT, &["OPEN", "CLOSED"])? == Some("CLOSED");
+    let automatic = layers.flag(AUTOMATIC)?;
+    breaker.max_half_open_for = limit.map(Time);
+    breaker.auto_half_open = automatic && limit.is_some();
+    breaker.close_undecided = closes && limit.is_some();
+    let results = match breaker.max_half_open_for {
+        Some(limit) => [
+            format!("max_half_open_for: {}", limit.spelled()),
+            format!("auto_half_open: {automatic}"),
+            format!("close_undecided: {closes}"),
+        ],
+        None => [
+            "no limit".into(),
+            "the first call after the wait is a probe, either way".into(),
+            format!("nothing, without {LIMIT}"),
+        ],
+    };
+    for (key, result) in [LIMIT, AUTOMATIC, AFTER_LIMIT].into_iter().zip(results) {
+        if layers.node(key).is_some() {
+            notes.exact(format!("{} -> {result}", layers.said(key, "")));
         }
-        None if layers.node(LIMIT).is_some() => notes.exact(format!("{LIMIT} 0 -> no limit")),
-        None => {}
-    }
-    if layers.flag(AUTOMATIC)? && breaker.max_half_open_for.is_some() {
-        notes.approximated(format!("{AUTOMATIC}: the half-open time limit starts with the first probe, not when the wait ends"));
-    } else if layers.node(AUTOMATIC).is_some() {
-        notes.exact(format!(
-            "{} -> the first call after the wait is a probe, either way",
-            layers.said(AUTOMATIC, "")
-        ));
     }
     Ok(())
 }
