@@ -353,3 +353,50 @@ async fn an_address_that_cannot_be_read_safely_becomes_a_placeholder() {
         assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
     }
 }
+
+#[tokio::test]
+async fn the_half_open_limit_starts_and_ends_as_in_resilience4j() {
+    // Opens at 1 and waits until 1001; with the timer, half-open is over at 1501.
+    let automatic = "automaticTransitionFromOpenToHalfOpenEnabled: true";
+    let closing = format!("{automatic}, transitionToStateAfterWaitDuration: CLOSED");
+    for (keys, expected) in [("", "aaar"), (automatic, "arra"), (&closing, "aaaa")] {
+        let rules = format!(
+            "resilience4j.circuitbreaker.instances.a: {{ slidingWindowSize: 1, waitDurationInOpenState: 1s, maxWaitDurationInHalfOpenState: 500, {keys} }}"
+        );
+        let decided = decisions("a.yml", &rules, "0x 1600 1700 2600").await;
+        assert_eq!(decided, expected, "{keys}");
+    }
+}
+
+#[tokio::test]
+async fn loosely_written_gateway_routes_are_not_widened_and_lose_nothing_silently() {
+    let text = "
+spring.cloud.circuitbreaker.resilience4j.enabled: false
+spring.cloud.gateway.routes:
+  - { id: lone, uri: 'lb://a', predicates: Path=/lone/**, filters: StripPrefix=2 }
+  - { id: misspelt, uri: 'lb://a', predicate: [Path=/b] }
+  - id: guarded
+    uri: lb://a
+    predicates: ['Header=X-Api-Key-Id, hunter2', 'Header=X-Jwt, hunter2']
+    filters: [JwtCheck, { name: StripPrefix, args: { part: 2 } }, { name: Retry, arg: 1 }]
+";
+    let ran = import_text("a.yml", text).await;
+    assert_says(
+        &ran.stdout,
+        &[
+            "path: /lone/**",
+            "strip_prefix: 2",
+            "/replace-me/misspelt/**",
+        ],
+    );
+    assert_says(
+        &ran.stderr,
+        &[
+            "spring.cloud.circuitbreaker.resilience4j.enabled: not imported",
+            "JwtCheck may have kept requests from the upstream",
+            "did you mean `parts`?",
+            "did you mean `args`?",
+        ],
+    );
+    assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
+}

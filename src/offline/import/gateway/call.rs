@@ -1,5 +1,8 @@
 //! A predicate or a filter, in its short form (`Path=/a,/b`) or with `name` and `args`.
 
+use std::slice;
+
+use crate::offline::import::report::Notes;
 use crate::offline::import::tree::{Node, relaxed};
 
 pub(super) struct Call<'a> {
@@ -11,7 +14,20 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(node: &'a Node) -> Self {
+    /// The calls in the list `key` of `parent`. Spring reads a lone value as a list of one.
+    pub(super) fn all(parent: &'a Node, key: &str, notes: &mut Notes) -> Vec<Self> {
+        let items = match parent.child(key) {
+            Some(list) if list.is_list() => &list.children,
+            Some(one) if one.scalar().is_some() || !one.children.is_empty() => slice::from_ref(one),
+            _ => &[],
+        };
+        for node in items {
+            notes.audit(&format!("{key}."), node, &["name", "args"], &[]);
+        }
+        items.iter().map(Self::new).collect()
+    }
+
+    fn new(node: &'a Node) -> Self {
         if let Some(text) = node.scalar() {
             let (name, args) = text.split_once('=').unwrap_or((text, ""));
             let args = args.split(',').map(str::trim).filter(|arg| !arg.is_empty());

@@ -7,6 +7,8 @@ use crate::offline::import::spring;
 use crate::offline::import::write::statuses_text;
 
 const BREAKER_KEYS: [&str; 5] = ["name", "id", "fallbackUri", "fallbackPath", "statusCodes"];
+/// Parts of the names of filters that answer in the upstream's place, or check who is calling.
+const GUARDS: [&str; 6] = ["SetStatus", "Redirect", "Auth", "Jwt", "JWT", "Token"];
 
 /// What the filters ask for beyond the route itself.
 #[derive(Default)]
@@ -17,7 +19,7 @@ pub(super) struct Wishes<'a> {
 }
 
 pub(super) fn convert<'a>(
-    filters: impl Iterator<Item = Call<'a>>,
+    filters: Vec<Call<'a>>,
     (library, timed): (&Library, bool),
     route: &mut Route,
 ) -> anyhow::Result<Wishes<'a>> {
@@ -60,6 +62,11 @@ pub(super) fn convert<'a>(
                         "{label} changed the path that the upstream gets; write it as `rewrite`"
                     ));
                 }
+                if GUARDS.iter().any(|word| label.contains(word)) {
+                    route.notes.todo(format!(
+                        "{label} may have kept requests from the upstream, and corelane forwards them all; see that the upstream guards itself"
+                    ));
+                }
             }
         }
     }
@@ -67,6 +74,9 @@ pub(super) fn convert<'a>(
 }
 
 fn strip_prefix(call: &Call, route: &mut Route) {
+    if let Some(block) = call.block {
+        (route.notes).audit("StripPrefix.", block, &["parts", "_genkey_0"], &[]);
+    }
     match call.arg("parts", 0).map_or(Ok(1), str::parse::<u16>) {
         Ok(parts) => {
             let total = route.strip_prefix.unwrap_or(0).saturating_add(parts.into());

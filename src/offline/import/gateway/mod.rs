@@ -36,6 +36,15 @@ const ROUTE_KEYS: [&str; 7] = [
 pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> anyhow::Result<()> {
     let untimed = config.text("spring.cloud.circuitbreaker.resilience4j.disable-time-limiter");
     let timed = untimed.and_then(spring::boolean) != Some(true);
+    for node in config.below("spring.cloud.circuitbreaker") {
+        let settings = node.children.iter();
+        for setting in settings.filter(|setting| !setting.is("disable-time-limiter")) {
+            draft.notes.dropped(format!(
+                "spring.cloud.circuitbreaker.{}.{}: not imported",
+                node.key, setting.key
+            ));
+        }
+    }
     let mut specs = Vec::new();
     for prefix in PREFIXES {
         if let Some(section) = config.at(prefix) {
@@ -64,12 +73,10 @@ pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> any
             spec.file
         ));
         route.notes.audit("", spec, &ROUTE_KEYS, &[]);
-        predicates::convert(spec.below("predicates"), route);
-        let filters = section
-            .below("default-filters")
-            .iter()
-            .chain(spec.below("filters"));
-        let wishes = filters::convert(filters.map(Call::new), (library, timed), route)?;
+        predicates::convert(&Call::all(spec, "predicates", &mut route.notes), route);
+        let mut filters = Call::all(section, "default-filters", &mut route.notes);
+        filters.extend(Call::all(spec, "filters", &mut route.notes));
+        let wishes = filters::convert(filters, (library, timed), route)?;
         let upstream = Upstream {
             server: None,
             own_host: !wishes.preserve_host,

@@ -4,19 +4,21 @@
 use super::call::Call;
 use crate::offline::import::draft::{PLACEHOLDER, Route, ant_path};
 use crate::offline::import::spring::holds_secret;
-use crate::offline::import::tree::Node;
 use crate::policy::{Header, HostPattern, Method, Value};
 
-pub(super) fn convert(predicates: &[Node], route: &mut Route) {
+pub(super) fn convert(predicates: &[Call], route: &mut Route) {
+    if predicates.is_empty() {
+        return (route.notes).todo("it has no predicates, so the path is a placeholder");
+    }
     let (mut complete, mut seen) = (true, Vec::new());
-    for call in predicates.iter().map(Call::new) {
+    for call in predicates {
         let kind = call.name.to_lowercase();
         let repeated = seen.contains(&kind);
         let converted = match kind.as_str() {
-            "path" if !repeated => paths(&call, route),
-            "method" if !repeated => methods(&call, route),
-            "host" if !repeated => hosts(&call, route),
-            "header" => header(&call, route).is_some(),
+            "path" if !repeated => paths(call, route),
+            "method" if !repeated => methods(call, route),
+            "host" if !repeated => hosts(call, route),
+            "header" => header(call, route).is_some(),
             _ => false,
         };
         if !converted {
@@ -133,7 +135,7 @@ fn header(call: &Call, route: &mut Route) -> Option<()> {
             "*".into()
         }
         Some(pattern)
-            if holds_secret(name.as_str()) || pattern.contains("${") || looks_random(pattern) =>
+            if is_credential(name.as_str()) || pattern.contains("${") || looks_random(pattern) =>
         {
             route.notes.todo(format!(
                 "the value of the header {name} may be a secret, so it is a placeholder"
@@ -157,6 +159,11 @@ fn header(call: &Call, route: &mut Route) -> Option<()> {
     };
     route.headers.insert(name.to_string(), value);
     Some(())
+}
+
+/// Any word of a header's name may give it away, as in `x-api-key-id`.
+fn is_credential(name: &str) -> bool {
+    name.split(['-', '_']).any(holds_secret)
 }
 
 /// Long runs of letters and digits are keys, whatever the header is called.

@@ -134,7 +134,9 @@ fn point_out_the_unseen(root: &Node, notes: &mut Notes) {
     }
     for path in [
         "hystrix",
+        "feign.client.config",
         "feign.sentinel.rules",
+        "spring.cloud.sentinel.scg",
         "spring.cloud.openfeign.client.config",
     ] {
         if root.at(path).is_some() {

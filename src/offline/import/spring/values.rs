@@ -45,7 +45,7 @@ pub(in crate::offline::import) fn boolean(text: &str) -> Option<bool> {
 
 /// Whether a variable or header of this name is likely to hold a secret.
 pub(in crate::offline::import) fn holds_secret(name: &str) -> bool {
-    const ENDINGS: [&str; 14] = [
+    const ENDINGS: [&str; 16] = [
         "password",
         "passwd",
         "pass",
@@ -60,6 +60,8 @@ pub(in crate::offline::import) fn holds_secret(name: &str) -> bool {
         "cookie",
         "signature",
         "session",
+        "jwt",
+        "hmac",
     ];
     let name = relaxed(name);
     ENDINGS.iter().any(|ending| name.ends_with(ending)) || name.contains("secret")
