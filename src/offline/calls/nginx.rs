@@ -112,7 +112,7 @@ fn request_line(value: &str) -> Option<(&str, Option<&str>, &str)> {
     }
 }
 
-/// The values of a line, each with the `label=` before it, if any.
+/// The values of a line, each with the `label=` or `some_time` before it, if any.
 struct Fields<'a>(&'a str);
 
 impl<'a> Iterator for Fields<'a> {
@@ -125,6 +125,9 @@ impl<'a> Iterator for Fields<'a> {
             .bytes()
             .take_while(|byte| byte.is_ascii_alphabetic() || *byte == b'_');
         let (label, rest) = match rest.split_at(word.count()) {
+            (label, after) if label.ends_with("_time") => {
+                (label, after.trim_start_matches(['=', ':', ' ']))
+            }
             (label, after) if after.starts_with(['=', ':']) => (label, &after[1..]),
             _ => ("", rest),
         };
@@ -153,6 +156,8 @@ mod tests {
             r#""10.0.0.1, 10.0.0.2" "0.250""#,
             r#"uct="0.001" rt=0.250 urt="0.248""#,
             "upstream_response_time=0.248 request_time=0.250",
+            "upstream_response_time 0.248 request_time 0.250",
+            "upstream_connect_time: 0.001, request_time: 0.250",
             "512 0.250 [shop-80] [] 10.2.0.4:80 17 0.248 502 5f2c",
         ] {
             let text = format!("{START} {end}");

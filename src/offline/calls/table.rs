@@ -125,9 +125,12 @@ impl Table {
     /// Reads on from the header, to see which convention the file's numbers follow.
     fn new(mut row: Row, columns: [usize; 4], mut lines: Lines<&[u8]>, delimiter: u8) -> Self {
         let (header, width) = (lines.number, row.cells);
-        let (mut points, mut commas, mut any_comma) = (0, 0, false);
+        let (mut points, mut commas) = (0, 0);
+        let (mut any_comma, mut any_point, mut any_whole) = (false, false, false);
         while lines.advance().unwrap_or(false) && row.read(&mut lines).is_ok() {
+            any_whole |= row.cell(columns[2]).parse::<u64>().is_ok();
             for cell in [row.cell(columns[0]), row.cell(columns[2])] {
+                any_point |= cell.contains('.') && !cell.contains(':');
                 any_comma |= cell.contains(',');
                 match Decimal::proved_by(cell) {
                     Some(Decimal::Point) => points += 1,
@@ -136,8 +139,10 @@ impl Table {
                 }
             }
         }
-        // Spreadsheets separate with semicolons where the comma is the decimal mark.
-        let comma = commas > points || (points == 0 && any_comma && delimiter == b';');
+        // Spreadsheets separate with semicolons where the comma is the decimal mark. There,
+        // a point that is always before three digits, beside whole numbers, groups thousands.
+        let continental = delimiter == b';' && (any_comma || (any_point && any_whole));
+        let comma = commas > points || (points == 0 && continental);
         Self {
             row,
             columns,

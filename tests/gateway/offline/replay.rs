@@ -88,6 +88,7 @@ async fn a_spreadsheet_s_file_gives_the_same_decisions() {
         format!("\u{feff}{}", CALLS.replace('\n', "\r\n")),
         CALLS.replace('\n', "\r"),
         CALLS.replace(',', ";").replace("1500.5", "1.500,5"),
+        (CALLS.replace(',', ";").replace("1500.5", "1.500")).replace("1050", "1.050"),
         CALLS
             .replace("1500.5", "\"1,500.50\"")
             .replace("6100", "6.1E+3"),
