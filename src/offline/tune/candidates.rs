@@ -27,29 +27,44 @@ struct Rung {
     seconds: u64,
     /// Whether the window must be full, so that a blip just after a start cannot open the breaker.
     full: bool,
+    /// Whether the threshold may be so far below the timeout that `check` warns.
+    far: bool,
 }
+
+const USUAL: Rung = Rung {
+    tight: false,
+    slow_factor: 1,
+    slow_ratio: 50.0,
+    error_ratio: 50.0,
+    seconds: 20,
+    full: false,
+    far: false,
+};
 
 /// In order of preference, among those that pass the same checks.
 #[rustfmt::skip]
-const LADDER: [Rung; 12] = [
-    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 0.0, seconds: 20, full: false },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 30.0, error_ratio: 0.0, seconds: 20, full: false },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30, full: false },
-    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20, full: false },
-    Rung { tight: false, slow_factor: 2, slow_ratio: 50.0, error_ratio: 50.0, seconds: 30, full: false },
-    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 20, full: false },
-    Rung { tight: true, slow_factor: 1, slow_ratio: 30.0, error_ratio: 50.0, seconds: 30, full: false },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 12.0, error_ratio: 50.0, seconds: 20, full: false },
-    Rung { tight: false, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 25, full: true },
-    Rung { tight: true, slow_factor: 1, slow_ratio: 50.0, error_ratio: 50.0, seconds: 25, full: true },
-    Rung { tight: false, slow_factor: 4, slow_ratio: 60.0, error_ratio: 60.0, seconds: 30, full: false },
-    Rung { tight: false, slow_factor: 8, slow_ratio: 80.0, error_ratio: 80.0, seconds: 30, full: false },
+const LADDER: [Rung; 13] = [
+    Rung { error_ratio: 0.0, ..USUAL },
+    Rung { error_ratio: 0.0, slow_ratio: 30.0, ..USUAL },
+    Rung { seconds: 30, ..USUAL },
+    Rung { slow_factor: 2, ..USUAL },
+    Rung { slow_factor: 2, seconds: 30, ..USUAL },
+    Rung { tight: true, ..USUAL },
+    Rung { tight: true, slow_ratio: 30.0, seconds: 30, ..USUAL },
+    Rung { slow_ratio: 12.0, ..USUAL },
+    Rung { full: true, seconds: 25, ..USUAL },
+    Rung { full: true, seconds: 25, tight: true, ..USUAL },
+    Rung { slow_factor: 4, slow_ratio: 60.0, error_ratio: 60.0, seconds: 30, ..USUAL },
+    Rung { slow_factor: 8, slow_ratio: 80.0, error_ratio: 80.0, seconds: 30, ..USUAL },
+    Rung { far: true, slow_ratio: 40.0, ..USUAL },
 ];
 
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub(super) timeout: Duration,
     pub(super) breaker: Breaker,
+    /// Whether it is taken only if nothing else notices a slowdown, since `check` may warn of it.
+    pub(super) last_resort: bool,
 }
 
 /// The position of the breaker that is tuned: the first that judges a ratio. With none, it is a
@@ -81,7 +96,11 @@ pub(super) fn candidates(route: &Route, traffic: &Traffic) -> Vec<Candidate> {
             slow_ratio: Some(Percent(rung.slow_ratio)),
             ..own.clone()
         };
-        (timeout <= Duration::from_hours(24)).then_some(Candidate { timeout, breaker })
+        (timeout <= Duration::from_hours(24)).then_some(Candidate {
+            timeout,
+            breaker,
+            last_resort: rung.far,
+        })
     };
     LADDER.iter().filter_map(candidate).collect()
 }
@@ -97,7 +116,7 @@ fn times(class: Class, traffic: &Traffic, rung: &Rung) -> (Duration, Duration) {
     };
     let timeout = rounded(timeout.max(LEAST_TIMEOUT));
     let mut slow_call = at(0.95).mul_f64(1.5).max(at(0.5) * 3).max(LEAST_SLOW_CALL);
-    if class == Class::Auxiliary {
+    if class == Class::Auxiliary && !rung.far {
         slow_call = slow_call.max(Breaker::least_slow_call(timeout));
     }
     let slow_call = rounded(slow_call * rung.slow_factor);

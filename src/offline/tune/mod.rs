@@ -127,6 +127,7 @@ fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
             outage,
             !trial.has_margin(),
             misses(Fault::Slowdown(10)),
+            trial.candidate.last_resort,
             misses(Fault::Slowdown(5)),
         )
     })?;

@@ -75,6 +75,21 @@ async fn the_recommendation_holds_on_a_worse_day_and_notices_faults_within_twent
 }
 
 #[tokio::test]
+async fn a_slowdown_is_noticed_even_under_a_very_heavy_tail() {
+    let heavy = |seed, factor: f64| {
+        let random = std::cell::RefCell::new(fastrand::Rng::with_seed(seed));
+        traffic(seed, "tips", move |second, millis, _| {
+            let usual = 30.0 / (1.0 - random.borrow_mut().f64()).powf(1.0 / 1.4);
+            *millis = if second < 120 { usual } else { usual * factor };
+        })
+    };
+    let tuned = tune(POLICY, &heavy(7, 1.0)).await.stdout;
+    assert_eq!(first_opening(&tuned, heavy(8, 1.2)).await, None);
+    let opened = first_opening(&tuned, heavy(9, 10.0)).await;
+    assert!(matches!(opened, Some(120..140)), "{opened:?}\n{tuned}");
+}
+
+#[tokio::test]
 async fn the_rest_of_the_policy_is_kept_and_every_number_has_its_reason() {
     let ran = tune(POLICY, &traffic(1, "tips", |_, _, _| {})).await;
     let kept = POLICY
