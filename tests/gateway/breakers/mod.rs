@@ -65,8 +65,10 @@ impl Bench {
 
     /// Makes a call, and returns the gateway's reason if it answered itself.
     async fn call(&self, what: &str) -> String {
-        let mut request = self.gateway.request("GET", &format!("/{what}"));
-        if what.starts_with("grpc") {
+        let grpc = what.starts_with("grpc");
+        let method = if grpc { "POST" } else { "GET" };
+        let mut request = self.gateway.request(method, &format!("/{what}"));
+        if grpc {
             request = request.header("content-type", "application/grpc");
         }
         let response = request.send().await.unwrap();
