@@ -19,7 +19,7 @@ mod world;
 
 use std::collections::BTreeMap;
 
-use corelane::admission::overload::Notice;
+use corelane::admission::overload::{Notice, Signal};
 
 use crate::scenario::Scenario;
 
@@ -92,4 +92,21 @@ fn one_surge_is_announced_once_and_the_same_seed_repeats_it() {
     };
     assert!((10.0..11.0).contains(&start) && (30.0..33.0).contains(&stop));
     assert!(record.requests == world::run(scenario, 7).requests);
+}
+
+#[test]
+fn an_upstream_without_core_routes_names_the_core_of_another() {
+    let scenario = &load("capacity")["shared-database"];
+    let record = world::run(scenario, 1);
+    let has_core = |upstream: &str| {
+        let mut routes = scenario.routes.values();
+        routes.any(|route| route.priority.is_none() && scenario.upstream_of(route) == upstream)
+    };
+    let mut upstreams = record.upstreams.iter();
+    let coreless = upstreams.position(|name| !has_core(name)).unwrap();
+    let snapshots = record.snapshots.iter();
+    let causes = snapshots.filter_map(|snapshot| snapshot.upstreams[coreless].cause);
+    let signals: Vec<_> = causes.map(|cause| cause.signal).collect();
+    assert!(signals.contains(&Signal::CoreElsewhere));
+    assert!(!signals.contains(&Signal::CoreResponseTime));
 }

@@ -252,7 +252,7 @@ impl Upstream {
             return cause;
         }
         match (&self.limit, self.shedding.paced) {
-            _ if lane.containment.is_blamed() => lane.overdue(now),
+            _ if lane.containment.is_blamed() && lane.is_out_of_room(now) => lane.overdue(now),
             (_, Some((cause, at))) if now - at < 0.1 => cause,
             (Some(limit), _) => limit.cause,
             _ => lane.overdue(now),
@@ -263,8 +263,8 @@ impl Upstream {
         let lane = &mut self.lanes[index];
         lane.refused_at = now;
         self.shedding.note(index, lane.rank, cause, false, now);
-        if let (Some(limit), Signal::ResponseTime | Signal::CoreResponseTime) =
-            (&mut self.limit, cause.signal)
+        if let Some(limit) = &mut self.limit
+            && cause.signal.steers_limit()
         {
             limit.press(now);
         }

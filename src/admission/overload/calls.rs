@@ -70,6 +70,7 @@ impl Upstream {
             tag,
         };
         lane.started_at = now;
+        lane.containment.on_start(now);
         lane.open += 1;
         self.open += 1;
         self.totals.started += 1;

@@ -4,15 +4,19 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const ELSEWHERE: &str = "another upstream's core response time";
+
 /// A signal that can set a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Signal {
     /// The upstream's own response time, in seconds.
     ResponseTime,
-    /// The response time of core routes, here or on an upstream that shares something, in seconds.
+    /// The response time of the upstream's own core routes, in seconds.
     CoreResponseTime,
-    /// One route's overdue requests.
+    /// The same for the core routes of another upstream, with which it may share something.
+    CoreElsewhere,
+    /// The calls in flight of a route that is contained because too many are overdue.
     Overdue,
     /// One route's calls in flight to a fallback upstream that has not yet shown it can take more.
     FallbackRamp,
@@ -33,11 +37,20 @@ pub enum Signal {
 }
 
 impl Signal {
+    /// Whether it acts through the upstream's limit on calls in flight.
+    pub fn steers_limit(self) -> bool {
+        matches!(
+            self,
+            Self::ResponseTime | Self::CoreResponseTime | Self::CoreElsewhere
+        )
+    }
+
     /// The word in reports, events and spans.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ResponseTime => "response-time",
             Self::CoreResponseTime => "core-response-time",
+            Self::CoreElsewhere => "core-elsewhere",
             Self::Overdue => "overdue",
             Self::FallbackRamp => "fallback-ramp",
             Self::Utilization => "utilization",
@@ -67,6 +80,7 @@ impl fmt::Display for Cause {
         let (what, scale, digits, unit, against) = match self.signal {
             Signal::ResponseTime => ("response time", 1e3, 1, " ms", "baseline"),
             Signal::CoreResponseTime => ("core response time", 1e3, 1, " ms", "baseline"),
+            Signal::CoreElsewhere => (ELSEWHERE, 1e3, 1, " ms", "baseline"),
             Signal::Overdue => ("overdue requests", 1.0, 0, "", "allowance"),
             Signal::FallbackRamp => ("fallback calls in flight", 1.0, 0, "", "allowance"),
             Signal::Utilization => ("reported utilisation", 100.0, 0, "%", "maximum"),

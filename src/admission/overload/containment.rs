@@ -9,10 +9,15 @@ use super::{Cause, NEVER, Seconds, Signal};
 
 /// Containment starts on a run of late calls that chance would make this seldom.
 const FALSE_ALARMS: f64 = 3e-5;
-/// The shortest and the longest run that is asked for.
+/// The shortest run that is asked for, and the longest of a route that is seldom very late.
 const SILENCE: (f64, f64) = (2.0, 8.0);
 /// A route's habits are not known until it has answered for this long.
 const ACQUAINTANCE: Seconds = 5.0;
+/// A route that is slow in one of this many first calls has never been seen without that.
+const DEBUT_CALLS: u32 = 10;
+/// A client that waits this long for its answer expects to. A shorter wait, even on a route's
+/// first calls, may be a hang in the middle of which the gateway has started.
+const LONG_POLL: Seconds = 15.0;
 /// The stretch of a route's neighbours that shows that it has had too much room.
 const HURT: f64 = 0.15;
 /// The most that a contained route waits between probes, and the least for which the service is
@@ -35,6 +40,10 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
+    fn are_hurt(&self) -> bool {
+        self.core_suffers || (self.slowdown.is_some() && self.stretch > HURT)
+    }
+
     /// Whether they are well, and have answered on time a call that began after `moment`. No
     /// queue that they share would have let it overtake.
     fn are_prompt_since(&self, moment: Seconds) -> bool {
@@ -51,7 +60,8 @@ pub(super) struct Containment {
     very_late: Recent<4096>,
     /// How long its calls usually stay late, per call; a route with a slow mode has some always.
     usual_lateness: Recent<4096>,
-
+    /// How many of its first calls have started, and when the last of them did.
+    debut: (u32, Seconds),
     /// Until then, its lateness is known to be the whole upstream's.
     excused_until: Seconds,
     hold: Option<Hold>,
@@ -68,6 +78,9 @@ struct Hold {
     blamed: bool,
     /// Whether its last call to end was hopelessly late.
     hanging: bool,
+    /// Whether the route has had a slow mode from its first calls, as long polls do, and has hurt
+    /// nobody. That is a habit to learn, and no explosion.
+    habit: bool,
     quarantined_at: Seconds,
     /// When its neighbours were last hurt, and the room that it is kept to for a while after.
     safe: (Seconds, f64),
@@ -82,7 +95,7 @@ impl Default for Containment {
             latest_answered_start: NEVER,
             very_late: Recent::default(),
             usual_lateness: Recent::default(),
-
+            debut: (0, NEVER),
             excused_until: NEVER,
             hold: None,
         }
@@ -92,6 +105,12 @@ impl Default for Containment {
 impl Containment {
     pub(super) fn is_on(&self) -> bool {
         self.hold.is_some()
+    }
+
+    pub(super) fn on_start(&mut self, now: Seconds) {
+        if self.debut.0 < DEBUT_CALLS {
+            self.debut = (self.debut.0 + 1, now);
+        }
     }
 
     /// Ends containment, unless the route hangs. Says whether it did.
@@ -130,14 +149,19 @@ impl Lane {
     }
 
     /// Whether containment keeps the next request from starting.
-    pub(super) fn is_held(&mut self, now: Seconds) -> bool {
+    pub(super) fn is_out_of_room(&self, now: Seconds) -> bool {
         let Some(hold) = &self.containment.hold else {
             return false;
         };
         let (busy, late) = (f64::from(self.busy), f64::from(self.late));
         let full = busy + 1.0 > hold.room + hold.credit
             || (late >= hold.room && late >= self.allowance(now));
-        let waits = full && now - self.started_at < PROBE_INTERVAL;
+        full && now - self.started_at < PROBE_INTERVAL
+    }
+
+    /// The same, for a request that is waiting: containment lasts while it is needed.
+    pub(super) fn is_held(&mut self, now: Seconds) -> bool {
+        let waits = self.is_out_of_room(now);
         if let (true, Some(hold)) = (waits, &mut self.containment.hold) {
             hold.held_at = now;
         }
@@ -154,6 +178,7 @@ impl Lane {
                 credit: 0.0,
                 blamed: false,
                 hanging: false,
+                habit: false,
                 quarantined_at: NEVER,
                 safe: (NEVER, 0.0),
                 held_at: now,
@@ -179,9 +204,11 @@ impl Lane {
     /// Whether more calls in a row are late than its habits explain.
     fn is_silent(&self, now: Seconds) -> bool {
         let Recent { mean, count } = self.containment.very_late;
-        let chance = (mean + 0.5 / f64::from(count + 1)).min(0.5);
+        let chance = (mean + 0.5 / f64::from(count + 1)).min(0.99);
+        // A route that is often very late has long runs of that.
+        let longest = FALSE_ALARMS.log(mean.min(0.99)).max(SILENCE.1);
         let needed = if self.is_familiar(now) {
-            FALSE_ALARMS.log(chance).clamp(SILENCE.0, SILENCE.1)
+            FALSE_ALARMS.log(chance).clamp(SILENCE.0, longest)
         } else {
             SILENCE.1
         };
@@ -205,19 +232,16 @@ impl Lane {
         own.silence = 0;
         own.latest_answered_start = own.latest_answered_start.max(now - time);
         self.first_answer.get_or_insert(now);
-        match &mut own.hold {
-            Some(hold) => {
-                hold.answers.add(level);
-                if lateness <= 0.0 && now - time >= hold.since {
-                    hold.credit += 1.0;
-                    hold.hanging = false;
-                }
+        if let Some(hold) = &mut own.hold {
+            hold.answers.add(level);
+            if lateness <= 0.0 && now - time >= hold.since {
+                hold.credit += 1.0;
+                hold.hanging = false;
             }
-            None if calm && self.baseline.is_known() => {
-                own.usual_lateness.add(lateness);
-                own.very_late.add(f64::from(lateness > 0.25));
-            }
-            None => {}
+        }
+        if calm && self.baseline.is_known() && own.hold.as_ref().is_none_or(|hold| hold.habit) {
+            own.usual_lateness.add(lateness);
+            own.very_late.add(f64::from(lateness > 0.25));
         }
     }
 
@@ -240,7 +264,13 @@ impl Lane {
             own.hold = None;
         }
         let Some(hold) = &mut own.hold else { return };
-        let hurting = others.core_suffers || (others.slowdown.is_some() && others.stretch > HURT);
+        let hurting = others.are_hurt();
+        if hold.habit && hurting {
+            (own.usual_lateness, own.very_late) = Default::default();
+        }
+        let from_the_start = time > LONG_POLL && now - time <= own.debut.1;
+        hold.habit = (hold.habit || from_the_start) && !hurting && hold.safe.0 == NEVER;
+        let exploded = exploded && !hold.habit;
         if hurting && now - hold.safe.0 > 3.0 * time {
             hold.safe = (now, 0.7 * hold.room);
         }
@@ -283,7 +313,8 @@ impl Lane {
         let answering = !hold.hanging && self.containment.silence == 0;
         let slower = self.recent.mean - self.baseline.level() > 0.5;
         let drained = self.busy == 0 && self.queue.is_empty() && hold.quarantined_at == NEVER;
-        let passed = drained || (!slower && f64::from(self.late) <= usual + 2.0 * usual.sqrt());
+        let as_usual = !slower && f64::from(self.late) <= usual + 2.0 * usual.sqrt();
+        let passed = drained || (as_usual && !hold.habit);
         let idle = self.busy == 0 && now - self.started_at > 3.0 * PROBE_INTERVAL;
         if idle || (answering && (unneeded || passed)) {
             if slower && unneeded && !idle && hold.answers.count >= 20.0 {

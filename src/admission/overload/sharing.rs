@@ -85,7 +85,7 @@ impl Upstream {
         let margin = self.limit.as_ref()?.margin(now);
         let ringing = self.core_alarm.is_ringing();
         (ringing || (margin.is_some() && self.steady_stretch.mean > 0.12)).then(|| Complaint {
-            cause: self.core_cause(),
+            cause: self.recent_core.cause(Signal::CoreElsewhere),
             margin: margin.filter(|_| !ringing),
         })
     }

@@ -144,16 +144,21 @@ impl Limit {
     }
 
     /// The worst error, and the samples that show it.
-    fn error(&self, target: f64, concerns: impl Fn(&CoreSamples) -> bool) -> (f64, Signal, Tally) {
+    fn error(&self, target: f64, suspect: &Suspect) -> (f64, Signal, Tally) {
         let own = self.window.own;
         let mut worst = (target - own.stretch(), Signal::ResponseTime, own);
         let core = self.window.core.iter();
-        for core in core.filter(|core| core.tally.count >= 3.0 && concerns(core)) {
+        for core in core.filter(|core| core.tally.count >= 3.0 && suspect.may_delay(core)) {
             // The same queue stretches a quick route more. Unscaled, that would be too much gain.
             let scale = (core.tally.typical() / own.typical()).min(1.0);
             let error = -(scale * (core.tally.stretch() - target).exp_m1()).ln_1p();
             if error < worst.0 {
-                worst = (error, Signal::CoreResponseTime, core.tally);
+                let signal = if core.upstream == suspect.upstream {
+                    Signal::CoreResponseTime
+                } else {
+                    Signal::CoreElsewhere
+                };
+                worst = (error, signal, core.tally);
             }
         }
         worst
@@ -281,7 +286,7 @@ impl Upstream {
             lowest_priority: self.history.lowest_priority(now),
             limited_for: now - limit.set_at,
         };
-        let (error, signal, samples) = limit.error(target, |core| suspect.may_delay(core));
+        let (error, signal, samples) = limit.error(target, &suspect);
         limit.cause = samples.cause(signal);
         limit.adjust(error, samples.stretch());
         limit.reopen(now);

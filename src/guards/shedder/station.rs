@@ -71,7 +71,7 @@ impl State {
 impl Shed {
     pub(super) fn new(cause: Cause, upstream_limit: Option<f64>) -> Self {
         let (limit, seconds) = match cause.signal {
-            Signal::ResponseTime | Signal::CoreResponseTime => (upstream_limit.unwrap_or(0.0), 1),
+            signal if signal.steers_limit() => (upstream_limit.unwrap_or(0.0), 1),
             Signal::Overdue | Signal::LoadCeiling => (cause.baseline, 5),
             _ => (cause.baseline, 1),
         };

@@ -144,3 +144,13 @@ slow-uploads:
   expect:
     - { served: [photo], during: [0, 20], min: 1 }
     - { baseline_ms: photo, during: [19, 20], max: 45 }
+
+long-polls-of-which-half-have-news:
+  pools: { shop: { workers: 2000 } }
+  routes:
+    pay: { ms: 25, rps: 50 }
+    poll: { priority: normal, ms: 20, rps: 8, slow_mode: [0.5, 25000] }
+  phases: [{ seconds: 400 }]
+  patience: 100
+  expect:
+    - { served: [poll], during: [200, 400], min: 0.999 }

@@ -114,3 +114,12 @@ hang-during-a-surge:
     - { served: [risk], during: [0, 30], min: 1 }
     - { slowdown: [risk], during: [14, 30], max: 1.5 }
     - { served: [profile], during: [14, 30], min: 0.3 }
+
+started-while-a-third-of-the-calls-hang:
+  pools: { centre: { workers: 100 } }
+  routes: *centre
+  phases: [{ seconds: 90, slow_mode: { intel: [0.3, 8000] } }]
+  patience: 10
+  expect:
+    - { served: [risk], during: [0, 90], min: 1 }
+    - { slowdown: [risk], during: [0, 90], max: 1.2 }
