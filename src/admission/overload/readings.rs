@@ -48,8 +48,12 @@ impl Lane {
     fn difference(&self) -> Option<f64> {
         let measured = self.measured();
         let stretch = measured.mean - self.baseline.level();
-        let chance = 0.08 + 2.5 * self.baseline.deviation() / measured.count.sqrt();
-        (self.baseline.is_known() && stretch.abs() > chance).then_some(stretch)
+        (self.baseline.is_known() && stretch.abs() > self.chance(measured)).then_some(stretch)
+    }
+
+    /// How far chance can put the mean of `measured` from the truth: without end, if there are none.
+    fn chance(&self, measured: Moments) -> f64 {
+        0.08 + 2.5 * self.baseline.deviation() / measured.count.sqrt()
     }
 }
 
@@ -150,13 +154,18 @@ impl Upstream {
     pub(super) fn learn_readings(&mut self, finding: Finding, now: Seconds) {
         for (_, lane) in &mut self.lanes {
             let mut measured = lane.measured();
-            let doubtful = finding.largest > 0.4 && measured.count < ENOUGH_TO_VOUCH;
+            // A route with few samples is taken to have moved with the rest, unless even those
+            // few show that it has not fallen with them.
+            let expected = lane.baseline.level() + finding.stretch;
+            let refuted = finding.stretch < 0.0
+                && lane.baseline.is_known()
+                && measured.mean - expected > lane.chance(measured);
+            let doubtful = finding.largest > 0.4 && measured.count < ENOUGH_TO_VOUCH && !refuted;
             // A contained route is excused only if the whole service has become slower.
             if lane.containment.is_blamed() && (finding.rise < 0.4 || !lane.containment.excuse()) {
                 continue;
             }
             if doubtful && lane.baseline.is_known() {
-                let expected = lane.baseline.level() + finding.stretch;
                 (0..8).for_each(|_| measured.add(expected));
             }
             if doubtful || lane.difference().is_some() {
