@@ -57,7 +57,7 @@ pub(super) struct Call {
 
 impl Upstream {
     pub(super) fn start(&mut self, index: usize, entered: bool, now: Seconds) -> CallId {
-        let tag = self.tag(index);
+        let (tag, crowd) = (self.tag(index), self.counted());
         let lane = &mut self.lanes[index];
         let call = Call {
             lane: index,
@@ -66,7 +66,7 @@ impl Upstream {
             due: now + lane.baseline.late_after(),
             late: false,
             entered,
-            crowd: self.busy,
+            crowd,
             tag,
         };
         lane.started_at = now;
