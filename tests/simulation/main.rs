@@ -110,3 +110,23 @@ fn an_upstream_without_core_routes_names_the_core_of_another() {
     assert!(signals.contains(&Signal::CoreElsewhere));
     assert!(!signals.contains(&Signal::CoreResponseTime));
 }
+
+/// Chance takes these down paths that the first seed misses: a route with a few samples and a
+/// correct baseline in an experiment, and half a pool held by a contained route.
+#[test]
+fn rare_paths_hold() {
+    for (file, name, seed) in [
+        ("surges", "started-behind-a-backlog", 2),
+        ("hangs", "hang-during-a-surge", 10),
+    ] {
+        let scenario = &load(file)[name];
+        let record = world::run(scenario, seed);
+        for expectation in &scenario.expect {
+            let value = record.measure(scenario, &expectation.figure, expectation.during);
+            assert!(
+                expectation.is_met_by(value),
+                "{name}: {value} for {expectation:?}"
+            );
+        }
+    }
+}
