@@ -72,7 +72,11 @@ impl Source {
 
     /// The checked policy, with `overrides` in place of the environment.
     pub fn policy_with(&self, overrides: &Figment) -> Result<Policy, Invalid> {
-        let mut file: Dict = Yaml::from_str(&self.text).map_err(|error| self.bad_yaml(&error))?;
+        let text = self.text.trim_start_matches('\u{feff}');
+        let mut file: Dict = Yaml::from_str(text).map_err(|error| self.bad_yaml(&error))?;
+        Yaml::from_str::<Outline>(text)
+            .unwrap_or_default()
+            .respell(&mut file, text);
         let misshapen = shape::prepare(&mut file);
         let layers = Figment::from(figment::providers::Serialized::defaults(file));
         let problems = match layers.merge(overrides).extract_lossy::<Policy>() {

@@ -94,11 +94,12 @@ pub(super) fn hidden_core_routes(policy: &Policy) -> Vec<Problem> {
     hidden.collect()
 }
 
-/// Hop-by-hop headers and the gateway's own are removed before a route is looked for.
+/// Hop-by-hop headers and the gateway's own are removed before a route is looked for. Only a
+/// WebSocket handshake keeps its `Upgrade`.
 pub(super) fn unmatchable_routes(policy: &Policy) -> Vec<Problem> {
     let unmatchable = policy.routes.iter().filter_map(|(name, route)| {
         let mut headers = route.matches.headers.keys();
-        let header = headers.find(|header| header.stops_at_gateway())?;
+        let header = headers.find(|header| header.stops_at_gateway() && header.0 != "upgrade")?;
         let message = format!(
             "the gateway removes `{}` before routing, so this route never matches; match on the path instead",
             header.0

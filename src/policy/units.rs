@@ -71,11 +71,11 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Scalar<T> {
         self.visit_str(&value.to_string())
     }
 
-    /// YAML has already turned `1.10` into 1.1, so a type that takes any text must not get it.
+    /// In the environment, figment has already turned `1.10` into 1.1, so a type that takes any text must not get it.
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<T, E> {
         let _: T = self.visit_str(&format!("{value:?}"))?;
         Err(E::custom(format!(
-            "YAML reads this as the number {value}; put it in quotes"
+            "this was read as the number {value}; put it in quotes"
         )))
     }
 }

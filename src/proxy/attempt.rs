@@ -76,17 +76,11 @@ impl Exchange<'_> {
     ) -> Result<(), SendError> {
         let due = self.route.spec.grpc_deadline().map(|_| self.due());
         let (head, upstream) = (&mut self.request.head, &self.target.upstream);
-        match self.request.kind {
-            Kind::Plain => {}
-            Kind::WebSocket => headers::ask_upgrade(&mut head.headers),
-            Kind::Grpc(callers) => {
-                let left = due
-                    .or(callers)
-                    .map(|due| due.saturating_duration_since(now));
-                if let Some(left) = left.and_then(grpc::timeout_value) {
-                    head.headers.insert(grpc::TIMEOUT, left);
-                }
-            }
+        if let Kind::Grpc(callers) = self.request.kind
+            && let Some(due) = due.or(callers)
+            && let Some(left) = grpc::timeout_value(due.saturating_duration_since(now))
+        {
+            head.headers.insert(grpc::TIMEOUT, left);
         }
         let observation = &mut self.visit.observation;
         observation.attempt(&upstream.name, server.address, &mut head.headers, now);

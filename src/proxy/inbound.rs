@@ -73,6 +73,7 @@ impl Inbound {
             && head.version == Version::HTTP_11
             && body.is_end_stream()
         {
+            headers::ask_upgrade(&mut head.headers);
             Kind::WebSocket
         } else if head.method == Method::POST && grpc::is_grpc(&head.headers) {
             Kind::Grpc(grpc::timeout(&head.headers).and_then(|timeout| now.checked_add(timeout)))

@@ -75,7 +75,6 @@ async fn a_mistake_gives_the_file_line_key_and_a_suggestion() {
             "",
             [":17: routes.推荐.bulkhead.max_wait:", "`queue`"],
         ),
-        ("x-beta: 1", "x-beta: 1.10", [":11:", "quotes"]),
         (
             "strip_prefix: /api",
             "strip_prefix: /v1",
@@ -227,8 +226,11 @@ async fn nothing_that_is_written_is_dropped_or_taken_for_something_else() {
 
 #[tokio::test]
 async fn a_route_that_can_never_match_is_warned_of() {
-    let ran = check(CLEAN.replace("x-beta: 1", "Upgrade: websocket")).await;
-    assert!(ran.stderr.contains("removes `upgrade` before"), "{ran:?}");
+    let ran = check(CLEAN.replace("x-beta: 1", "Connection: close")).await;
+    assert!(
+        ran.stderr.contains("removes `connection` before"),
+        "{ran:?}"
+    );
 }
 
 #[tokio::test]

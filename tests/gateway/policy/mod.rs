@@ -121,6 +121,19 @@ async fn a_policy_as_people_save_it_reads_the_same_as_a_clean_one() {
 }
 
 #[tokio::test]
+async fn a_value_that_looks_like_a_number_keeps_its_spelling() {
+    for value in ["1.10", "0x10", "007", "+1", "True", "1e3"] {
+        let policy = format!(
+            "\u{feff}x-值: &value {value}\n{}",
+            CLEAN.replace("x-beta: 1", &format!("a: {value}, b: *value"))
+        );
+        let [a, b] = ["a", "b"].map(|name| format!("{name}: {value}"));
+        let explained = explain(&policy, &[USER[0], USER[1], "-H", &a, "-H", &b]).await;
+        assert_eq!(explained.code, 0, "{value}: {explained:?}");
+    }
+}
+
+#[tokio::test]
 async fn the_environment_overrides_the_file_and_kubernetes_variables_do_not() {
     let setup = Setup::new(CLEAN)
         .env("CORELANE_PORT", "tcp://10.0.0.1:80")

@@ -170,3 +170,16 @@ async fn neither_connect_nor_an_absolute_target_chooses_the_upstream() {
     );
     assert!(elsewhere.was_left_alone());
 }
+
+#[tokio::test]
+async fn a_route_can_match_on_the_handshake() {
+    let upstream = Script::new();
+    let gateway = Gateway::start(&format!(
+        "upstreams: {{ shop: {{ servers: [{}] }} }}
+routes: {{ chat: {{ match: {{ path: /**, headers: {{ upgrade: websocket }} }}, upstream: shop, class: core }} }}",
+        upstream.url
+    ))
+    .await;
+    still_carries(&mut tunnel(&gateway, &upstream, "/chat").await).await;
+    assert_eq!(gateway.get("/chat").await.status(), 404);
+}
