@@ -6,6 +6,8 @@
 pub(super) struct Record {
     calls: f64,
     failures: f64,
+    /// The share of failures among the last five or so.
+    lately: f64,
 }
 
 const KEPT: f64 = 0.98;
@@ -19,16 +21,21 @@ impl Record {
     pub(super) fn add(&mut self, failed: bool) {
         self.calls = self.calls * KEPT + 1.0;
         self.failures = self.failures * KEPT + f64::from(failed);
+        self.lately += (f64::from(failed) - self.lately) / 5.0;
     }
 
     pub(super) fn is_outlier_among(self, peers: impl Iterator<Item = Self>) -> bool {
-        let (calls, failures) = peers.fold((0.0, 0.0), |sum, peer| {
-            (sum.0 + peer.calls, sum.1 + peer.failures)
-        });
+        let (mut calls, mut failures, mut lately) = (0.0, 0.0, 0.0);
+        for peer in peers {
+            calls += peer.calls;
+            failures += peer.failures;
+            lately += peer.lately * peer.calls;
+        }
         if calls < 1.0 {
             return false;
         }
-        let gap = self.failures / self.calls - failures / calls;
+        // When an outage starts everywhere, the busiest server's record is the first to show it.
+        let gap = self.failures / self.calls - failures.max(lately) / calls;
         let pooled = (self.failures + failures) / (self.calls + calls);
         let error = (pooled * (1.0 - pooled) * (1.0 / self.calls + 1.0 / calls)).sqrt();
         gap >= MIN_GAP && gap >= MIN_SCORE * error
@@ -60,6 +67,17 @@ mod tests {
         for seed in 0..20 {
             assert!(ejected_at(&[1.0, 0.0, 0.01], 60, seed).is_some());
             assert!(ejected_at(&[0.5, 0.02], 400, seed).is_some());
+        }
+    }
+
+    #[test]
+    fn the_busiest_server_is_not_blamed_for_an_outage_that_starts_everywhere() {
+        let mut records = [Record::default(); 3];
+        for failed in [false, true] {
+            for server in [0, 0, 0, 0, 0, 0, 1, 2].repeat(100) {
+                records[server].add(failed);
+                assert!(!records[0].is_outlier_among(records[1..].iter().copied()));
+            }
         }
     }
 
