@@ -47,6 +47,7 @@ export function signature({ by, at, reason, until }) {
 const SIGNALS = {
   "response-time": ["response time", seconds, "baseline"],
   "core-response-time": ["core response time", seconds, "baseline"],
+  "core-elsewhere": ["another upstream's core response time", seconds, "baseline"],
   overdue: ["overdue requests", count, "allowance"],
   "fallback-ramp": ["fallback calls in flight", count, "allowance"],
   utilization: ["reported utilisation", percent, "maximum"],

@@ -28,7 +28,7 @@ export function showSignals({ overload }) {
     );
   }
 
-  const slow = ["response-time", "core-response-time"];
+  const slow = ["response-time", "core-response-time", "core-elsewhere"];
   const limits = upstreams.flatMap((upstream) => upstream.limit ?? []);
   const limit =
     limits.length === 1
