@@ -53,11 +53,12 @@ pub(super) struct Flow {
 }
 
 impl Relay {
-    pub(super) fn into_answer(self) -> Answer {
-        // hyper may never poll a body that is already at its end.
-        if self.lease.is_end_stream() {
-            self.complete(None);
-            return Answer::empty();
+    pub(super) fn into_answer(mut self, now: Instant) -> Answer {
+        // Most bodies come with their headers, and hyper may never poll an empty one.
+        if let Some(body) = self.lease.take_whole() {
+            self.recording = self.recording.and_then(|recording| recording.append(&body));
+            self.complete(None, now);
+            return Answer::whole(body);
         }
         let worker = self.active.client.worker.clone();
         Answer::Flowing(Rc::new_cyclic(|weak| {
@@ -73,8 +74,7 @@ impl Relay {
         }))
     }
 
-    fn complete(mut self, trailers: Option<&HeaderMap>) {
-        let now = clock::now();
+    fn complete(mut self, trailers: Option<&HeaderMap>, now: Instant) {
         let outcome = self
             .grpc
             .as_ref()
@@ -140,7 +140,7 @@ impl Flow {
             self.complete.set(true);
             let trailers = frame.as_ref().and_then(Frame::trailers_ref);
             if let Some(relay) = slot.take() {
-                relay.complete(trailers);
+                relay.complete(trailers, clock::now());
             }
         }
         Poll::Ready(frame.map(Ok))

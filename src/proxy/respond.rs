@@ -92,7 +92,7 @@ impl Handling {
             grpc,
             active: self.active,
         };
-        Response::from_parts(head, relay.into_answer())
+        Response::from_parts(head, relay.into_answer(reply.at))
     }
 
     /// With no fallback to answer: the upstream's own error if there is one, or else the refusal.

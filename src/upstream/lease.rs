@@ -91,6 +91,15 @@ impl Lease {
         }
     }
 
+    /// The whole body, if it is empty or is known to have arrived already.
+    pub fn take_whole(&mut self) -> Option<Bytes> {
+        let arrived = match &mut self.0 {
+            Held::Http1(link, _) => link.take_whole(),
+            Held::Http2(_) => None,
+        };
+        arrived.or_else(|| self.is_end_stream().then(Bytes::new))
+    }
+
     /// Whether the body is known to have ended.
     pub fn is_end_stream(&self) -> bool {
         match &self.0 {

@@ -128,6 +128,16 @@ impl Link {
         )
     }
 
+    /// The body, if it has a length and all of it came with the head.
+    pub(super) fn take_whole(&mut self) -> Option<Bytes> {
+        (self.framing == Framing::Length(self.input.len() as u64) && self.sender.is_done()).then(
+            || {
+                self.framing = Framing::Done;
+                std::mem::take(&mut self.input)
+            },
+        )
+    }
+
     pub(super) fn is_end_stream(&self) -> bool {
         self.framing == Framing::Done
     }
