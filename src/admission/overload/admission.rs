@@ -116,6 +116,7 @@ impl Upstream {
         }
         self.history.last_call = now;
         let lane = &mut self.lanes[index];
+        lane.asked_at = now;
         lane.offered.add(1.0, now);
         self.demand.add(lane.baseline.typical(), now);
         self.history.asked_at[lane.rank as usize] = now;
@@ -128,12 +129,13 @@ impl Upstream {
         lane.rank
     }
 
-    /// The calls that count against the limit. Those that hang on a contained route do not: no
-    /// limit brings them back, and they would starve the other routes.
+    /// The calls that count against the limit. Those that hang on a contained route do not,
+    /// nor those of a rationed one: no limit brings them back, and they would starve the others.
     pub(super) fn counted(&self) -> u32 {
         let lanes = self.contained.iter().map(|lane| &self.lanes[*lane]);
-        let blamed = lanes.filter(|lane| lane.containment.is_blamed());
-        self.busy - blamed.map(|lane| lane.late).sum::<u32>()
+        let blamed = lanes.filter(|lane| lane.containment.is_blamed() && lane.ration.is_none());
+        let rationed = self.rationed.iter().map(|lane| self.lanes[*lane].busy);
+        self.busy - blamed.map(|lane| lane.late).chain(rationed).sum::<u32>()
     }
 
     fn has_room_for(&mut self, index: usize, now: Seconds) -> bool {
@@ -143,7 +145,7 @@ impl Upstream {
 
     fn lane_is_full(&mut self, index: usize, now: Seconds) -> bool {
         let lane = &mut self.lanes[index];
-        lane.is_held(now) || lane.outrun_ramp(now).is_some()
+        lane.is_held(now) || lane.outrun_ramp(now).is_some() || lane.exceeded_ration().is_some()
     }
 
     /// One auxiliary call may always be on its way, so that the limit has something to go by.
@@ -248,7 +250,7 @@ impl Upstream {
     /// What keeps a lane's requests waiting.
     fn obstacle(&self, index: usize, now: Seconds) -> Cause {
         let lane = &self.lanes[index];
-        if let Some(cause) = lane.outrun_ramp(now) {
+        if let Some(cause) = lane.outrun_ramp(now).or_else(|| lane.exceeded_ration()) {
             return cause;
         }
         match (&self.limit, self.shedding.paced) {

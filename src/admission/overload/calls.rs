@@ -70,6 +70,7 @@ impl Upstream {
             tag,
         };
         lane.started_at = now;
+        lane.first_start.get_or_insert(now);
         lane.containment.on_start(now);
         lane.open += 1;
         self.open += 1;
@@ -122,7 +123,8 @@ impl Upstream {
             self.observe(&call, end, time, now);
             if end == End::Abandoned {
                 let mut linger = (2.0 * time).min(MAX_LINGER);
-                if call.late && self.lanes[call.lane].containment.is_blamed() {
+                let lane = &self.lanes[call.lane];
+                if (call.late && lane.containment.is_blamed()) || lane.ration.is_some() {
                     linger = linger.max(PROBE_INTERVAL - time);
                 }
                 (call.stage, call.due, call.tag) = (Stage::Lingering, now + linger, 0);
@@ -180,6 +182,7 @@ impl Upstream {
             } else {
                 time
             };
+            lane.earn_ration(time, now);
             lane.work.add(work, now);
             self.work.add(work, now);
             let usual = unqueued && !lane.containment.is_on();

@@ -82,6 +82,7 @@ impl Controller {
             upstream.heed_alarm(now);
             upstream.utilization.review(now);
             upstream.review_contained(now);
+            upstream.review_rations(now);
             self.core_seen_at = self.core_seen_at.max(upstream.history.last_core_call());
             survey.include(upstream, now);
         });

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::baseline::Baseline;
 use super::containment::Containment;
 use super::meter::Meter;
+use super::ration::Ration;
 use super::readings::Readings;
 use super::{Cause, NEVER, Rank, Seconds, Signal};
 
@@ -35,6 +36,8 @@ pub(super) struct Lane {
     /// Whether it leads to a fallback upstream, and so may get a whole flood at once.
     pub(super) fallback: bool,
     pub(super) baseline: Baseline,
+    pub(super) asked_at: Seconds,
+    pub(super) first_start: Option<Seconds>,
     pub(super) first_answer: Option<Seconds>,
     /// The level of its last answers.
     pub(super) recent: Recent<10>,
@@ -52,6 +55,8 @@ pub(super) struct Lane {
     pub(super) queue: BTreeMap<u64, Seconds>,
     pub(super) refused_at: Seconds,
     pub(super) containment: Containment,
+    pub(super) ration: Option<Ration>,
+    pub(super) rationed_at: Seconds,
     pub(super) readings: Readings,
 }
 
@@ -61,6 +66,8 @@ impl Lane {
             rank,
             fallback,
             baseline: Baseline::default(),
+            asked_at: NEVER,
+            first_start: None,
             first_answer: None,
             recent: Recent::default(),
             offered: Meter::default(),
@@ -72,6 +79,8 @@ impl Lane {
             queue: BTreeMap::new(),
             refused_at: NEVER,
             containment: Containment::default(),
+            ration: None,
+            rationed_at: NEVER,
             readings: Readings::default(),
         }
     }

@@ -33,6 +33,7 @@ mod explain;
 mod governor;
 mod lane;
 mod meter;
+mod ration;
 mod readings;
 mod sharing;
 mod steering;

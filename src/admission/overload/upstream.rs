@@ -30,14 +30,17 @@ pub struct Upstream {
     pub(super) late_auxiliary: u32,
     /// Calls that have not ended.
     pub(super) open: u32,
-    /// The lanes that have a queue, and those that are contained.
+    /// The lanes that have a queue, those that are contained, and those that have a ration.
     pub(super) waiting: Vec<usize>,
     pub(super) contained: Vec<usize>,
+    pub(super) rationed: Vec<usize>,
     pub(super) queued: [u32; 3],
     pub(super) places: u64,
     pub(super) verdicts: Vec<(Place, Verdict)>,
     pub(super) alarm: Alarm,
     pub(super) core_alarm: Alarm,
+    /// Since when core calls have queued without the lanes being searched for the cause.
+    pub(super) core_hurt_since: Option<Seconds>,
     pub(super) limit: Option<Limit>,
     /// The stretch and baseline level of its last answers, and of its last core answers.
     pub(super) recent: Slowdown<64>,
@@ -154,11 +157,13 @@ impl Upstream {
             open: 0,
             waiting: Vec::new(),
             contained: Vec::new(),
+            rationed: Vec::new(),
             queued: [0; 3],
             places: 0,
             verdicts: Vec::new(),
             alarm: Alarm::default(),
             core_alarm: Alarm::default(),
+            core_hurt_since: None,
             limit: None,
             recent: Slowdown::default(),
             recent_core: Slowdown::default(),
@@ -196,6 +201,7 @@ impl Upstream {
     pub fn remove_lane(&mut self, LaneId(lane): LaneId) {
         self.forget_calls_of(lane);
         self.contained.retain(|other| *other != lane);
+        self.rationed.retain(|other| *other != lane);
         self.waiting.retain(|other| *other != lane);
         self.shedding.forget(lane);
         self.lanes.remove(lane);
@@ -207,6 +213,7 @@ impl Upstream {
             && self.calls.is_empty()
             && self.waiting.is_empty()
             && self.contained.is_empty()
+            && self.rationed.is_empty()
             && self.limit.is_none()
             && self.shedding.is_over()
             && !self.utilization.is_throttling()

@@ -123,3 +123,31 @@ started-while-a-third-of-the-calls-hang:
   expect:
     - { served: [risk], during: [0, 90], min: 1 }
     - { slowdown: [risk], during: [0, 90], max: 1.2 }
+
+started-while-every-call-hangs:
+  pools: { centre: { workers: 100 } }
+  routes: &hung-from-the-start
+    risk: { ms: 20, rps: 150 }
+    intel: { priority: normal, ms: 50, rps: 100 }
+    profile: { priority: normal, ms: 30, rps: 60 }
+  phases: &hang-at-the-start
+    - { seconds: 120, ms: { intel: 8000 } }
+    - { seconds: 30 }
+  patience: 10
+  expect:
+    - { served: [risk], during: [0, 150], min: 1 }
+    - { slowdown: [risk], during: [10, 120], max: 1.5 }
+    - { served: [profile], during: [20, 120], min: 0.95 }
+    - { served: [intel], during: [140, 150], min: 0.99 }
+
+# The calls that got through in the first second take most of a minute to clear.
+started-while-every-call-hangs-on-twenty-workers:
+  pools: { centre: { workers: 20 } }
+  routes: *hung-from-the-start
+  phases: *hang-at-the-start
+  patience: 3
+  expect:
+    - { served: [risk], during: [60, 150], min: 0.999 }
+    - { slowdown: [risk], during: [60, 120], max: 1.5 }
+    - { served: [profile], during: [60, 120], min: 0.95 }
+    - { served: [intel], during: [140, 150], min: 0.99 }
