@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::client::Client;
 use crate::sockets::Stream;
 
-/// Up to this size, copying the parts of a write together costs less than `writev` does over `send`.
+/// Up to this size, the parts of a write are copied together: `send` skips the file layer that
+/// `writev` goes through.
 const SMALL: usize = 4 << 10;
 
 pub(super) struct Wire {

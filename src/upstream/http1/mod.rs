@@ -1,7 +1,7 @@
 //! An HTTP/1.1 connection to a server, driven by the request that is using it.
 //!
 //! hyper's client passes every request and body through channels to a connection of its own, which
-//! costs a sixth of a proxied request even when polled in place. So the exchange is written out
+//! adds a tenth to a proxied request even when polled in place. So the exchange is written out
 //! here, on httparse. It is strict: a response whose framing is in any doubt is an error, and a
 //! connection is used again only if both messages ended exactly where they said.
 
