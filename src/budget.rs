@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::sync::watch;
+
 /// How much is in use, and how much may be.
 #[derive(Debug, Default)]
 pub struct Budget {
     used: AtomicUsize,
     limit: AtomicUsize,
+    demand: watch::Sender<()>,
 }
 
 /// Part of a budget, given back when dropped.
@@ -40,6 +43,21 @@ impl Budget {
         self.used() >= self.limit()
     }
 
+    /// Whether less than an eighth is left.
+    pub fn is_tight(&self) -> bool {
+        self.used() > self.limit() - self.limit() / 8
+    }
+
+    /// Asks the holders to give back what they can spare.
+    pub fn ask_back(&self) {
+        self.demand.send_replace(());
+    }
+
+    /// Changes whenever something is asked back.
+    pub fn demand(&self) -> watch::Receiver<()> {
+        self.demand.subscribe()
+    }
+
     /// Takes `amount` if it fits.
     pub fn take(self: &Arc<Self>, amount: usize) -> Option<Share> {
         self.reserve(amount).then(|| self.share(amount))
@@ -65,11 +83,13 @@ impl Budget {
 }
 
 impl Share {
-    /// Takes `amount` more if it fits.
+    /// Takes `amount` more if it fits, and otherwise asks the other holders for room.
     pub fn grow(&mut self, amount: usize) -> bool {
         let fits = self.budget.reserve(amount);
         if fits {
             self.amount += amount;
+        } else {
+            self.budget.ask_back();
         }
         fits
     }

@@ -23,6 +23,7 @@ pub mod routing;
 pub mod server;
 pub mod signals;
 pub mod sockets;
+pub mod stall;
 pub mod state;
 pub mod telemetry;
 pub mod tls;

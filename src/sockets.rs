@@ -1,13 +1,12 @@
 //! The core promise at the level of file descriptors.
 //!
 //! An auxiliary request holds up to two sockets, and such requests may together hold three
-//! quarters of the descriptors. Whatever else is open is either core or idle, and idle connections
-//! are closed as soon as less than an eighth is free. So there is always room for a core request.
+//! quarters of the descriptors. Whatever else is open is either core or idle, and idle or stalled
+//! clients give way as soon as less than an eighth is free. So there is always room for a core request.
 
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio_util::either::Either;
 
 use crate::budget::{Budget, Share};
@@ -20,14 +19,14 @@ pub type Stream = Either<TcpStream, Box<tokio_rustls::TlsStream<TcpStream>>>;
 pub struct Sockets {
     /// Descriptors that clients and upstreams may use.
     usable: usize,
-    open: Arc<Budget>,
+    /// All sockets.
+    pub open: Arc<Budget>,
     /// Client connections.
     pub clients: Arc<Budget>,
     /// Auxiliary requests, from admission to the end of their body or tunnel.
-    auxiliary: Arc<Budget>,
+    pub auxiliary: Arc<Budget>,
     /// Auxiliary tunnels.
     pub tunnels: Arc<Budget>,
-    pressure: watch::Sender<()>,
 }
 
 impl Sockets {
@@ -45,7 +44,6 @@ impl Sockets {
             clients: Arc::default(),
             auxiliary: Arc::default(),
             tunnels: Arc::default(),
-            pressure: watch::Sender::new(()),
         })
     }
 
@@ -75,8 +73,12 @@ impl Sockets {
             Priority::High => 0,
         };
         let limit = self.auxiliary.limit();
-        (self.auxiliary.used() < limit - limit / 8 * eighths_left)
-            .then(|| self.auxiliary.take(1))?
+        let (used, allowed) = (self.auxiliary.used(), limit - limit / 8 * eighths_left);
+        // A little early, so that stalled clients have gone before this priority is refused.
+        if used + 1 >= allowed - allowed / 8 {
+            self.auxiliary.ask_back();
+        }
+        (used < allowed).then(|| self.auxiliary.take(1))?
     }
 
     /// Whether another client must wait until a connection has been closed.
@@ -84,14 +86,9 @@ impl Sockets {
         self.open.is_spent() || self.clients.is_spent()
     }
 
-    /// Asks every worker to close its oldest idle connections.
+    /// Asks every worker to close connections that are idle or stalled.
     pub fn make_room(&self) {
-        self.pressure.send_replace(());
-    }
-
-    /// Changes whenever room is needed.
-    pub fn pressure(&self) -> watch::Receiver<()> {
-        self.pressure.subscribe()
+        self.open.ask_back();
     }
 }
 

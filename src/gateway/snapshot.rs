@@ -51,6 +51,8 @@ pub struct Route {
     pub common: Arc<Common>,
     /// Its rate limit.
     pub rate_limit: Option<Arc<RateLimit>>,
+    /// The same again for preflights, so that a browser's request does not count twice.
+    pub preflight_limit: Option<Arc<RateLimit>>,
     /// Its own upstream.
     pub target: Arc<Target>,
     /// Its fallbacks, in order.
@@ -244,13 +246,16 @@ impl Builder<'_> {
             Fallback::Defer(_) => Step::Defer,
         };
         let fallbacks = spec.fallback.iter().enumerate().map(step).collect();
-        let old_limit = old.and_then(|old| old.rate_limit.as_ref());
+        let limit = |old| {
+            (spec.rate_limit.as_ref())
+                .map(|limit| RateLimit::new(limit, &self.common.limits, old, self.now))
+        };
         Route {
             name: name.to_owned(),
             mode,
             common: self.common.clone(),
-            rate_limit: (spec.rate_limit.as_ref())
-                .map(|limit| RateLimit::new(limit, &self.common.limits, old_limit, self.now)),
+            rate_limit: limit(old.and_then(|old| old.rate_limit.as_ref())),
+            preflight_limit: limit(old.and_then(|old| old.preflight_limit.as_ref())),
             target,
             fallbacks,
             meters: self.parts.telemetry.route(name, &spec),

@@ -55,7 +55,7 @@ pub(super) fn advice(policy: &Policy) -> Vec<Problem> {
 
 fn timeout_mismatch(route: &Route, breaker: &Breaker) -> Option<String> {
     let (timeout, slow) = (route.timeout, breaker.slow_call?);
-    if timeout <= slow {
+    if timeout.0 <= slow.0 {
         return Some(format!(
             "calls end at the `timeout` of {timeout}, so none is ever slower than {slow} and this rule can never fire; lower `slow_call` or raise `timeout`"
         ));

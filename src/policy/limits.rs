@@ -21,7 +21,7 @@ pub struct Limits {
     pub idle_connection: Time,
     /// How long a body may make no progress in either direction. Default: 5m.
     pub stalled_body: Time,
-    /// Concurrent streams on one HTTP/2 client connection. Default: 256.
+    /// Concurrent streams on one HTTP/2 client connection. Default: 1024.
     pub http2_streams: NonZeroU32,
     /// WebSocket tunnels of auxiliary routes. Default: 10000.
     pub tunnels: NonZeroU32,
@@ -48,7 +48,7 @@ impl Default for Limits {
             header_time: Time::secs(15),
             idle_connection: Time::secs(660),
             stalled_body: Time::secs(300),
-            http2_streams: count(256),
+            http2_streams: count(1024),
             tunnels: count(10_000),
             idle_tunnel: Time::secs(3600),
             kept_body: Size::mib(1),

@@ -17,6 +17,7 @@ mod problem;
 mod route;
 mod shape;
 mod ties;
+mod timeout;
 mod units;
 mod upstream;
 mod validate;
@@ -31,7 +32,7 @@ use serde::Deserialize;
 
 pub use self::{
     breaker::*, failure::*, fallback::*, limits::*, list::*, load::*, logs::*, operation::*,
-    overload::*, pattern::*, problem::*, route::*, units::*, upstream::*, words::*,
+    overload::*, pattern::*, problem::*, route::*, timeout::*, units::*, upstream::*, words::*,
 };
 
 /// A corelane policy.

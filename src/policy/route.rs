@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Breaker, Failure, Fallback, Header, HostPattern, List, Method, PathPattern, Prefix, Rate, Text,
-    Time, Value,
+    Time, Timeout, Value,
 };
 
 /// A kind of request and its treatment.
@@ -28,9 +28,9 @@ pub struct Route {
     pub switch: Option<Text>,
     /// Shadow decides and reports, but lets everything through. Default: the gateway's mode.
     pub mode: Option<Mode>,
-    /// How long to wait for the response headers. Default: 30s.
-    #[serde(default = "default_timeout")]
-    pub timeout: Time,
+    /// How long to wait for the response headers, or `none`. Default: 30s.
+    #[serde(default)]
+    pub timeout: Timeout,
     /// Whether a request that may have been processed can be sent again. Default: by its method.
     pub idempotent: Option<bool>,
     /// Leading segments to remove before forwarding.
@@ -51,10 +51,6 @@ pub struct Route {
     pub fallback: List<Fallback>,
 }
 
-fn default_timeout() -> Time {
-    Time::secs(30)
-}
-
 impl Route {
     /// The priority of an auxiliary route; a core route has none.
     pub fn effective_priority(&self) -> Option<Priority> {
@@ -64,12 +60,6 @@ impl Route {
     /// The switch of the auxiliary route called `name`; a core route has none.
     pub fn effective_switch<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         (self.class == Class::Auxiliary).then(|| self.switch.as_deref().unwrap_or(name))
-    }
-
-    /// The deadline that a gRPC upstream is given, apart from its caller's own. gRPC applies a
-    /// deadline to the whole call, so the default timeout, which would cut every stream, is none.
-    pub fn grpc_deadline(&self) -> Option<Time> {
-        (self.timeout != default_timeout()).then_some(self.timeout)
     }
 
     /// Whether a request that may have been processed can be sent again.

@@ -113,7 +113,7 @@ pub struct Time(pub Duration);
 scalar!(Time, "a duration such as 500ms, 3s or 10m");
 
 impl Time {
-    const MAX: Duration = Duration::from_hours(366 * 24);
+    pub(super) const MAX: Duration = Duration::from_hours(366 * 24);
 
     /// Whole seconds.
     pub const fn secs(seconds: u64) -> Self {

@@ -141,7 +141,11 @@ fn route(place: &mut Place, spec: &Route, policy: &Policy) {
         &["match", "path"],
         "add a path; `/**` is every path",
     );
-    place.require(!spec.timeout.0.is_zero(), &["timeout"], "must be above 0");
+    place.require(
+        !spec.timeout.0.is_zero(),
+        &["timeout"],
+        "must be above 0; `none` is no limit",
+    );
     bulkhead(place, spec.bulkhead.as_ref());
     if let Some(switch) = &spec.switch {
         place.name(&["switch"], switch);

@@ -14,8 +14,9 @@ use crate::reason::Reason;
 use crate::telemetry::Observation;
 
 /// What admission found out, for the request's record.
-#[derive(Default)]
 pub(super) struct Notes {
+    /// The request's, which for a preflight may not be its route's.
+    class: Class,
     queued: Duration,
     breaker: Option<breakers::State>,
     shed: Option<Shed>,
@@ -23,6 +24,16 @@ pub(super) struct Notes {
 }
 
 impl Notes {
+    pub(super) fn new(class: Class) -> Self {
+        Self {
+            class,
+            queued: Duration::ZERO,
+            breaker: None,
+            shed: None,
+            would_refuse: None,
+        }
+    }
+
     pub(super) fn report(self, observation: &mut Observation) {
         if !self.queued.is_zero() {
             observation.queued(self.queued);
@@ -38,9 +49,9 @@ impl Notes {
         }
     }
 
-    /// Refuses, unless the route is core or in shadow mode.
+    /// Refuses, unless the request is core or its route in shadow mode.
     pub(super) fn object(&mut self, route: &Route, refusal: Refusal) -> Result<(), Refusal> {
-        match (route.spec.class, route.mode) {
+        match (self.class, route.mode) {
             (Class::Core, _) => {}
             (Class::Auxiliary, Mode::Shadow) => _ = self.would_refuse.get_or_insert(refusal.reason),
             (Class::Auxiliary, Mode::Enforce) => return Err(refusal),
@@ -71,7 +82,7 @@ pub(super) async fn admit(
         let Some(bulkhead) = bulkhead else {
             continue;
         };
-        *place = match (route.spec.class, route.mode) {
+        *place = match (notes.class, route.mode) {
             (Class::Core, _) => Some(bulkhead.force()),
             (Class::Auxiliary, Mode::Shadow) => bulkhead.pretend(),
             (Class::Auxiliary, Mode::Enforce) => Box::pin(bulkhead.enter()).await,
@@ -82,7 +93,9 @@ pub(super) async fn admit(
             notes.object(route, Refusal::new(Reason::BulkheadFull))?;
         }
     }
-    let slot = if route.mode == Mode::Shadow {
+    let slot = if notes.class != route.spec.class {
+        Ok(target.lane.force(now).0)
+    } else if route.mode == Mode::Shadow {
         let (slot, shed) = target.lane.force(now);
         notes.shed = shed;
         notes.would_refuse = notes.would_refuse.or(shed.map(|_| Reason::Overload));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
-use http::header::HOST;
+use http::header::{CONTENT_LENGTH, HOST};
 use http::response::Parts;
 use http::uri::PathAndQuery;
 
@@ -26,6 +26,7 @@ impl Exchange<'_> {
         body: Replay,
         now: Instant,
     ) -> Result<Reply, Miss> {
+        let deadline = self.grpc_deadline();
         let sent = self.send(&mut lease, &server, path, body, now);
         let address = server.address;
         if let Some(call) = &mut self.visit.call {
@@ -37,8 +38,8 @@ impl Exchange<'_> {
         };
         let now = clock::now();
         self.visit.maybe_processed |= !matches!(result, Err(Miss::Unprocessed));
-        let result = result.and_then(|mut response| {
-            if let Some(report) = response.headers.remove(headers::LOAD_REPORT) {
+        let result = result.and_then(|response| {
+            if let Some(report) = response.headers.get(headers::LOAD_REPORT) {
                 self.target
                     .lane
                     .load_reported(address, report.as_bytes(), now);
@@ -52,7 +53,7 @@ impl Exchange<'_> {
             .map_err(|miss| miss.reason());
         self.visit.observation.attempt_ended(status, now);
         match result {
-            Ok(response) => Ok(self.reply(response, lease, now)),
+            Ok(response) => Ok(self.reply(response, lease, deadline, now)),
             Err(miss) => {
                 if matches!(miss, Miss::Unprocessed)
                     || (miss == Miss::TimedOut && now >= self.deadline)
@@ -74,10 +75,9 @@ impl Exchange<'_> {
         body: Replay,
         now: Instant,
     ) -> Result<(), SendError> {
-        let due = self.route.spec.grpc_deadline().map(|_| self.due());
+        let due = self.grpc_deadline();
         let (head, upstream) = (&mut self.request.head, &self.target.upstream);
-        if let Kind::Grpc(callers) = self.request.kind
-            && let Some(due) = due.or(callers)
+        if let Some(due) = due
             && let Some(left) = grpc::timeout_value(due.saturating_duration_since(now))
         {
             head.headers.insert(grpc::TIMEOUT, left);
@@ -100,6 +100,15 @@ impl Exchange<'_> {
         lease.send(&request, body)
     }
 
+    /// The deadline that a gRPC server is given for the whole call.
+    fn grpc_deadline(&self) -> Option<Instant> {
+        let Kind::Grpc(callers) = self.request.kind else {
+            return None;
+        };
+        let routes = self.route.spec.timeout.grpc_deadline();
+        routes.map(|_| self.due()).or(callers)
+    }
+
     /// A gRPC server gives up at the deadline too, with a code or a reset of its own choosing. If
     /// that beats the gateway's timer, the call has timed out all the same.
     fn unless_expired(&self, result: Result<Parts, Miss>, now: Instant) -> Result<Parts, Miss> {
@@ -113,19 +122,29 @@ impl Exchange<'_> {
         }
     }
 
-    /// Strips a response's hop-by-hop headers, and rejects one that cannot be passed on.
+    /// Strips the headers that stop here from a response, and rejects one that cannot be passed on.
     fn accept(&self, mut response: Parts) -> Result<Parts, Miss> {
-        let hop = headers::strip(&mut response.headers, |_| false);
+        let hop = headers::strip(&mut response.headers, headers::is_load_report);
         let upgrades = response.status == StatusCode::SWITCHING_PROTOCOLS;
         if hop.unknown_coding
             || (upgrades && !(hop.websocket && self.request.kind == Kind::WebSocket))
         {
-            return Err(Miss::Broken);
+            return Err(Miss::Malformed);
+        }
+        // RFC 9110, section 8.6. An HTTP/2 client would wait for that body, and find it missing.
+        if response.status == StatusCode::NO_CONTENT {
+            response.headers.remove(CONTENT_LENGTH);
         }
         Ok(response)
     }
 
-    fn reply(&mut self, response: Parts, lease: Lease, now: Instant) -> Reply {
+    fn reply(
+        &mut self,
+        response: Parts,
+        lease: Lease,
+        deadline: Option<Instant>,
+        now: Instant,
+    ) -> Reply {
         let failure = &self.route.spec.failure;
         let mut outcome = failure
             .has_response(response.status, &response.headers)
@@ -155,6 +174,7 @@ impl Exchange<'_> {
             head: response,
             lease,
             failed,
+            deadline,
         }
     }
 }

@@ -7,20 +7,26 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
+use http_body_util::BodyExt;
 
 use super::connection::Tunnel;
+use super::sign_in::SignIns;
 use super::worker::Worker;
 use crate::clock;
-use crate::policy::{Class, Limits};
+use crate::policy::Limits;
+use crate::stall::STALLED;
+use crate::upstream::Upload;
 
 /// In a drain, a connection that was in use this recently may have a request on its way.
 const DRAIN_QUIET: Duration = Duration::from_millis(250);
 /// How long a connection with no request may take to close after being asked to.
 const FINISH_TIME: Duration = Duration::from_secs(5);
 /// Requests that a client may cancel in a burst, and in each second after that. Beyond the burst it
-/// is sent a GOAWAY, and beyond twice the burst it is cut off.
+/// is sent a GOAWAY, and if it goes on it is cut off.
 const CANCEL_BURST: u32 = 1000;
 const CANCELS_PER_SECOND: u32 = 100;
+/// The longest rest of a body that is read only to keep its connection.
+const MAX_SKIPPED: u64 = 256 << 10;
 
 /// What the connection's task is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +57,17 @@ pub(super) struct Client {
     pub(super) tunnel: Cell<Option<Box<Tunnel>>>,
     /// Whether the latest request was answered before all of its body had been read.
     pub(super) unread_body: Cell<bool>,
-    /// Whether the last write had to wait for the client to read.
-    pub(super) write_blocked: Cell<bool>,
+    pub(super) sign_ins: SignIns,
+    /// How many HTTP/2 streams it may have open.
+    pub(super) max_streams: Cell<u32>,
+    /// Since when a write has been waiting for the client to read.
+    blocked_since: Cell<Option<Instant>>,
     key: usize,
     requests: Cell<u32>,
+    /// How many of those are auxiliary.
+    auxiliary: Cell<u32>,
+    /// Whether the body of a request that has ended is still being read.
+    skipping: Cell<bool>,
     idle_since: Cell<Instant>,
     latest_was_core: Cell<bool>,
     cancelled: Cell<u32>,
@@ -64,12 +77,6 @@ pub(super) struct Client {
     /// Whether bytes have moved since the last sweep, and the last sweep at which they had.
     moved: Cell<bool>,
     moved_at: Cell<Instant>,
-}
-
-/// A request in progress on a connection.
-pub(super) struct Active {
-    pub(super) client: Rc<Client>,
-    pub(super) answered: bool,
 }
 
 impl Client {
@@ -87,7 +94,11 @@ impl Client {
             task: OnceCell::new(),
             tunnel: Cell::new(None),
             unread_body: Cell::new(false),
-            write_blocked: Cell::new(false),
+            sign_ins: SignIns::default(),
+            max_streams: Cell::new(1),
+            blocked_since: Cell::new(None),
+            auxiliary: Cell::new(0),
+            skipping: Cell::new(false),
             key: worker.clients.borrow_mut().insert(weak.clone()),
             requests: Cell::new(0),
             idle_since: Cell::new(now),
@@ -100,18 +111,59 @@ impl Client {
         })
     }
 
-    pub(super) fn begin(self: Rc<Self>) -> Active {
+    pub(super) fn is_http2(&self) -> bool {
+        self.usage.get() == Use::Http2
+    }
+
+    pub(super) fn request_began(&self) {
         self.requests.update(|requests| requests + 1);
-        self.latest_was_core.set(false);
+        if self.usage.get() != Use::Tunnel {
+            self.latest_was_core.set(false);
+        }
         self.head_finished();
-        Active {
-            client: self,
-            answered: false,
+    }
+
+    /// A client that has no stream left holds its core calls back, where the gateway cannot see
+    /// them. So before auxiliary streams have taken all, it is asked to open another connection.
+    pub(super) fn routed(&self, is_core: bool) {
+        self.latest_was_core.set(is_core);
+        self.auxiliary.update(|count| count + u32::from(!is_core));
+        let streams = self.max_streams.get();
+        if self.is_http2() && self.auxiliary.get() >= streams - streams / 8 {
+            self.finish(clock::now());
         }
     }
 
-    pub(super) fn routed(&self, class: Class) {
-        self.latest_was_core.set(class == Class::Core);
+    pub(super) fn request_ended(&self, was_auxiliary: bool, cancelled: bool, now: Instant) {
+        self.requests.update(|requests| requests - 1);
+        self.auxiliary
+            .update(|count| count - u32::from(was_auxiliary));
+        self.idle_since.set(now);
+        if cancelled {
+            self.cancelled.update(|count| count + 1);
+            // After the GOAWAY, it may still cancel every stream that it has.
+            match self.cancelled.get().checked_sub(CANCEL_BURST) {
+                Some(beyond) if beyond > self.max_streams.get().max(CANCEL_BURST) => self.close(),
+                Some(_) => self.finish(now),
+                None => {}
+            }
+        }
+    }
+
+    /// Reads past a modest body that is no longer needed. Its connection may be a load balancer's,
+    /// with a payment next in line, and reconnecting after every refusal would add to an overload.
+    pub(super) fn skip_body(self: &Rc<Self>, upload: &mut Upload) {
+        if !self.is_http2()
+            && let Some(mut body) = upload.take_rest(MAX_SKIPPED)
+        {
+            let client = self.clone();
+            client.skipping.set(true);
+            tokio::task::spawn_local(async move {
+                while let Some(Ok(_)) = body.frame().await {}
+                client.skipping.set(false);
+                client.head_finished();
+            });
+        }
     }
 
     pub(super) fn head_finished(&self) {
@@ -127,15 +179,28 @@ impl Client {
     }
 
     pub(super) fn has_written(&self, blocked: bool) {
-        self.write_blocked.set(blocked);
-        self.moved.update(|moved| moved || !blocked);
+        if !blocked {
+            self.moved.set(true);
+        }
+        self.has_flushed(blocked);
     }
 
-    /// If closing it would lose no request: whether its latest was core, and when that ended.
-    pub(super) fn dispensable(&self) -> Option<(bool, Instant)> {
-        let (core, since) = (self.latest_was_core.get(), self.idle_since.get());
-        let in_use = self.requests.get() > 0 || (core && self.write_blocked.get());
-        (!in_use && self.order.get() != Order::Close).then_some((core, since))
+    pub(super) fn has_flushed(&self, blocked: bool) {
+        let since = || self.blocked_since.get().unwrap_or_else(clock::now);
+        self.blocked_since.set(blocked.then(since));
+    }
+
+    /// If no request would be lost by closing it, or it has stopped reading: whether its latest
+    /// request was core, and for how long it has been so.
+    pub(super) fn dispensable(&self, now: Instant) -> Option<(bool, Duration)> {
+        let since = |then| now.saturating_duration_since(then);
+        let quiet = match (self.requests.get(), self.blocked_since.get()) {
+            _ if self.order.get() == Order::Close => None,
+            (0, None) => Some(since(self.idle_since.get())),
+            (1.., Some(_)) if self.usage.get() != Use::Tunnel => None,
+            (_, blocked) => blocked.map(since).filter(|unread| *unread >= STALLED),
+        };
+        Some((self.latest_was_core.get(), quiet?))
     }
 
     /// Whether it has yet to send, or to finish, the head of a request.
@@ -147,7 +212,7 @@ impl Client {
         self.command(Order::Close);
     }
 
-    fn finish(&self, now: Instant) {
+    pub(super) fn finish(&self, now: Instant) {
         if self.order.get() == Order::Serve {
             self.command(Order::Finish(now));
         }
@@ -161,6 +226,7 @@ impl Client {
     }
 
     pub(super) fn sweep(&self, limits: &Limits, draining: bool, now: Instant) {
+        self.sign_ins.tidy(|pool| pool.sweep(now));
         self.cancelled
             .update(|count| count.saturating_sub(CANCELS_PER_SECOND));
         if self.moved.take() {
@@ -170,7 +236,10 @@ impl Client {
             self.unfinished_since.update(|since| since.or(Some(now)));
         }
         let since = |then| now.saturating_duration_since(then);
-        let (silent, blocked) = (since(self.moved_at.get()), self.write_blocked.get());
+        let (silent, blocked) = (
+            since(self.moved_at.get()),
+            self.blocked_since.get().is_some(),
+        );
         let idle = if self.requests.get() == 0 && !blocked {
             since(self.idle_since.get())
         } else {
@@ -198,21 +267,5 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.worker.clients.borrow_mut().remove(self.key);
-    }
-}
-
-impl Drop for Active {
-    fn drop(&mut self) {
-        let (client, now) = (&self.client, clock::now());
-        client.requests.update(|requests| requests - 1);
-        client.idle_since.set(now);
-        if !self.answered {
-            client.cancelled.update(|count| count + 1);
-            match client.cancelled.get() / CANCEL_BURST {
-                0 => {}
-                1 => client.finish(now),
-                _ => client.close(),
-            }
-        }
     }
 }

@@ -8,27 +8,26 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::accept::Arrival;
+use super::active::Active;
 use super::client::{Client, Order, Use};
-use super::cork::Cork;
 use super::handle::handle;
+use super::http2;
 use super::wire::Wire;
 use super::worker::Worker;
 use crate::budget::Share;
 use crate::clock;
-use crate::local::Local;
 use crate::sockets::Stream;
 use crate::tls::HTTP2;
 
-/// What one HTTP/2 stream, or one HTTP/1.1 connection, may buffer in each direction.
-const BUFFER: u32 = 256 << 10;
+/// What an HTTP/1.1 connection may buffer in each direction.
+const BUFFER: usize = 256 << 10;
 /// How long a client that is still sending gets to read its answer. Closing on unread data would
 /// reset the connection and could destroy that answer.
 const LINGER: Duration = Duration::from_secs(2);
@@ -77,7 +76,7 @@ async fn serve(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<(
     let wire = wire.await?;
     if client.usage.get() == Use::Http2 {
         client.head_finished();
-        Box::pin(serve_http2(Cork::new(wire), client)).await
+        Box::pin(http2::serve(wire, client)).await
     } else {
         serve_http1(wire, client).await
     }
@@ -115,12 +114,12 @@ async fn open(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<Wi
 
 async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     let header_size = client.worker.gateway.policy().limits.header_size.bytes();
-    let service = service_fn(|request| Box::pin(handle(client.clone().begin(), request)));
+    let service = service_fn(|request| Box::pin(handle(Active::begin(client), request)));
     let mut connection = http1::Builder::new()
         // The worker's sweep bounds the time for headers, without a timer for each request.
         .header_read_timeout(None)
         .max_header_size(header_size)
-        .max_buf_size(header_size.max(BUFFER as usize))
+        .max_buf_size(header_size.max(BUFFER))
         .serve_connection(TokioIo::new(wire), service);
     let mut finishing = false;
     let served = poll_fn(|cx| {
@@ -155,37 +154,11 @@ async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     Ok(())
 }
 
-async fn serve_http2(cork: Cork, client: &Rc<Client>) -> io::Result<()> {
-    let limits = client.worker.gateway.policy().limits.clone();
-    let streams = limits.http2_streams.get();
-    let service = service_fn(|request| handle(client.clone().begin(), request));
-    let mut connection = http2::Builder::new(Local)
-        .max_concurrent_streams(streams)
-        // A load balancer may well cancel all of its streams at once.
-        .max_pending_accept_reset_streams(streams as usize)
-        .max_header_list_size(u32::try_from(limits.header_size.0).unwrap_or(u32::MAX))
-        .max_send_buf_size(BUFFER as usize)
-        .initial_stream_window_size(BUFFER)
-        // Room for every stream, so that waiting auxiliary uploads cannot hold up a core one.
-        .initial_connection_window_size(BUFFER.saturating_mul(streams).min(i32::MAX.unsigned_abs()))
-        .serve_connection(TokioIo::new(cork.clone()), service);
-    let mut finishing = false;
-    poll_fn(|cx| {
-        if client.order.get() != Order::Serve && !std::mem::replace(&mut finishing, true) {
-            Pin::new(&mut connection).graceful_shutdown();
-        }
-        let served = connection.poll_unpin(cx);
-        let _ = cork.poll_send(cx)?;
-        served.map_err(io::Error::other)
-    })
-    .await
-}
-
 impl Tunnel {
     async fn join(mut self: Box<Self>, mut wire: Wire) -> io::Result<()> {
-        let mut active = wire.client.clone().begin();
-        active.answered = true;
         wire.client.usage.set(Use::Tunnel);
+        let mut active = Active::begin(&wire.client);
+        active.answered = true;
         wire.write_all(&std::mem::take(&mut self.ahead)).await?;
         wire.flush().await?;
         tokio::io::copy_bidirectional(&mut wire, &mut self.stream)

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::resets::Resets;
 use super::wire::Wire;
 
 /// A write waits while this much is gathered.
@@ -21,6 +22,7 @@ pub(super) struct Cork(Rc<RefCell<Corked>>);
 struct Corked {
     wire: Wire,
     gathered: Vec<u8>,
+    resets: Resets,
 }
 
 impl Cork {
@@ -28,11 +30,17 @@ impl Cork {
         Self(Rc::new(RefCell::new(Corked {
             wire,
             gathered: Vec::new(),
+            resets: Resets::default(),
         })))
     }
 
+    /// How many streams have been reset over the client's mistakes.
+    pub(super) fn resets(&self) -> usize {
+        self.0.borrow().resets.count()
+    }
+
     pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let Corked { wire, gathered } = &mut *self.0.borrow_mut();
+        let Corked { wire, gathered, .. } = &mut *self.0.borrow_mut();
         while !gathered.is_empty() {
             match ready!(Pin::new(&mut *wire).poll_write(cx, gathered))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -68,7 +76,9 @@ impl AsyncWrite for Cork {
         if self.0.borrow().gathered.len() >= FULL {
             ready!(self.poll_send(cx))?;
         }
-        let gathered = &mut self.0.borrow_mut().gathered;
+        let Corked {
+            gathered, resets, ..
+        } = &mut *self.0.borrow_mut();
         let length = parts.iter().map(|part| part.len()).sum();
         gathered.reserve(if gathered.is_empty() {
             FULL / 4
@@ -76,6 +86,7 @@ impl AsyncWrite for Cork {
             length
         });
         for part in parts {
+            resets.scan(part);
             gathered.extend_from_slice(part);
         }
         Poll::Ready(Ok(length))

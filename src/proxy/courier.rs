@@ -11,6 +11,7 @@ use super::call::{Call, Visit};
 use super::exchange::{Exchange, Miss};
 use super::inbound::{Inbound, Kind};
 use super::worker::Worker;
+use super::{early, sign_in};
 use crate::admission::Outcome;
 use crate::budget::Share;
 use crate::clock;
@@ -57,7 +58,7 @@ impl Courier for Deliveries {
             .sockets
             .for_auxiliary(Priority::Low)
             .ok_or(Hold::Refused)?;
-        let mut notes = Notes::default();
+        let mut notes = Notes::new(Class::Auxiliary);
         let call = admit(&route, &route.target, &mut notes, now)
             .await
             .or(Err(Hold::Refused))?;
@@ -129,6 +130,8 @@ impl Courier for Deliveries {
             address: Ipv4Addr::UNSPECIFIED.into(),
             kind: Kind::Plain,
             pattern: 0,
+            preflight: None,
+            sign_in: None,
         };
         let Some(body) = request.upload.replay() else {
             return Fate::NeverSent;
@@ -140,18 +143,30 @@ impl Courier for Deliveries {
             request: &mut request,
             visit: &mut visit,
             repeatable: false,
+            timeout: route.spec.timeout.0,
             deadline: now + route.spec.timeout.0,
         };
         match exchange
             .attempt(lease, server, &parcel.target, body, now)
             .await
         {
-            Ok(reply) => {
-                let (status, now) = (reply.head.status, clock::now());
-                reply.lease.discard(now);
+            Ok(mut reply) => {
+                let (status, patience) = (reply.head.status, route.common.limits.stalled_body.0);
+                let has_all = !early::wants_rest(status)
+                    || early::send_rest(&mut reply.lease, &request.upload, patience).await;
+                let now = clock::now();
+                if sign_in::signs_in(&request.head.headers) {
+                    reply.lease.retire();
+                } else {
+                    reply.lease.discard(now);
+                }
                 visit.settle(Outcome::Success, now);
                 visit.observation.answered(status, now);
-                Fate::Answered(status)
+                if has_all {
+                    Fate::Answered(status)
+                } else {
+                    Fate::Unknown
+                }
             }
             Err(miss) => {
                 let now = clock::now();

@@ -1,7 +1,7 @@
 //! One call to an upstream: choosing servers, sending, and sending again only when that is safe.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::response::Parts;
 use http::uri::PathAndQuery;
@@ -16,7 +16,7 @@ use crate::gateway::{Route, Target};
 use crate::guards::shedder::Ending;
 use crate::policy::{Class, Protocol};
 use crate::reason::Reason;
-use crate::upstream::{Lease, Server, Want};
+use crate::upstream::{Lease, Pool, Server, Want};
 
 /// How often a request is sent again after a server provably did not process it.
 const MAX_UNPROCESSED: u32 = 8;
@@ -31,6 +31,8 @@ pub(super) struct Reply {
     pub(super) at: Instant,
     /// Whether the headers already show one of the route's failures. The call is then settled.
     pub(super) failed: bool,
+    /// The deadline that a gRPC server was given for the whole call.
+    pub(super) deadline: Option<Instant>,
 }
 
 /// Why an attempt got no usable response.
@@ -38,8 +40,10 @@ pub(super) struct Reply {
 pub(super) enum Miss {
     /// No connection, or the server provably did not process the request.
     Unprocessed,
-    /// The connection broke, or the response is not acceptable.
+    /// The connection broke.
     Broken,
+    /// The server answered, with something that cannot be passed on.
+    Malformed,
     TimedOut,
     /// The client broke off or stalled its upload.
     ClientFailed,
@@ -54,7 +58,9 @@ pub(super) struct Exchange<'a> {
     pub(super) visit: &'a mut Visit,
     /// Whether the request may be sent again after it may have been processed.
     pub(super) repeatable: bool,
-    /// When the route's timeout runs out. A slow upload moves it.
+    /// How long it may wait for response headers.
+    pub(super) timeout: Duration,
+    /// When that runs out. A slow upload moves it.
     pub(super) deadline: Instant,
 }
 
@@ -71,15 +77,9 @@ impl Exchange<'_> {
         let (mut unprocessed, mut retries) = (0, 0);
         let mut miss = Miss::Unprocessed;
         while now < self.due()
-            && let Some(server) = upstream.pick(&refused, failed.as_deref())
+            && let Some((server, pooled)) = self.pick(want, &refused, failed.as_deref(), now)
             && let Some(body) = self.request.upload.replay()
         {
-            // After a failure, the server's other idle connections are suspect too.
-            let pooled = self
-                .worker
-                .pool
-                .reuse(&server, want, now)
-                .filter(|lease| failed.is_none() || lease.is_http2());
             let lease = match pooled {
                 Some(lease) => Some(lease),
                 None => Box::pin(self.dial(&server, want, refused.len(), now)).await,
@@ -116,6 +116,37 @@ impl Exchange<'_> {
             }
         }
         Err(self.give_up(miss, now))
+    }
+
+    /// The next server to try, and an open connection to it if there is one.
+    fn pick(
+        &self,
+        want: Want,
+        refused: &[Arc<Server>],
+        failed: Option<&Server>,
+        now: Instant,
+    ) -> Option<(Arc<Server>, Option<Lease>)> {
+        let (upstream, user) = (&self.target.upstream, self.request.sign_in.as_ref());
+        if let Some(user) = user.filter(|_| refused.is_empty() && failed.is_none())
+            && let Some((server, lease)) = user.resume(upstream, want, now)
+        {
+            return Some((server, Some(lease)));
+        }
+        let server = upstream.pick(refused, failed)?;
+        if let Some(user) = user {
+            user.reached(upstream, &server);
+        }
+        // After a failure, the server's other idle connections are suspect too.
+        let pooled = self.pool().reuse(&server, want, now);
+        Some((
+            server,
+            pooled.filter(|lease| failed.is_none() || lease.is_http2()),
+        ))
+    }
+
+    fn pool(&self) -> &Pool {
+        let user = self.request.sign_in.as_ref();
+        user.map_or(&self.worker.pool, |user| &user.pool)
     }
 
     fn want(&self) -> Want {
@@ -160,11 +191,7 @@ impl Exchange<'_> {
         } else {
             self.due().min(now + upstream.spec.connect_timeout.0)
         };
-        let lease = self
-            .worker
-            .pool
-            .connect(upstream, server, want, until)
-            .await;
+        let lease = self.pool().connect(upstream, server, want, until).await;
         if lease.is_none() {
             let observation = &mut self.visit.observation;
             observation.attempt(
@@ -186,11 +213,11 @@ impl Exchange<'_> {
             return Refusal::new(Reason::Timeout);
         }
         let (ending, outcome) = match miss {
-            Miss::Unprocessed | Miss::Broken if self.is_foreign() => {
+            Miss::Unprocessed | Miss::Broken | Miss::Malformed if self.is_foreign() => {
                 (Ending::NeverSent, Outcome::Abandoned)
             }
             Miss::Unprocessed => (Ending::NeverSent, Outcome::Failure),
-            Miss::Broken => (Ending::Failed, Outcome::Failure),
+            Miss::Broken | Miss::Malformed => (Ending::Failed, Outcome::Failure),
             Miss::TimedOut => (Ending::TimedOut, Outcome::Failure),
             Miss::ClientFailed => (Ending::NeverSent, Outcome::Abandoned),
         };
@@ -211,7 +238,7 @@ impl Miss {
     pub(super) fn reason(self) -> Reason {
         match self {
             Self::Unprocessed => Reason::Unreachable,
-            Self::Broken => Reason::UpstreamError,
+            Self::Broken | Self::Malformed => Reason::UpstreamError,
             Self::TimedOut => Reason::Timeout,
             Self::ClientFailed => Reason::BadRequest,
         }

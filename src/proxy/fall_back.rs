@@ -20,6 +20,8 @@ use crate::gateway::{Route, Step, Target};
 use crate::reason::Reason;
 use crate::state::Parcel;
 
+const CROWDED_OUT: &str = "uploads have filled `limits.kept_bodies`, and those that stall give way";
+
 impl Handling {
     /// `failed_reply` is the upstream's own error, which is passed on if no fallback answers.
     pub(super) async fn fall_back(
@@ -103,7 +105,12 @@ impl Handling {
             return None;
         }
         let failure = match self
-            .call(route, target, Notes::default(), clock::now())
+            .call(
+                route,
+                target,
+                Notes::new(self.request.class(route)),
+                clock::now(),
+            )
             .await
         {
             Ok(reply) if !reply.is_error() => return Some(reply),
@@ -128,6 +135,9 @@ impl Handling {
         // A late write can overwrite a newer one, so the method alone does not allow a repeat.
         let safe = !self.visit.maybe_processed || route.spec.idempotent == Some(true);
         if self.request.kind != Kind::Plain
+            || self.request.preflight.is_some()
+            // A sign-in belongs to its connection, and would not reach the delivery.
+            || self.request.sign_in.is_some()
             || !safe
             || (is_read(&self.request.head.method) && !only_reads)
         {
@@ -136,27 +146,23 @@ impl Handling {
         self.hold_descriptors(route).ok()?;
         let mut headers = self.request.head.headers.clone();
         headers.remove(TE);
+        let (state, upload) = (
+            &self.active.client.worker.gateway.state,
+            &self.request.upload,
+        );
+        let body = upload.collect(route.common.limits.stalled_body.0).await;
+        if body.is_none() && upload.was_crowded_out() {
+            state.not_deferred(&route.name, CROWDED_OUT);
+        }
         let parcel = Parcel {
             route: route.name.clone(),
             method: self.request.head.method.clone(),
             target: self.request.target(route, &route.target).ok()?,
             headers,
-            body: self
-                .request
-                .upload
-                .collect(route.common.limits.stalled_body.0)
-                .await?,
+            body: body?,
             accepted_in: self.visit.observation.traceparent(),
         };
-        let id = self
-            .active
-            .client
-            .worker
-            .gateway
-            .state
-            .defer(parcel)
-            .await
-            .ok()?;
+        let id = state.defer(parcel).await.ok()?;
         let body = serde_json::json!({ "id": id, "detail": "The request was accepted and will be carried out shortly." });
         let mut response = Response::new(Answer::whole(format!("{body}\n").into()));
         *response.status_mut() = StatusCode::ACCEPTED;

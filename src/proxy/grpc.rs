@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::headers::REASON;
 use crate::admission::Outcome;
 use crate::policy::Failure;
+use crate::reason::Reason;
 
 pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(super) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -51,6 +53,23 @@ pub(super) fn outcome(
         Some(code) if !failure.has_grpc(code) => Outcome::Success,
         _ => Outcome::Failure,
     }
+}
+
+/// The trailers of a call whose upstream broke off its answer. A reset would read as `INTERNAL`.
+pub(super) fn broken_off(deadline: Option<Instant>, now: Instant) -> HeaderMap {
+    let (reason, message) = match deadline {
+        Some(deadline) if now + DEADLINE_SLACK >= deadline => {
+            (Reason::Timeout, "The call did not end in time.")
+        }
+        _ => (Reason::UpstreamError, "The service broke off its answer."),
+    };
+    let fields = [
+        (STATUS, reason.grpc_status()),
+        (MESSAGE, message),
+        (REASON, reason.as_str()),
+    ];
+    let fields = fields.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    HeaderMap::from_iter(fields)
 }
 
 pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {

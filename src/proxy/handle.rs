@@ -4,20 +4,20 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 
+use super::active::Active;
 use super::admit::{Notes, admit};
 use super::answer::Answer;
 use super::call::Visit;
-use super::client::Active;
 use super::exchange::{Exchange, Reply};
 use super::inbound::{Inbound, Kind};
 use super::refusal::Refusal;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
-use crate::policy::Class;
+use crate::policy::{Class, Protocol};
 use crate::reason::Reason;
 
 /// A switch stays off for a while, so clients need not ask every second.
@@ -80,9 +80,11 @@ impl Handling {
         let (mut request, checked) =
             Inbound::read(request, client, &snapshot.policy.trusted_proxies, now);
         let route = checked
-            .and_then(|()| request.find_route(snapshot, None))
+            .and_then(|()| request.route(snapshot))
             .map(|(route, pattern)| {
-                client.routed(route.spec.class);
+                let is_core = request.class(route) == Class::Core;
+                let priority = route.spec.effective_priority().filter(|_| !is_core);
+                active.routed(priority, &request.upload);
                 request.pattern = pattern;
                 route.clone()
             });
@@ -109,8 +111,13 @@ impl Handling {
     /// Passes the route's own gates, then calls its upstream.
     async fn forward(&mut self, route: &Route, now: Instant) -> Result<Reply, Refusal> {
         let gateway = &self.active.client.worker.gateway;
-        let mut notes = Notes::default();
-        if let Some(limit) = &route.rate_limit
+        let class = self.request.class(route);
+        let mut notes = Notes::new(class);
+        let limit = match self.request.preflight {
+            Some(_) => &route.preflight_limit,
+            None => &route.rate_limit,
+        };
+        if let Some(limit) = limit
             && let Err(wait) = limit.check(
                 &self.request.head,
                 self.request.address,
@@ -120,7 +127,7 @@ impl Handling {
         {
             notes.object(route, Refusal::after(Reason::RateLimited, wait))?;
         }
-        if route.is_off() {
+        if class == Class::Auxiliary && route.is_off() {
             return Err(SWITCHED_OFF);
         }
         self.call(route, &route.target, notes, now).await
@@ -132,11 +139,15 @@ impl Handling {
         route: &Route,
         target: &Arc<Target>,
         mut notes: Notes,
-        now: Instant,
+        mut now: Instant,
     ) -> Result<Reply, Refusal> {
         let path = self.request.target(route, target)?;
-        if route.spec.class == Class::Auxiliary {
+        if self.request.class(route) == Class::Auxiliary {
             self.hold_descriptors(route)?;
+        }
+        if self.would_be_chunked(target) {
+            Box::pin(self.request.upload.measure()).await;
+            now = clock::now();
         }
         let now = {
             let admitted = admit(route, target, &mut notes, now).await;
@@ -150,6 +161,7 @@ impl Handling {
         if target.upstream.may_speak_http2() || repeatable {
             self.keep_body(route);
         }
+        let timeout = self.request.timeout(route, now);
         let exchange = Exchange {
             worker: &self.active.client.worker,
             route,
@@ -157,9 +169,18 @@ impl Handling {
             request: &mut self.request,
             visit: &mut self.visit,
             repeatable,
-            deadline: now + route.spec.timeout.0,
+            timeout,
+            deadline: now + timeout,
         };
         exchange.run(path, now).await
+    }
+
+    /// HTTP/2 needs no length, so its clients often state none without meaning to stream.
+    fn would_be_chunked(&self, target: &Target) -> bool {
+        self.request.head.version == Version::HTTP_2
+            && self.request.kind == Kind::Plain
+            && self.request.upload.is_unmeasured()
+            && target.upstream.spec.protocol != Some(Protocol::Http2)
     }
 
     /// This protects core traffic's sockets, so it holds in shadow mode too.
@@ -179,6 +200,8 @@ impl Handling {
         let budget = &self.active.client.worker.gateway.kept_bodies[route.spec.class as usize];
         self.request
             .upload
-            .keep(route.common.limits.kept_body.bytes(), || budget.force(0));
+            .keep(route.common.limits.kept_body.bytes(), |taken| {
+                budget.force(taken)
+            });
     }
 }

@@ -58,6 +58,11 @@ pub(super) fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) -> Hop
     hop
 }
 
+/// A load report in any of its forms, such as gRPC's `-bin`, is for the gateway and not for clients.
+pub(super) fn is_load_report(name: &str) -> bool {
+    name.starts_with(LOAD_REPORT.as_str())
+}
+
 /// Puts back the headers of a WebSocket handshake.
 pub(super) fn ask_upgrade(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));

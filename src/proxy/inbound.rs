@@ -1,8 +1,8 @@
 //! A client's request, checked and cleaned once, in the form that upstreams and fallbacks get.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Instant;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use http::header::{COOKIE, EXPECT, HOST, TE};
 use http::request::Parts;
@@ -12,10 +12,12 @@ use http_body::Body;
 use hyper::body::Incoming;
 
 use super::client::Client;
+use super::preflight::Found;
 use super::refusal::Refusal;
+use super::sign_in::SignIn;
 use super::{forwarded, grpc, headers};
 use crate::gateway::{Route, Snapshot, Target};
-use crate::policy::Network;
+use crate::policy::{Class, Network};
 use crate::reason::Reason;
 use crate::routing::{self, DotSegment};
 use crate::upstream::Upload;
@@ -31,6 +33,10 @@ pub(super) struct Inbound {
     pub(super) kind: Kind,
     /// The position in `match.path` of the pattern that it matched.
     pub(super) pattern: usize,
+    /// For a preflight, the class of the request that it asks about.
+    pub(super) preflight: Option<Class>,
+    /// The upstream connections that are its user's alone.
+    pub(super) sign_in: Option<Rc<SignIn>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,6 +101,8 @@ impl Inbound {
             host => host.map(drop),
         };
         let upload = Upload::new(body, clean_trailers, now);
+        let sockets = &client.worker.gateway.sockets;
+        let sign_in = client.sign_ins.find(&head, address, sockets);
         (
             Self {
                 head,
@@ -103,18 +111,21 @@ impl Inbound {
                 address,
                 kind,
                 pattern: 0,
+                preflight: None,
+                sign_in,
             },
             verdict,
         )
     }
 
-    /// Its route, or the one that it would have with `method`, and the pattern that matched.
+    /// The route that it would have with `method` and `headers`.
     pub(super) fn find_route<'a>(
         &self,
         snapshot: &'a Snapshot,
-        method: Option<&Method>,
-    ) -> Result<(&'a Arc<Route>, usize), Refusal> {
-        let Parts { uri, headers, .. } = &self.head;
+        method: &Method,
+        headers: &HeaderMap,
+    ) -> Result<Found<'a>, Refusal> {
+        let uri = &self.head.uri;
         let host = || headers.get(HOST).and_then(|host| host.to_str().ok());
         let host = snapshot
             .router
@@ -122,23 +133,34 @@ impl Inbound {
             .then(host)
             .flatten()
             .unwrap_or_default();
-        match snapshot.router.find(
-            method.unwrap_or(&self.head.method),
-            host,
-            uri.path(),
-            headers,
-        ) {
+        match snapshot.router.find(method, host, uri.path(), headers) {
             Ok(Some(found)) => Ok((&snapshot.routes[found.route], found.pattern)),
             Ok(None) => Err(Refusal::new(Reason::NoRoute)),
             Err(DotSegment) => Err(Refusal::bad_request("The path holds a dot segment.")),
         }
     }
 
-    /// A GET with a body may be answered by what the body says, which no cache key covers.
+    /// Its class on `route`.
+    pub(super) fn class(&self, route: &Route) -> Class {
+        let asks_for_core = self.preflight.filter(|asked| *asked == Class::Core);
+        asks_for_core.unwrap_or(route.spec.class)
+    }
+
+    /// How long it may wait for response headers on `route`.
+    pub(super) fn timeout(&self, route: &Route, now: Instant) -> Duration {
+        let (timeout, most) = (route.spec.timeout, route.common.limits.stalled_body.0);
+        match self.kind {
+            Kind::Grpc(Some(due)) => timeout.for_caller(due.saturating_duration_since(now), most),
+            _ => timeout.0,
+        }
+    }
+
+    /// No cache key covers what a body says, or who has signed in to a connection.
     pub(super) fn is_cacheable(&self) -> bool {
         self.head.method == Method::GET
             && self.kind == Kind::Plain
             && self.upload.progress().is_none()
+            && self.sign_in.is_none()
     }
 
     /// The path and query that `target` is to get.

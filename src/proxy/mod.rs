@@ -1,6 +1,7 @@
 //! The data path: listeners, workers, and the handling of a request, which starts in [`handle`].
 
 mod accept;
+mod active;
 mod admit;
 mod answer;
 mod attempt;
@@ -9,17 +10,23 @@ mod client;
 mod connection;
 mod cork;
 mod courier;
+mod early;
 mod exchange;
 mod fall_back;
 mod forwarded;
 mod grpc;
 mod handle;
 mod headers;
+mod http2;
 mod inbound;
+mod preflight;
 mod refusal;
 mod relay;
+mod resets;
 mod respond;
 mod retries;
+mod shortage;
+mod sign_in;
 mod wait;
 mod wire;
 mod worker;

@@ -12,11 +12,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 
+use super::active::{Active, Turn};
 use super::answer::Answer;
 use super::call::Visit;
-use super::client::Active;
-use super::grpc;
 use super::worker::Worker;
+use super::{early, grpc, headers};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::cache::Recording;
@@ -33,10 +33,26 @@ pub(super) struct Relay {
     pub(super) visit: Visit,
     /// The request's body, if it is still on its way.
     pub(super) upload: Upload,
+    /// Whether the upstream is to get the rest of that even after its answer has ended.
+    pub(super) sends_rest: bool,
     pub(super) recording: Option<Box<Recording>>,
-    /// For a gRPC answer, which is judged by its trailers: the route and the caller's deadline.
-    pub(super) grpc: Option<(Arc<Route>, Option<Instant>)>,
+    pub(super) grpc: Option<GrpcCall>,
     pub(super) active: Active,
+}
+
+/// A gRPC answer is judged by its trailers.
+pub(super) struct GrpcCall {
+    pub(super) route: Arc<Route>,
+    pub(super) callers_deadline: Option<Instant>,
+    /// The one that the server was given, which may be the route's.
+    pub(super) deadline: Option<Instant>,
+}
+
+impl GrpcCall {
+    fn outcome(&self, trailers: Option<&HeaderMap>, now: Instant) -> Outcome {
+        let (status, failure) = (trailers.and_then(grpc::status), &self.route.spec.failure);
+        grpc::outcome(status, failure, self.callers_deadline, now)
+    }
 }
 
 /// A relay that the worker's sweep can reach, and cut.
@@ -44,6 +60,8 @@ pub(super) struct Flow {
     /// None once it has ended, well or badly.
     relay: RefCell<Option<Relay>>,
     complete: Cell<bool>,
+    /// What ends a gRPC answer that was broken off.
+    last_words: Cell<Option<Box<HeaderMap>>>,
     /// Set while it waits for the upstream rather than the client.
     reader: Cell<Option<Waker>>,
     /// The first sweep that found nothing to have moved.
@@ -60,12 +78,14 @@ impl Relay {
             self.complete(None, now);
             return Answer::whole(body);
         }
+        self.active.awaits(Turn::Body);
         let worker = self.active.client.worker.clone();
         Answer::Flowing(Rc::new_cyclic(|weak| {
             let key = worker.flows.borrow_mut().insert(weak.clone());
             Flow {
                 relay: RefCell::new(Some(self)),
                 complete: Cell::new(false),
+                last_words: Cell::new(None),
                 reader: Cell::new(None),
                 quiet_since: Cell::new(None),
                 worker,
@@ -75,31 +95,45 @@ impl Relay {
     }
 
     fn complete(mut self, trailers: Option<&HeaderMap>, now: Instant) {
-        let outcome = self
-            .grpc
-            .as_ref()
-            .map_or(Outcome::Success, |(route, deadline)| {
-                grpc::outcome(
-                    trailers.and_then(grpc::status),
-                    &route.spec.failure,
-                    *deadline,
-                    now,
-                )
-            });
+        let grpc = self.grpc.as_ref();
+        let outcome = grpc.map_or(Outcome::Success, |call| call.outcome(trailers, now));
         self.visit.settle(outcome, now);
-        self.lease.release(now);
-        if let Some(recording) = self.recording {
+        if let Some(recording) = self.recording.take() {
             recording.finish(now);
+        }
+        if self.sends_rest && self.lease.is_sending(&self.upload) {
+            self.active.awaits(Turn::Request);
+            let place = self.active.place();
+            place.runs_in(&tokio::task::spawn_local(self.send_rest()));
+        } else {
+            self.lease.release(now);
         }
     }
 
-    fn break_off(mut self, now: Instant) {
+    async fn send_rest(mut self) {
+        let client = self.active.client.clone();
+        let patience = client.worker.gateway.policy().limits.stalled_body.0;
+        if early::send_rest(&mut self.lease, &self.upload, patience).await {
+            self.lease.release(clock::now());
+            client.skip_body(&mut self.upload);
+        }
+        client.unread_body.set(self.upload.is_unfinished());
+    }
+
+    fn blame(&mut self, now: Instant) {
         let outcome = match &self.grpc {
             _ if self.upload.progress() == Some(Progress::Broken) => Outcome::Abandoned,
-            Some((route, deadline)) => grpc::outcome(None, &route.spec.failure, *deadline, now),
+            Some(call) => call.outcome(None, now),
             None => Outcome::Failure,
         };
         self.visit.settle(outcome, now);
+    }
+
+    /// Trailers that tell the client of a break, if it is sure to get them.
+    fn last_words(&self, now: Instant) -> Option<Box<HeaderMap>> {
+        let call = self.grpc.as_ref()?;
+        (self.active.client.is_http2() && self.lease.size_hint().exact().is_none())
+            .then(|| Box::new(grpc::broken_off(call.deadline, now)))
     }
 }
 
@@ -110,26 +144,40 @@ impl Flow {
     ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let mut slot = self.relay.borrow_mut();
         let Some(Relay {
-            lease, recording, ..
+            lease,
+            recording,
+            active,
+            ..
         }) = &mut *slot
         else {
+            if let Some(trailers) = self.last_words.take() {
+                self.complete.set(true);
+                return Poll::Ready(Some(Ok(Frame::trailers(*trailers))));
+            }
             return Poll::Ready((!self.complete.get()).then_some(Err(Broken)));
         };
         let Poll::Ready(frame) = lease.poll_frame(cx) else {
+            active.awaits(Turn::Body);
             self.reader.set(Some(cx.waker().clone()));
             return Poll::Pending;
         };
+        let now = clock::now();
+        active.awaits(Turn::Reader(now));
         self.reader.set(None);
         self.quiet_since.set(None);
-        let Ok(frame) = frame.transpose() else {
-            if let Some(relay) = slot.take() {
-                relay.break_off(clock::now());
+        let Ok(mut frame) = frame.transpose() else {
+            if let Some(mut relay) = slot.take() {
+                self.last_words.set(relay.last_words(now));
+                relay.blame(now);
             }
             // hyper discards what it has not flushed. A client that got no byte at all would take
             // this for an idle connection closing, and might send its request again.
             cx.waker().wake_by_ref();
             return Poll::Pending;
         };
+        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+            headers::strip(trailers, headers::is_load_report);
+        }
         let data = frame.as_ref().and_then(Frame::data_ref);
         if let Some(data) = data {
             *recording = recording
@@ -140,7 +188,7 @@ impl Flow {
             self.complete.set(true);
             let trailers = frame.as_ref().and_then(Frame::trailers_ref);
             if let Some(relay) = slot.take() {
-                relay.complete(trailers, clock::now());
+                relay.complete(trailers, now);
             }
         }
         Poll::Ready(frame.map(Ok))
@@ -173,14 +221,15 @@ impl Flow {
             since = since.max(at);
         }
         self.quiet_since.set(Some(since));
-        let Some(relay) = slot.take_if(|_| now >= since + patience) else {
+        let Some(mut relay) = slot.take_if(|_| now >= since + patience) else {
             return;
         };
+        self.last_words.set(relay.last_words(now));
         if let Some(reader) = self.reader.take() {
             reader.wake();
             // A stream may rightly fall silent, but a body of known length is owed.
             if relay.lease.size_hint().exact().is_some() {
-                relay.break_off(now);
+                relay.blame(now);
             }
         }
     }

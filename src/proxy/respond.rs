@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
-use http_body_util::BodyExt;
 
 use super::answer::{self, Answer};
 use super::connection::Tunnel;
@@ -13,18 +12,15 @@ use super::exchange::Reply;
 use super::handle::Handling;
 use super::inbound::Kind;
 use super::refusal::Refusal;
-use super::relay::Relay;
-use super::{grpc, headers};
+use super::relay::{GrpcCall, Relay};
+use super::{early, grpc, headers};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::cors;
 use crate::gateway::{Route, Snapshot};
-use crate::policy::{Class, Cors};
+use crate::policy::Cors;
 use crate::reason::{FallbackKind, Reason};
 use crate::upstream::Upload;
-
-/// The longest rest of a body that is read only to keep its connection.
-const MAX_SKIPPED: u64 = 256 << 10;
 
 impl Handling {
     /// Streams an upstream's answer to the client; `instead_of` marks it as a fallback's.
@@ -54,7 +50,7 @@ impl Handling {
             let Some((stream, ahead, socket)) = reply.lease.into_stream() else {
                 return self.refuse(Refusal::new(Reason::UpstreamError), &route.common.cors);
             };
-            self.answering(&mut head, reply.at);
+            self.answering(&mut head, false, reply.at);
             headers::ask_upgrade(&mut head.headers);
             self.visit.settle(Outcome::Success, reply.at);
             let shares = [
@@ -69,12 +65,18 @@ impl Handling {
             })));
             return Response::from_parts(head, Answer::empty());
         }
-        self.answering(&mut head, reply.at);
+        // A gRPC status ends the call in both directions.
+        let sends_rest = self.request.kind == Kind::Plain && early::wants_rest(head.status);
+        self.answering(&mut head, sends_rest, reply.at);
         let grpc = match self.request.kind {
-            Kind::Grpc(deadline)
+            Kind::Grpc(callers_deadline)
                 if head.status == StatusCode::OK && grpc::is_grpc(&head.headers) =>
             {
-                Some((route.clone(), deadline))
+                Some(GrpcCall {
+                    route: route.clone(),
+                    callers_deadline,
+                    deadline: reply.deadline,
+                })
             }
             _ => None,
         };
@@ -88,6 +90,7 @@ impl Handling {
             lease: reply.lease,
             visit: self.visit,
             upload,
+            sends_rest,
             recording,
             grpc,
             active: self.active,
@@ -104,9 +107,7 @@ impl Handling {
     ) -> Response<Answer> {
         match failed_reply {
             Some(reply) => self.pass_on(reply, route, None),
-            None if route.spec.class == Class::Auxiliary
-                && self.is_preflight(&route.common.cors) =>
-            {
+            None if self.is_preflight(&route.common.cors) => {
                 self.grant(refusal.reason, &route.common.cors)
             }
             None => self.refuse(refusal, &route.common.cors),
@@ -116,11 +117,10 @@ impl Handling {
     /// A route that lists its methods rarely lists OPTIONS, yet its preflights must pass.
     pub(super) fn turn_away(self, refusal: Refusal, snapshot: &Snapshot) -> Response<Answer> {
         let cors = &snapshot.policy.cors;
-        let asked =
-            cors::preflight(cors, &self.request.head).filter(|_| refusal.reason == Reason::NoRoute);
-        match asked.map(|method| self.request.find_route(snapshot, Some(&method))) {
-            Some(Ok(_)) => self.grant(refusal.reason, cors),
-            _ => self.refuse(refusal, cors),
+        if self.request.preflight.is_some() && self.is_preflight(cors) {
+            self.grant(refusal.reason, cors)
+        } else {
+            self.refuse(refusal, cors)
         }
     }
 
@@ -151,8 +151,10 @@ impl Handling {
     ) -> Response<Answer> {
         let (mut head, mut body) = response.into_parts();
         self.label(&mut head.headers, reason, fallback, cors);
-        self.skip_body();
-        self.answering(&mut head, clock::now());
+        if !self.request.awaits_continue {
+            self.active.client.skip_body(&mut self.request.upload);
+        }
+        self.answering(&mut head, false, clock::now());
         if self.request.head.method == Method::HEAD && self.request.head.version == Version::HTTP_2
         {
             body = Answer::empty();
@@ -175,27 +177,12 @@ impl Handling {
         }
     }
 
-    /// Reads past a modest body that is no longer needed. Its connection may be a load balancer's,
-    /// with a payment next in line, and reconnecting after every refusal would add to an overload.
-    fn skip_body(&mut self) {
-        if self.request.head.version != Version::HTTP_2
-            && !self.request.awaits_continue
-            && let Some(mut body) = self.request.upload.take_rest(MAX_SKIPPED)
-        {
-            let client = self.active.client.clone();
-            tokio::task::spawn_local(async move {
-                while let Some(Ok(_)) = body.frame().await {}
-                client.head_finished();
-            });
-        }
-    }
-
-    fn answering(&mut self, head: &mut http::response::Parts, now: Instant) {
+    fn answering(&mut self, head: &mut http::response::Parts, reads_on: bool, now: Instant) {
         let client = &self.active.client;
         let unread_body = self.request.upload.is_unfinished();
         client.unread_body.set(unread_body);
         // Closing without saying so would lose the client's next request.
-        if (unread_body || !client.worker.gateway.is_ready())
+        if ((unread_body && !reads_on) || !client.worker.gateway.is_ready())
             && self.request.head.version != Version::HTTP_2
         {
             head.headers

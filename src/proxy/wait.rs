@@ -53,11 +53,12 @@ impl Exchange<'_> {
     }
 
     pub(super) fn missed(&self, error: &SendError) -> Miss {
-        tracing::debug!(upstream = &*self.target.upstream.name, cause = %error.cause, "an attempt failed");
-        match self.request.upload.progress() {
-            Some(Progress::Broken) => Miss::ClientFailed,
-            _ if error.unprocessed => Miss::Unprocessed,
-            _ => Miss::Broken,
+        tracing::debug!(upstream = &*self.target.upstream.name, cause = %error, "an attempt failed");
+        match error {
+            _ if self.request.upload.progress() == Some(Progress::Broken) => Miss::ClientFailed,
+            SendError::Unprocessed(_) => Miss::Unprocessed,
+            SendError::Broken(_) => Miss::Broken,
+            SendError::Malformed(_) => Miss::Malformed,
         }
     }
 
@@ -65,12 +66,11 @@ impl Exchange<'_> {
         if let Some(call) = &mut self.visit.call {
             call.uploading(now);
         }
-        let timeout = self.route.spec.timeout.0;
+        let (timeout, stalled) = (self.timeout, self.route.common.limits.stalled_body.0);
         self.deadline = match self.request.upload.progress() {
+            Some(Progress::Flowing(since)) if now >= since + stalled => return Err(Miss::TimedOut),
             Some(Progress::Flowing(since)) => self.deadline.max(since + timeout),
-            Some(Progress::Starved(since))
-                if now >= since + self.route.common.limits.stalled_body.0 =>
-            {
+            Some(Progress::Starved(since)) if now >= since + stalled => {
                 return Err(Miss::ClientFailed);
             }
             Some(Progress::Broken) => return Err(Miss::ClientFailed),

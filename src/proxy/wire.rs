@@ -83,7 +83,7 @@ impl AsyncWrite for Wire {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
         if matches!(self.stream, Stream::Right(_)) {
-            self.client.write_blocked.set(flushed.is_pending());
+            self.client.has_flushed(flushed.is_pending());
         }
         flushed
     }

@@ -18,11 +18,13 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::accept::{Arrival, Door};
+use super::active::Entry;
 use super::client::Client;
 use super::connection;
 use super::courier::Deliveries;
 use super::relay::Flow;
 use super::retries::Retries;
+use super::shortage::Shortage;
 use crate::clock;
 use crate::gateway::Gateway;
 use crate::upstream::Pool;
@@ -31,8 +33,6 @@ const SWEEP: Duration = Duration::from_secs(1);
 const DRAIN_SWEEP: Duration = Duration::from_millis(10);
 /// Accepted connections that a worker has not picked up yet.
 const ARRIVALS: usize = 1024;
-/// However short of descriptors, a connection has this long to send a request.
-const GRACE: Duration = Duration::from_millis(100);
 
 pub(super) struct Worker {
     pub(super) gateway: Arc<Gateway>,
@@ -40,6 +40,7 @@ pub(super) struct Worker {
     pub(super) retries: Retries,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) clients: RefCell<Slab<Weak<Client>>>,
+    pub(super) requests: RefCell<Slab<Entry>>,
     pub(super) flows: RefCell<Slab<Weak<Flow>>>,
 }
 
@@ -84,6 +85,7 @@ impl Worker {
             retries: Retries::default(),
             tls,
             clients: RefCell::default(),
+            requests: RefCell::default(),
             flows: RefCell::default(),
             gateway,
         })
@@ -100,7 +102,9 @@ impl Worker {
                     .deliver(Deliveries(self.clone()), stop.clone()),
             )
         });
-        let mut pressure = self.gateway.sockets.pressure();
+        for shortage in Shortage::ALL {
+            spawn_local(shortage.relieve(self.clone()));
+        }
         let mut sweeps = tokio::time::interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -110,7 +114,6 @@ impl Worker {
                     None => break,
                 },
                 _ = sweeps.tick() => self.sweep(false, clock::now()),
-                _ = pressure.changed() => self.make_room(clock::now()),
             }
         }
         stop.cancel();
@@ -125,7 +128,7 @@ impl Worker {
 
     fn sweep(&self, draining: bool, now: Instant) {
         let policy = self.gateway.policy();
-        for client in alive(&self.clients) {
+        for client in self.connections() {
             client.sweep(&policy.limits, draining, now);
         }
         for flow in alive(&self.flows) {
@@ -133,27 +136,15 @@ impl Worker {
         }
         self.pool.sweep(now);
         self.retries.refill();
+        // A body that streams cannot wait for room to be made for its copy.
+        let budgets = self.gateway.kept_bodies.iter();
+        budgets
+            .filter(|it| it.is_tight())
+            .for_each(|it| it.ask_back());
     }
 
-    /// Closes some connections that carry no request: the oldest first, and last those whose latest
-    /// request was core, since they are the likeliest to be about to carry another.
-    fn make_room(&self, now: Instant) {
-        self.pool.make_room(GRACE, now);
-        let clients = alive(&self.clients);
-        let batch = clients.len().div_ceil(32);
-        let ranked = clients
-            .into_iter()
-            .filter_map(|client| Some((client.dispensable()?, client)));
-        let (mut idle, young): (Vec<_>, Vec<_>) =
-            ranked.partition(|((_, since), _)| now >= *since + GRACE);
-        // In a flood, every other candidate is young, but will not be for long.
-        if young.iter().any(|(_, client)| client.is_unfinished()) {
-            idle.retain(|((was_core, _), _)| !was_core);
-        }
-        idle.sort_unstable_by_key(|(rank, _)| *rank);
-        for (_, client) in idle.into_iter().take(batch) {
-            client.close();
-        }
+    pub(super) fn connections(&self) -> Vec<Rc<Client>> {
+        alive(&self.clients)
     }
 }
 

@@ -160,6 +160,11 @@ impl State {
         self.queue.defer(parcel).await.map(String::from)
     }
 
+    /// Reports a request that never reached the queue.
+    pub fn not_deferred(&self, route: &str, why: &str) {
+        self.queue.refused(route, why);
+    }
+
     /// Delivers deferred requests until `stop` is cancelled, then finishes the deliveries under
     /// way and returns. Runs on a single-threaded runtime, where `spawn_local` works.
     pub async fn deliver(

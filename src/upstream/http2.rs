@@ -56,6 +56,8 @@ impl Channel {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(256 << 10)
+            // One route's malformed answers must not cost the other streams their connection.
+            .max_local_error_reset_streams(None)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
@@ -136,9 +138,14 @@ impl Exchange {
         *request.method_mut() = head.method.clone();
         *request.headers_mut() = head.headers.clone();
         request.headers_mut().remove(HOST);
-        let translate = |mut error: TrySendError<_>| SendError {
-            unprocessed: error.take_message().is_some() || was_refused(error.error()),
-            cause: error.into_error().into(),
+        let translate = |mut error: TrySendError<_>| {
+            if error.take_message().is_some() || was_refused(error.error()) {
+                SendError::unprocessed(error.into_error())
+            } else if was_malformed(error.error()) {
+                SendError::Malformed(error.into_error().into())
+            } else {
+                SendError::Broken(error.into_error().into())
+            }
         };
         let response = self.channel.sender.clone().try_send_request(request);
         self.stage = Stage::Sent(Box::pin(async move { response.await.map_err(translate) }));
@@ -177,11 +184,17 @@ impl Exchange {
 /// Whether the server said that it did not process the request (RFC 9113, section 8.7). h2 gives a
 /// stream the server's GOAWAY as its error only if the stream lies above the GOAWAY's id.
 fn was_refused(error: &hyper::Error) -> bool {
-    let cause = error
-        .source()
-        .and_then(|cause| cause.downcast_ref::<h2::Error>());
-    cause.is_some_and(|cause| {
+    h2_cause(error).is_some_and(|cause| {
         cause.is_remote()
             && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
     })
+}
+
+/// Whether h2 itself reset the stream, over what the server sent on it.
+fn was_malformed(error: &hyper::Error) -> bool {
+    h2_cause(error).is_some_and(|cause| cause.is_library() && cause.is_reset())
+}
+
+fn h2_cause(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref()
 }

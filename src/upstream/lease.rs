@@ -13,7 +13,7 @@ use http_body::{Frame, SizeHint};
 
 use super::http1::Link;
 use super::pool::Connections;
-use super::{Replay, http2};
+use super::{Replay, Upload, http2};
 use crate::budget::Share;
 use crate::sockets::Stream;
 
@@ -36,20 +36,22 @@ pub struct Outgoing<'a> {
 }
 
 /// Why a request got no response.
-#[derive(Debug)]
-pub struct SendError {
-    /// Whether it is certain that the server did not process it.
-    pub unprocessed: bool,
-    /// What went wrong.
-    pub cause: Cause,
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    /// It is certain that the server did not process it.
+    #[error("{0}")]
+    Unprocessed(Cause),
+    /// The connection or the stream broke.
+    #[error("{0}")]
+    Broken(Cause),
+    /// The server answered, with something that cannot be passed on.
+    #[error("{0}")]
+    Malformed(Cause),
 }
 
 impl SendError {
     pub(super) fn unprocessed(cause: impl Into<Cause>) -> Self {
-        Self {
-            unprocessed: true,
-            cause: cause.into(),
-        }
+        Self::Unprocessed(cause.into())
     }
 }
 
@@ -88,6 +90,22 @@ impl Lease {
         match &mut self.0 {
             Held::Http1(link, _) => link.poll_frame(cx).map_err(Into::into),
             Held::Http2(exchange) => exchange.poll_frame(cx).map_err(Into::into),
+        }
+    }
+
+    /// Whether some of the request, whose body is `upload`, has yet to be sent.
+    pub fn is_sending(&self, upload: &Upload) -> bool {
+        match &self.0 {
+            Held::Http1(link, _) => link.is_sending(),
+            Held::Http2(_) => upload.is_being_sent(),
+        }
+    }
+
+    /// Ready once the request has been sent, or either side has broken it off.
+    pub fn poll_sent(&mut self, upload: &Upload, cx: &mut Context) -> Poll<()> {
+        match &mut self.0 {
+            Held::Http1(link, _) => link.poll_sent(cx),
+            Held::Http2(_) => upload.poll_sent(cx),
         }
     }
 

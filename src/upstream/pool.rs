@@ -27,13 +27,18 @@ const MAX_IDLE: Duration = Duration::from_secs(4);
 const MAX_IDLE_UNREPEATABLE: Duration = Duration::from_secs(1);
 /// HTTP/2 closes with a GOAWAY that says what was processed, so it may idle longer.
 const MAX_IDLE_SWEEPS: u32 = 60;
+/// For a connection on which a user has signed in, and would have to again on another.
+const MAX_IDLE_PRIVATE: Duration = Duration::from_mins(1);
 /// How long to give the workers to close idle connections, when no descriptor is left.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(5);
 
-/// One worker's connections.
+/// One worker's connections, or one client's.
 pub struct Pool {
     servers: RefCell<HashMap<u64, Rc<Connections>>>,
     sockets: Arc<Sockets>,
+    /// How long an HTTP/1.1 connection may idle, and still take a request that cannot be repeated.
+    max_idle: Duration,
+    max_idle_unrepeatable: Duration,
 }
 
 #[derive(Default)]
@@ -64,7 +69,23 @@ impl Pool {
         Self {
             servers: RefCell::default(),
             sockets,
+            max_idle: MAX_IDLE,
+            max_idle_unrepeatable: MAX_IDLE_UNREPEATABLE,
         }
+    }
+
+    /// An empty pool for the connections of one client.
+    pub fn private(sockets: Arc<Sockets>) -> Self {
+        Self {
+            max_idle: MAX_IDLE_PRIVATE,
+            max_idle_unrepeatable: MAX_IDLE_PRIVATE,
+            ..Self::new(sockets)
+        }
+    }
+
+    /// Whether it had no connection at the latest sweep, and has opened none since.
+    pub fn is_empty(&self) -> bool {
+        self.servers.borrow().is_empty()
     }
 
     /// An open connection to `server`, if there is one.
@@ -78,9 +99,9 @@ impl Pool {
             }
         }
         let max_idle = if want.repeatable {
-            MAX_IDLE
+            self.max_idle
         } else {
-            MAX_IDLE_UNREPEATABLE
+            self.max_idle_unrepeatable
         };
         let mut idle = connections.idle.borrow_mut();
         while let Some((mut link, _)) = idle.pop_if(|(_, since)| now < *since + max_idle) {
@@ -171,7 +192,7 @@ impl Pool {
 
     /// Once a second: closes connections that have idled too long or that the server has closed.
     pub fn sweep(&self, now: Instant) {
-        self.close_idle(MAX_IDLE, now);
+        self.close_idle(self.max_idle, now);
         self.servers.borrow_mut().retain(|_, connections| {
             let mut in_use =
                 Rc::strong_count(connections) > 1 || !connections.idle.borrow().is_empty();

@@ -139,7 +139,7 @@ fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
     }
     Some(Plan {
         route: Route {
-            timeout: Time(best.candidate.timeout),
+            timeout: best.candidate.timeout.into(),
             breakers: Some(List(breakers)),
             bulkhead: bulkhead(route, traffic),
             ..route.clone()
@@ -217,7 +217,7 @@ fn keys(route: &Route) -> Vec<(&'static str, String)> {
     let breakers = route.effective_breakers();
     let breakers: Vec<_> = breakers.iter().map(|one| braces(&one.written())).collect();
     let mut keys = vec![
-        ("timeout", route.timeout.spelled()),
+        ("timeout", Time(route.timeout.0).spelled()),
         ("breakers", format!("[{}]", breakers.join(", "))),
     ];
     keys.extend((route.bulkhead).map(|bulkhead| ("bulkhead", super::bulkhead_text(bulkhead))));

@@ -88,6 +88,8 @@ enum Outcome {
     Refused(Option<String>),
     /// It has ended, and the upstream seems well.
     Fine,
+    /// The upstream would not have it, which may be the fault of either.
+    Rejected(String),
     Failed(String),
     /// There was nothing to send after all.
     Idle,
@@ -125,6 +127,10 @@ impl<C: Courier + 'static> Lane<C> {
                 Outcome::Fine => {
                     ask_again = ask_again.min(now);
                     effort.succeeded();
+                }
+                Outcome::Rejected(why) => {
+                    due = due.max(now + effort.rejected());
+                    self.held(Some(why));
                 }
                 Outcome::Failed(why) => {
                     due = due.max(now + effort.failed());
@@ -188,18 +194,20 @@ impl<C: Courier + 'static> Lane<C> {
         let Reply::Claimed(record, sealed) = self.store.ask(op).await else {
             return Outcome::Idle;
         };
-        let (verdict, well) = match self.store.key.unseal(&record, sealed) {
+        let verdict = match self.store.key.unseal(&record, sealed) {
             Ok(parcel) => {
                 let fate = self.courier.send(call, parcel).await;
                 verdict::judge(record.id, fate, self.courier.is_idempotent(&self.route))
             }
-            Err(error) => (verdict::unsent(format!("it is damaged: {error}")), true),
+            Err(error) => verdict::unsent(format!("it is damaged: {error}")),
         };
-        let outcome = match &verdict {
-            Verdict::Again { note } | Verdict::Dead { note, .. } if !well => {
-                Outcome::Failed(note.clone())
-            }
-            _ => Outcome::Fine,
+        let outcome = match verdict.clone() {
+            Verdict::Delivered { .. } => Outcome::Fine,
+            Verdict::Dead {
+                note,
+                maybe_processed: false,
+            } => Outcome::Rejected(note),
+            Verdict::Again { note } | Verdict::Dead { note, .. } => Outcome::Failed(note),
         };
         self.record(&verdict);
         self.store.ask(Op::Settle { claim, verdict }).await;

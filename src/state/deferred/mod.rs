@@ -199,16 +199,20 @@ impl Queue {
             }
             Err(error) => error.to_string(),
         };
+        self.refused(&route, &why);
+        Err(NotStored(why))
+    }
+
+    pub(super) fn refused(&self, route: &str, why: &str) {
         let now = clock::now();
-        *self.last_refusal.lock() = Some((why.clone(), now));
-        if self.tally(&route, |tally| {
+        *self.last_refusal.lock() = Some((why.to_owned(), now));
+        if self.tally(route, |tally| {
             tally.refused += 1;
             tally.refusals.is_news(now)
         }) {
             let message = format!("requests cannot be deferred, and get the next fallback: {why}");
-            (self.events).emit(Kind::Deferred, &route, message, json!({ "error": why }));
+            (self.events).emit(Kind::Deferred, route, message, json!({ "error": why }));
         }
-        Err(NotStored(why))
     }
 
     async fn accept(&self, mut parcel: Parcel) -> anyhow::Result<Id> {

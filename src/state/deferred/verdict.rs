@@ -2,37 +2,34 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
-
 use super::ops::Verdict;
 use super::{Fate, Id};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// The verdict on a request, and whether its upstream seems well.
-pub(super) fn judge(id: Id, fate: Fate, idempotent: bool) -> (Verdict, bool) {
+/// The verdict on a request.
+pub(super) fn judge(id: Id, fate: Fate, idempotent: bool) -> Verdict {
     let status = match fate {
         Fate::Answered(status) => status,
         Fate::NeverSent => {
             let note = "the connection failed before it was sent".into();
-            return (Verdict::Again { note }, false);
+            return Verdict::Again { note };
         }
-        Fate::Unknown => {
-            return (
-                unknown("it was sent, and no answer came", idempotent),
-                false,
-            );
-        }
+        Fate::Unknown => return unknown("it was sent, and no answer came", idempotent),
     };
     let note = format!("the upstream answered {}", status.as_u16());
-    match status {
-        _ if status.is_success() || status.is_redirection() => (Verdict::Delivered { id }, true),
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-            (Verdict::Again { note }, false)
-        }
-        _ if status.is_client_error() => (unsent(note), true),
-        _ => (unknown(&note, idempotent), false),
+    match status.as_u16() {
+        200..300 | 303 | 304 => Verdict::Delivered { id },
+        307 | 308 => unsent(format!("{note}, and wants it sent elsewhere")),
+        // An expired session is answered so, but so is a successful POST. Repeating changes neither.
+        300..400 => Verdict::Dead {
+            note: format!("{note}, a redirect that does not say whether it was carried out"),
+            maybe_processed: true,
+        },
+        408 | 421 | 425 | 429 | 503 => Verdict::Again { note },
+        400..500 => unsent(note),
+        _ => unknown(&note, idempotent),
     }
 }
 
@@ -74,6 +71,15 @@ impl Effort {
         (self.successes, self.failures) = (self.successes.saturating_add(1), 0);
     }
 
+    /// One rejection among successes is the request's own fault. A run of them is the upstream's,
+    /// as during a deployment. Returns how long to leave the route alone.
+    pub(super) fn rejected(&mut self) -> Duration {
+        let is_first = self.failures == 0;
+        Some(self.failed())
+            .filter(|_| !is_first)
+            .unwrap_or_default()
+    }
+
     /// Returns how long to leave the route alone.
     pub(super) fn failed(&mut self) -> Duration {
         let wait = FIRST_WAIT.saturating_mul(2_u32.saturating_pow(self.failures));
@@ -84,12 +90,14 @@ impl Effort {
 
 #[cfg(test)]
 mod tests {
+    use http::StatusCode;
+
     use super::*;
 
     #[test]
     fn only_an_idempotent_route_repeats_what_may_have_been_processed() {
         let answered = |status| Fate::Answered(StatusCode::from_u16(status).unwrap());
-        let word = |fate, idempotent| match judge(Id(0), fate, idempotent).0 {
+        let word = |fate, idempotent| match judge(Id(0), fate, idempotent) {
             Verdict::Delivered { .. } => "delivered",
             Verdict::Again { .. } => "again",
             Verdict::Dead {
@@ -101,6 +109,9 @@ mod tests {
         for (fate, usually, if_idempotent) in [
             (answered(201), "delivered", "delivered"),
             (answered(303), "delivered", "delivered"),
+            (answered(302), "unknown", "unknown"),
+            (answered(307), "dead", "dead"),
+            (answered(408), "again", "again"),
             (answered(429), "again", "again"),
             (answered(503), "again", "again"),
             (Fate::NeverSent, "again", "again"),

@@ -104,14 +104,28 @@ impl Link {
                 (self.framing, self.keep_alive) = (head.framing, Some(head.keep_alive));
                 Ok(head.parts)
             }
-            missing => Err(SendError {
-                unprocessed: !self.sender.has_written(),
-                cause: missing
-                    .err()
-                    .unwrap_or(io::ErrorKind::UnexpectedEof.into())
-                    .into(),
-            }),
+            missing => {
+                let cause = missing.err().unwrap_or(io::ErrorKind::UnexpectedEof.into());
+                Err(match cause.downcast::<Malformed>() {
+                    Ok(cause) if !self.sender.withdraw() => SendError::Malformed(cause.into()),
+                    Ok(cause) => SendError::unprocessed(cause),
+                    Err(cause) if self.sender.withdraw() => SendError::unprocessed(cause),
+                    Err(cause) => SendError::Broken(cause.into()),
+                })
+            }
         })
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        self.sender.is_sending()
+    }
+
+    /// Sends the rest of a request whose response has ended.
+    pub(super) fn poll_sent(&mut self, cx: &mut Context) -> Poll<()> {
+        match self.sender.advance(&mut self.stream, cx) {
+            Ok(()) if self.sender.is_sending() => Poll::Pending,
+            _ => Poll::Ready(()),
+        }
     }
 
     pub(super) fn poll_frame(

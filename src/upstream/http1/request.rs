@@ -14,14 +14,19 @@ use tokio::io::AsyncWrite;
 use crate::sockets::Stream;
 use crate::upstream::{Outgoing, Replay};
 
+/// The room for a head that a connection keeps between requests.
+const KEPT_TEXT: usize = 4 << 10;
+
 #[derive(Default)]
 pub(super) struct Sender {
     /// To be written, in this order: a head or a chunk's size, data, and the end of a chunk.
     text: Vec<u8>,
     data: Bytes,
     tail: &'static [u8],
-    /// None once all of it has been queued.
+    /// None once all of it has been written.
     body: Option<Replay>,
+    /// Whether some of the body has yet to be queued.
+    has_more: bool,
     /// What the declared length still allows; none if the body is chunked.
     left: Option<u64>,
     stage: Stage,
@@ -62,12 +67,20 @@ impl Sender {
             None => self.field(&TRANSFER_ENCODING, &HeaderValue::from_static("chunked")),
         }
         self.text.extend_from_slice(b"\r\n");
-        self.body = (self.left != Some(0)).then_some(body);
+        (self.body, self.has_more) = (Some(body), self.left != Some(0));
         (self.stage, self.has_written) = (Stage::Sending, false);
     }
 
-    pub(super) fn has_written(&self) -> bool {
-        self.has_written
+    /// Whether the server has had none of the request, whose body is then left whole for another.
+    pub(super) fn withdraw(&mut self) -> bool {
+        if let Some(body) = self.body.take_if(|_| !self.has_written) {
+            body.put_back(&self.data);
+        }
+        !self.has_written
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        self.stage == Stage::Sending
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -80,7 +93,7 @@ impl Sender {
             if let Some(body) = self
                 .body
                 .as_mut()
-                .filter(|_| self.data.is_empty() && self.tail.is_empty())
+                .filter(|_| self.has_more && self.data.is_empty() && self.tail.is_empty())
                 && let Poll::Ready(frame) = Pin::new(body).poll_frame(cx)
             {
                 self.queue(frame.transpose().map_err(io::Error::other)?)?;
@@ -88,7 +101,10 @@ impl Sender {
             }
             match self.poll_write(Pin::new(stream), cx) {
                 Poll::Ready(Ok(Written::Some)) => {}
-                Poll::Ready(Ok(Written::All)) if self.body.is_none() => self.stage = Stage::Done,
+                Poll::Ready(Ok(Written::All)) if !self.has_more => {
+                    (self.stage, self.body) = (Stage::Done, None);
+                    self.text.shrink_to(KEPT_TEXT);
+                }
                 Poll::Ready(Ok(Written::All)) | Poll::Pending => break,
                 Poll::Ready(Err(_)) => self.stage = Stage::Cut,
             }
@@ -112,7 +128,7 @@ impl Sender {
                 write!(self.text, "{:x}\r\n", data.len())?;
                 (self.data, self.tail) = (data, b"\r\n");
             }
-            (_, Some(0)) => self.body = None,
+            (_, Some(0)) => self.has_more = false,
             (_, Some(_)) => return Err(wrong_length()),
             (last, None) => {
                 self.text.extend_from_slice(b"0\r\n");
@@ -120,11 +136,12 @@ impl Sender {
                     self.fields(&trailers);
                 }
                 self.text.extend_from_slice(b"\r\n");
-                self.body = None;
+                self.has_more = false;
             }
         }
-        self.body
-            .take_if(|body| self.left == Some(0) && body.is_end_stream());
+        if self.left == Some(0) && self.body.as_ref().is_some_and(Body::is_end_stream) {
+            self.has_more = false;
+        }
         Ok(())
     }
 

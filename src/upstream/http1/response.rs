@@ -59,11 +59,10 @@ pub fn head(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Malformed>
     while !input.is_empty() {
         let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
-        let progress = ParserConfig::default().parse_response_with_uninit_headers(
-            &mut parsed,
-            input,
-            &mut lines,
-        );
+        // RFC 9112, section 5.1: a proxy removes the space in `Name : value`.
+        let progress = ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(&mut parsed, input, &mut lines);
         let Status::Complete(length) = progress.or(Err(Malformed("its head does not parse")))?
         else {
             break;

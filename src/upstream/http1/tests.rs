@@ -89,6 +89,11 @@ fn a_response_reads_the_same_however_it_is_split() {
             "Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
             "200 |a||spent",
         ),
+        (
+            OK,
+            "Content-Length : 2\r\n\r\nhi",
+            "200 content-length|hi||reusable",
+        ),
         (OK, "A: b\r\n", "no head"),
         (
             CHUNKED,
@@ -146,7 +151,7 @@ fn doubtful_framing_is_an_error() {
         (OK, "Content-Length: +2\r\n\r\n"),
         (OK, "Content-Length: 2, 3\r\n\r\n"),
         (OK, "Content-Length: 18446744073709551615\r\n\r\n"),
-        (OK, "Content-Length : 2\r\n\r\n"),
+        (OK, "Content-Length : 2\r\nContent-Length: 3\r\n\r\n"),
         (OK, "A: b\r\n Content-Length: 2\r\n\r\n"),
         (OK, "Transfer-Encoding: gzip, chunked\r\n\r\n"),
         (
@@ -169,4 +174,51 @@ fn doubtful_framing_is_an_error() {
             );
         }
     }
+}
+
+/// The window between the check for a closed connection and the first write is too short to hit
+/// from outside, so here the connection is shut beforehand and not checked.
+#[tokio::test]
+async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
+    use std::future::poll_fn;
+
+    use http_body_util::BodyExt;
+    use hyper_util::rt::TokioIo;
+    use tokio::io::AsyncWriteExt;
+
+    use crate::upstream::{Outgoing, SendError, Upload};
+
+    let (mut client, gateway) = tokio::io::duplex(1024);
+    let payment = b"POST / HTTP/1.1\r\nContent-Length: 4\r\n\r\n1.00";
+    client.write_all(payment).await.unwrap();
+    let (sender, mut requests) = tokio::sync::mpsc::channel(1);
+    let service = hyper::service::service_fn(move |request| {
+        sender.try_send(request).unwrap();
+        std::future::pending::<http::Result<http::Response<String>>>()
+    });
+    let builder = hyper::server::conn::http1::Builder::new();
+    tokio::spawn(builder.serve_connection(TokioIo::new(gateway), service));
+    let (head, body) = requests.recv().await.unwrap().into_parts();
+    let upload = Upload::new(body, |_| {}, crate::clock::now());
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let tcp = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
+    let mut tcp = tcp.await.unwrap();
+    tcp.shutdown().await.unwrap();
+    drop(listener.accept().await);
+    let socket = std::sync::Arc::<crate::budget::Budget>::default().force(1);
+    let mut link = super::Link::new(crate::sockets::Stream::Left(tcp), socket);
+    let request = Outgoing {
+        method: &head.method,
+        target: head.uri.path_and_query().unwrap(),
+        host: &http::HeaderValue::from_static("shop"),
+        headers: &head.headers,
+        tls: false,
+        repeatable: true,
+    };
+    link.send(&request, upload.replay().unwrap()).unwrap();
+    let response = poll_fn(|cx| link.poll_response(cx)).await;
+    assert!(matches!(response, Err(SendError::Unprocessed(_))));
+    let again = upload.replay().unwrap().collect().await.unwrap();
+    assert_eq!(again.to_bytes(), "1.00");
 }

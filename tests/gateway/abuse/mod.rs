@@ -4,6 +4,8 @@ mod clients;
 mod descriptors;
 mod keys;
 mod soak;
+mod stalls;
+mod streams;
 mod upstreams;
 
 use std::convert::Infallible;
@@ -20,10 +22,14 @@ use http::StatusCode;
 use crate::proxy::kit::{PAYMENT, ask, settled};
 use crate::support::{Gateway, eventually};
 
+type Piece = Result<Bytes, Infallible>;
+
+async fn endless() -> Body {
+    Body::from_stream(stream::repeat(Piece::Ok(vec![b'x'; 16 << 10].into())))
+}
+
 /// Answers "ok", except on the paths that say what they do instead.
 fn shop() -> Router {
-    type Piece = Result<Bytes, Infallible>;
-    let endless = stream::repeat(Piece::Ok(vec![b'x'; 16 << 10].into()));
     let tunnel = async |request: Request| {
         tokio::spawn(async move { (hyper::upgrade::on(request).await, pending::<()>().await) });
         (
@@ -37,7 +43,7 @@ fn shop() -> Router {
             "/silent",
             any(async || Body::from_stream(stream::pending::<Piece>())),
         )
-        .route("/endless", any(async move || Body::from_stream(endless)))
+        .route("/endless", any(endless))
         .route("/tunnel", any(tunnel))
         .fallback(async |_: Bytes| "ok")
 }

@@ -4,6 +4,7 @@ mod bulkhead;
 mod cache;
 mod cors;
 mod fallback;
+mod preflight;
 mod rate_limit;
 mod reload;
 mod service_to_service;

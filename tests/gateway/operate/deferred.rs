@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::shop::{Crowd, Shop};
 use super::{KEY, attempt, backlog, json, policy, refusal, review, run};
+use crate::proxy::kit::{OK, Raw, Script, outlast};
 use crate::support::{ClosedPort, Gateway, Setup, eventually, header};
 
 /// A gateway whose route `review` is switched off, and so defers.
@@ -83,7 +84,7 @@ async fn the_answer_decides_between_delivered_again_and_dead() {
     let shop = Shop::start().await;
     let gateway = deferring(Setup::new(&policy(&shop.url, ""))).await;
     let mut ids = Vec::new();
-    for status in ["503", "404", "500", "422", "302"] {
+    for status in ["503", "404", "500", "422", "303"] {
         ids.push(defer(&gateway, status).await);
     }
     run(&gateway, "switch review on").await;
@@ -91,7 +92,7 @@ async fn the_answer_decides_between_delivered_again_and_dead() {
     shop.mend();
     drains(&gateway).await;
     assert_eq!(
-        ["404", "500", "422", "302"].map(|it| shop.count(it)),
+        ["404", "500", "422", "303"].map(|it| shop.count(it)),
         [1; 4]
     );
     assert_eq!(json(&gateway, "deferred list --dead").await["total"], 3);
@@ -340,4 +341,71 @@ async fn an_oversized_body_gets_no_202() {
     assert_eq!(review(&gateway, &"x".repeat(1025)).await.status(), 503);
     defer(&gateway, &"x".repeat(1024)).await;
     assert_eq!(backlog(&gateway).await["waiting"], 1);
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_a_delivery() {
+    for (status, maybe_processed) in [("301", true), ("302", true), ("307", false), ("308", false)]
+    {
+        let gateway = deferring(Setup::new(&policy(&Shop::start().await.url, ""))).await;
+        defer(&gateway, status).await;
+        run(&gateway, "switch review on").await;
+        drains(&gateway).await;
+        let dead = &json(&gateway, "deferred list --dead").await["requests"][0];
+        assert_eq!(dead["maybe_processed"], maybe_processed, "{dead}");
+        assert!(
+            dead.to_string().contains(&format!("answered {status}")),
+            "{dead}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_failures_slows_the_line_and_a_408_is_tried_again() {
+    for (status, most_dead) in [("404", 10), ("408", 0)] {
+        let shop = Shop::start().await;
+        let gateway = deferring(Setup::new(&policy(&shop.url, "deferred: { rate: 1000/s }"))).await;
+        futures_util::future::join_all((0..60).map(|_| defer(&gateway, status))).await;
+        run(&gateway, "switch review on").await;
+        eventually("the first fails", async || shop.count(status) > 0).await;
+        outlast(1000).await;
+        shop.mend();
+        drains(&gateway).await;
+        let backlog = backlog(&gateway).await;
+        let [dead, delivered] = ["dead", "delivered"].map(|it| backlog[it].as_u64().unwrap());
+        assert!(dead <= most_dead && dead + delivered == 60, "{backlog}");
+    }
+}
+
+#[tokio::test]
+async fn a_delivery_that_is_answered_early_is_still_sent_whole() {
+    const SIZE: usize = 12 << 20;
+    let upstream = Script::new();
+    let text = policy(&upstream.url, "limits: { kept_body: 16MiB }");
+    let gateway = deferring(Setup::new(&text)).await;
+    defer(&gateway, &"x".repeat(SIZE)).await;
+    run(&gateway, "switch review on").await;
+    let mut server = upstream.accept().await;
+    server.head().await;
+    server.send(OK).await;
+    outlast(100).await;
+    assert!(server.take(SIZE).await.is_some());
+    drains(&gateway).await;
+    assert_eq!(backlog(&gateway).await["delivered"], 1);
+}
+
+#[tokio::test]
+async fn stalled_uploads_give_way_to_one_that_is_arriving_and_it_is_said() {
+    let text = policy(&Shop::start().await.url, "limits: { kept_bodies: 1MiB }");
+    let gateway = deferring(Setup::new(&text)).await;
+    let head = "POST /review HTTP/1.1\r\nHost: shop\r\nContent-Length: 200000\r\n\r\n";
+    let mut stalled = Vec::new();
+    for _ in 0..8 {
+        stalled.push(Raw::open(gateway.address, format!("{head}{}", "x".repeat(110_000))).await);
+    }
+    outlast(600).await;
+    defer(&gateway, &"x".repeat(500_000)).await;
+    assert_eq!(stalled[0].message().await.verdict(), (503, "switched-off"));
+    assert!(backlog(&gateway).await["refused"].as_u64() > Some(0));
+    assert!(run(&gateway, "events").await.contains("limits.kept_bodies"));
 }

@@ -17,7 +17,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::server::{HealthReporter, health_reporter};
 
-use super::kit::{Http2, Plan, Script, Whole, counted, echo, request, soon};
+use super::kit::{Http2, Plan, Script, Whole, counted, echo, outlast, request, soon, whole};
 use crate::support::{ClosedPort, Gateway, serve};
 
 const GRPC: &str = "application/grpc";
@@ -183,6 +183,13 @@ async fn the_shorter_deadline_is_passed_on_but_never_the_default_timeout() {
     let gateway = plan(&url).start().await;
     assert_eq!(passed(&gateway, None).await, None);
     assert_eq!(passed(&gateway, Some("1H")).await, Some(60));
+    let gateway = plan(&url).routes("timeout: none").start().await;
+    assert_eq!(passed(&gateway, None).await, None);
+    assert_eq!(passed(&gateway, Some("1H")).await, Some(60));
+    let gateway = plan(&url).routes("timeout: 30s").start().await;
+    let seen = call(&gateway, "/pay", GRPC, Some("1H")).await.json();
+    let micros = seen["headers"]["grpc-timeout"][0].as_str().unwrap();
+    assert!(micros.len() == 9 && micros.ends_with('u'), "{micros}");
     let gateway = plan(&url).routes("timeout: 10m").start().await;
     assert_eq!(passed(&gateway, None).await, Some(10));
     assert_eq!(passed(&gateway, Some("1H")).await, Some(10));
@@ -212,7 +219,7 @@ async fn a_server_that_gives_up_at_the_routes_deadline_has_timed_out() {
         let (_request, mut respond) = server.accept().await.unwrap().unwrap();
         // Stopped, the gateway finds the answer and the deadline both there when it wakes.
         gateway.signal(rustix::process::Signal::STOP);
-        super::kit::outlast(1100).await;
+        outlast(1100).await;
         let cancelled = Response::builder()
             .header("content-type", GRPC)
             .header("grpc-status", "1");
@@ -226,4 +233,62 @@ async fn a_server_that_gives_up_at_the_routes_deadline_has_timed_out() {
     let (answer, ()) = tokio::join!(call(&gateway, "/pay", GRPC, None), serving);
     assert_eq!(answer.head.headers["grpc-status"], "4");
     assert_eq!(counted(&gateway, "pay").await[..2], [1, 1]);
+}
+
+#[tokio::test]
+#[ignore = "takes half a minute"]
+async fn a_first_message_may_come_after_the_default_timeout() {
+    let late = Router::new().fallback(async || {
+        outlast(32_000).await;
+        [("content-type", GRPC), ("grpc-status", "0")]
+    });
+    let plan = plan(&serve(late).await);
+    let status = async |plan: Plan, callers: Option<&str>| {
+        let gateway = plan.start().await;
+        let mut asked = request("POST", "/pay").header("content-type", GRPC);
+        if let Some(callers) = callers {
+            asked = asked.header("grpc-timeout", callers);
+        }
+        let (response, _upload) = Http2::open(gateway.address).await.start(asked, true).await;
+        response.await.unwrap().headers()["grpc-status"].clone()
+    };
+    let statuses = tokio::join!(
+        status(plan.clone(), Some("2M")),
+        status(plan.clone().routes("timeout: none"), None),
+        status(plan.clone(), None),
+        status(plan.clone().routes("timeout: 30s"), Some("2M")),
+        status(plan.top("limits: { stalled_body: 30500ms }"), Some("2M")),
+    );
+    assert_eq!(<[_; 5]>::from(statuses), ["0", "0", "4", "4", "4"]);
+}
+
+#[tokio::test]
+async fn a_stream_that_breaks_ends_as_unavailable_or_past_its_deadline() {
+    for (timeout, wait, expected) in [("1H", 0, "14"), ("3S", 3100, "4")] {
+        let upstream = Script::new();
+        let gateway = plan(&upstream.url).start().await;
+        let asked = request("POST", "/pay").header("content-type", GRPC);
+        let client = Http2::open(gateway.address).await;
+        let (response, _upload) = client
+            .start(asked.header("grpc-timeout", timeout), true)
+            .await;
+        let server = h2::server::handshake(upstream.accept().await.stream).await;
+        let mut server = server.unwrap();
+        let (_request, mut respond) = server.accept().await.unwrap().unwrap();
+        let head = Response::builder().header("content-type", GRPC).body(());
+        let mut stream = respond.send_response(head.unwrap(), false).unwrap();
+        stream
+            .send_data(bytes::Bytes::from_static(&[0; 5]), false)
+            .unwrap();
+        let server = tokio::spawn(async move { server.accept().await.map(drop) });
+        let response = soon(response).await.unwrap();
+        outlast(wait).await;
+        server.abort();
+        let answer = whole(response).await.unwrap();
+        assert_eq!(answer.trailers["grpc-status"], expected);
+        assert_eq!(
+            counted(&gateway, "pay").await[1],
+            u64::from(expected == "14")
+        );
+    }
 }

@@ -1,8 +1,10 @@
 //! What ordinary traffic needs from a proxy.
 
+mod answers;
 mod bodies;
 mod connections;
 mod dns;
+mod early;
 mod grpc;
 mod headers;
 pub(crate) mod kit;
@@ -12,5 +14,6 @@ mod retries;
 mod routing;
 mod servers;
 mod shutdown;
+mod sign_in;
 mod tls;
 mod upgrades;

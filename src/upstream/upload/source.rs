@@ -1,0 +1,198 @@
+//! What has arrived of a request's body, and the copy that is kept of it.
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+
+use super::Progress;
+use crate::budget::Share;
+use crate::clock;
+use crate::stall::{self, Inflow};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the request body was broken off")]
+pub struct BrokenOff;
+
+/// The rest of a body, and what cleans its trailers.
+pub(super) type Unread = (Incoming, fn(&mut HeaderMap));
+
+/// Whether more of a body may be kept.
+pub(super) enum Room {
+    None,
+    /// Up to this size.
+    Some(Share, usize),
+    /// No longer, since other bodies needed the budget.
+    Lost,
+}
+
+pub(super) struct Source {
+    /// None once it has ended.
+    pub(super) body: Option<Unread>,
+    pub(super) length: Option<u64>,
+    pub(super) progress: Progress,
+    /// Bytes taken from the client.
+    pub(super) taken: usize,
+    /// All of those, or nothing. A copy, since a slice would pin hyper's whole read buffer.
+    pub(super) kept: Vec<u8>,
+    pub(super) trailers: Option<HeaderMap>,
+    pub(super) room: Room,
+    pub(super) attempt: u32,
+    /// Woken when the client has finished, or an attempt has.
+    pub(super) observer: Option<Waker>,
+    reader: Option<Waker>,
+    /// How far behind the client was when its latest piece came.
+    lag: Duration,
+}
+
+impl Source {
+    pub(super) fn new(
+        length: Option<u64>,
+        body: Option<Unread>,
+        kept: Vec<u8>,
+        progress: Progress,
+    ) -> Self {
+        Self {
+            body,
+            length,
+            progress,
+            taken: kept.len(),
+            kept,
+            trailers: None,
+            room: Room::None,
+            attempt: 0,
+            observer: None,
+            reader: None,
+            lag: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn next_attempt(&mut self) -> u32 {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+        if let Progress::Starved(since) = self.progress {
+            self.progress = Progress::Flowing(since);
+        }
+        self.attempt += 1;
+        self.attempt
+    }
+
+    /// Whether the budget now covers the `length` bytes that were taken last.
+    pub(super) fn pay_for(&mut self, length: usize) -> bool {
+        match &mut self.room {
+            Room::Some(_, limit) if self.taken > *limit => self.room = Room::None,
+            Room::Some(share, _) => return share.grow(length),
+            Room::None | Room::Lost => {}
+        }
+        false
+    }
+
+    /// Adds the piece that was taken last to the copy, or else drops the copy.
+    pub(super) fn copy(&mut self, chunk: &[u8]) {
+        if self.pay_for(chunk.len()) {
+            self.kept.extend_from_slice(chunk);
+        } else {
+            self.lose_room();
+            self.kept = Vec::new();
+        }
+    }
+
+    pub(super) fn lose_room(&mut self) {
+        if let Room::Some(..) = self.room {
+            self.room = Room::Lost;
+        }
+    }
+
+    /// The next piece from the client; none at the end.
+    pub(super) fn poll_client(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Result<Option<Bytes>, BrokenOff>> {
+        let Some((body, clean)) = &mut self.body else {
+            return Poll::Ready(if self.progress == Progress::Broken {
+                Err(BrokenOff)
+            } else {
+                Ok(None)
+            });
+        };
+        let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
+            if let Progress::Flowing(_) = self.progress {
+                self.progress = Progress::Starved(clock::now());
+            }
+            self.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        let Ok(frame) = frame.transpose() else {
+            self.end(Progress::Broken);
+            return Poll::Ready(Err(BrokenOff));
+        };
+        let mut chunk = None;
+        match frame.map(Frame::into_data) {
+            Some(Ok(data)) => chunk = Some(data),
+            Some(Err(frame)) => clean(
+                self.trailers
+                    .insert(frame.into_trailers().unwrap_or_default()),
+            ),
+            None => {}
+        }
+        let has_ended = chunk.is_none() || body.is_end_stream();
+        let (length, now) = (chunk.as_ref().map_or(0, Bytes::len), clock::now());
+        self.taken += length;
+        self.lag = stall::catch_up(self.lag_at(now).unwrap_or(self.lag), length);
+        if has_ended {
+            self.end(Progress::Finished(now));
+        } else {
+            self.progress = Progress::Flowing(now);
+        }
+        Poll::Ready(Ok(chunk))
+    }
+
+    fn end(&mut self, progress: Progress) {
+        (self.body, self.reader, self.progress) = (None, None, progress);
+        self.wake_observer();
+    }
+
+    pub(super) fn wake_observer(&mut self) {
+        if let Some(observer) = self.observer.take() {
+            observer.wake();
+        }
+    }
+
+    fn lag_at(&self, now: Instant) -> Option<Duration> {
+        match self.progress {
+            Progress::Starved(since) => Some(self.lag + now.saturating_duration_since(since)),
+            Progress::Flowing(_) | Progress::Finished(_) | Progress::Broken => None,
+        }
+    }
+}
+
+impl Inflow for RefCell<Source> {
+    fn lag(&self, now: Instant) -> Option<Duration> {
+        self.borrow().lag_at(now)
+    }
+
+    fn is_owed(&self) -> bool {
+        self.borrow().length.is_some()
+    }
+
+    fn give_up_copy(&self) {
+        let mut source = self.borrow_mut();
+        // While it is the client's turn, the current attempt has read all of the copy.
+        if matches!(
+            (&source.room, source.progress),
+            (Room::Some(..), Progress::Starved(_))
+        ) && !source.kept.is_empty()
+        {
+            (source.room, source.kept) = (Room::Lost, Vec::new());
+            if let Some(reader) = source.reader.take() {
+                reader.wake();
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Strangers side by side on one HTTP/2 connection.
+
+use super::shop;
+use crate::proxy::kit::{
+    END_HEADERS, END_STREAM, GOAWAY, HEADERS, Http2, OK, PREFACE, Plan, RST_STREAM, Raw, SETTINGS,
+    Script, frame, request,
+};
+use crate::support::serve;
+
+fn get(stream: u32, path: &str) -> Vec<u8> {
+    let length = u8::try_from(path.len()).unwrap();
+    let block = [
+        &[0x82, 0x86, 0x04, length],
+        path.as_bytes(),
+        b"\x01\x04shop",
+    ];
+    frame(HEADERS, END_HEADERS | END_STREAM, stream, &block.concat())
+}
+
+fn opening(path: &str) -> Vec<u8> {
+    [PREFACE, &frame(SETTINGS, 0, 0, &[]), &get(1, path)].concat()
+}
+
+#[tokio::test]
+async fn malformed_urls_retire_a_connection_without_costing_a_payment_its_answer() {
+    let upstream = Script::new();
+    let gateway = upstream.plan().start().await;
+    let (mut client, mut server) = upstream.call(&gateway, opening("/pay")).await;
+    let mut farewells = Vec::new();
+    for number in 1..=1500 {
+        client
+            .send(get(2 * number + 1, "/search?q=\"shoes\""))
+            .await;
+        loop {
+            let frame = client.frame().await.expect("the connection is closed");
+            match frame.kind {
+                RST_STREAM => break,
+                GOAWAY => farewells.push(frame.payload[4..].to_vec()),
+                _ => {}
+            }
+        }
+    }
+    assert_eq!(farewells, [[0; 4]]);
+    server.answer(OK).await;
+    assert_eq!(client.frame_of(HEADERS).await.unwrap().stream, 1);
+}
+
+#[tokio::test]
+async fn hundreds_of_auxiliary_streams_leave_one_for_a_payment() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let plan = Plan::new(&[&serve(shop()).await]).routes("timeout: 10m");
+    let gateway = plan.start().await;
+    let (client, mut held) = (Http2::open(gateway.address).await, Vec::new());
+    client.ask(request("POST", "/pay"), "1.00").await;
+    for _ in 0..300 {
+        held.push(client.start(request("GET", "/hang"), true).await);
+    }
+    assert_eq!(
+        client.ask(request("POST", "/pay"), "1.00").await.body,
+        b"ok"
+    );
+}
+
+#[tokio::test]
+async fn a_client_is_sent_to_a_new_connection_before_auxiliary_streams_fill_its_own() {
+    let plan = Plan::new(&[&serve(shop()).await]).routes("timeout: 10m");
+    let gateway = plan.top("limits: { http2_streams: 16 }").start().await;
+    let mut client = Raw::open(gateway.address, opening("/hang")).await;
+    for number in 1..14 {
+        client.send(get(2 * number + 1, "/hang")).await;
+    }
+    assert_eq!(client.frame_of(GOAWAY).await.unwrap().payload[4..], [0; 4]);
+    // One that was already on its way is served.
+    client.send(get(101, "/pay")).await;
+    assert_eq!(client.frame_of(HEADERS).await.unwrap().stream, 101);
+}
