@@ -1,4 +1,4 @@
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.95-slim-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -8,7 +8,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && mkdir -p /out/lib/corelane
 
 # The same Debian release as above, for its glibc. It has root certificates and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /out/bin/corelane /usr/local/bin/corelane
 COPY --from=build --chown=65532:65532 /out/lib/corelane /var/lib/corelane
 # Makes /var/lib/corelane the default state folder, without overriding a policy's `state_dir`.

@@ -12,3 +12,7 @@ spec:
               value: null
               valueFrom:
                 secretKeyRef: { name: corelane, key: redis-url }
+            # Used only if the URL holds no password.
+            - name: CORELANE_REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: { optional: true }

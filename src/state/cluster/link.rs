@@ -28,7 +28,9 @@ impl Link {
     pub(in crate::state) fn new(spec: &policy::Cluster, policy: &Policy) -> anyhow::Result<Self> {
         let info = spec.redis.expose().into_connection_info();
         let mut info = info.map_err(|_| anyhow!("cluster.redis: not a URL of a Redis server"))?;
-        if let Some(password) = secret_from_env("CORELANE_REDIS_PASSWORD")? {
+        if info.redis_settings().password().is_none()
+            && let Some(password) = secret_from_env("CORELANE_REDIS_PASSWORD")?
+        {
             let settings = info.redis_settings().clone().set_password(password);
             info = info.set_redis_settings(settings);
         }
@@ -75,6 +77,9 @@ impl Link {
             )),
             Some("WRONGPASS") => Trouble::Passing(format!(
                 "Redis at {address} does not accept the user name or password"
+            )),
+            Some("NOPERM") => Trouble::Passing(format!(
+                "the ACL of Redis at {address} does not allow what the gateway needs: {detail}"
             )),
             _ if error.is_timeout() => {
                 Trouble::Passing(format!("Redis at {address} does not answer"))

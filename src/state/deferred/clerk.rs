@@ -159,6 +159,8 @@ impl Clerk {
                 let mut stock = self.stock.lock();
                 if attempted {
                     stock.resting = Some((why.clone(), clock::now() + REST));
+                    // Clients that queued up meanwhile must not wait for a survey to hang too.
+                    self.survey_due = Some(clock::now() + SURVEY_INTERVAL);
                 }
                 stock.down = Some(trouble);
                 ops.iter().map(|_| Reply::Refused(why.clone())).collect()

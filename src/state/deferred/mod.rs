@@ -7,6 +7,7 @@
 mod clerk;
 mod courier;
 mod delivery;
+mod durability;
 mod embedded;
 mod id;
 mod opening;

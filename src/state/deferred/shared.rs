@@ -1,22 +1,30 @@
 //! The queue in Redis, where any replica can deliver what any other has accepted.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::io;
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
-use redis::{InfoDict, RedisResult, Script};
+use redis::{Cmd, RedisError, RedisResult, Script};
 use serde_json::json;
 
+use super::durability::{Facts, Keeping};
 use super::ops::{EXPIRED, FULL, Op, Reply, SWEEP};
+use crate::clock;
 use crate::state::cluster::{FORMAT, Link, Trouble};
 
 const SCRIPT: &str = include_str!("queue.lua");
 /// With `appendfsync everysec`, a write can take two seconds to reach the disk.
 const FSYNC_WAIT: Duration = Duration::from_millis(2500);
+/// How long a replica has to confirm a write.
+const REPLICA_WAIT: Duration = Duration::from_secs(2);
+/// For a whole exchange, connecting included.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long a claim lasts unless its replica renews it.
 const LEASE: Duration = Duration::from_secs(10);
+
+/// A word of `queue.lua`, and whatever it found.
+type Answer = Vec<Vec<u8>>;
 
 pub(super) struct Shared {
     link: Link,
@@ -24,40 +32,6 @@ pub(super) struct Shared {
     script: Script,
     connection: Option<MultiplexedConnection>,
     keeping: Keeping,
-}
-
-/// When a write that Redis has acknowledged is safe.
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Keeping {
-    AtOnce,
-    AfterWaitaof,
-    Never(String),
-}
-
-impl Keeping {
-    /// `settings` is empty where `CONFIG` is disabled.
-    fn of(info: &InfoDict, settings: &BTreeMap<String, String>) -> Self {
-        let fact = |name| info.get::<String>(name).unwrap_or_default();
-        let is = |name, value| settings.get(name).is_some_and(|it| it == value);
-        let version = fact("redis_version");
-        let mut version = version.split('.').map(|part| part.parse().unwrap_or(0));
-        let has_waitaof = (version.next(), version.next()) >= (Some(7), Some(2));
-        // None of the queue's keys expires, so the `volatile-*` policies leave them alone.
-        let needs = if fact("maxmemory_policy").starts_with("allkeys") {
-            "`maxmemory-policy noeviction`"
-        } else if fact("aof_enabled") != "1" {
-            "`appendonly yes` and `appendfsync always`"
-        } else if is("appendfsync", "always") && is("no-appendfsync-on-rewrite", "no") {
-            return Self::AtOnce;
-        } else if has_waitaof && !is("appendfsync", "no") {
-            return Self::AfterWaitaof;
-        } else {
-            "`appendfsync always` and `no-appendfsync-on-rewrite no`"
-        };
-        Self::Never(format!(
-            "Redis could lose deferred requests; it needs {needs}"
-        ))
-    }
 }
 
 impl Shared {
@@ -89,8 +63,10 @@ impl Shared {
 
     /// Carries out the operations in order. After an error any of them may have taken effect.
     pub(super) async fn apply(&mut self, ops: &[Op]) -> Result<Vec<Reply>, Trouble> {
-        let answers = self.exchange(ops).await;
+        let deadline = clock::now() + TIMEOUT;
+        let answers = tokio::time::timeout_at(deadline.into(), self.exchange(ops, deadline)).await;
         let mut answers = answers
+            .unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into()))
             .map_err(|error| self.link.explain(&error))?
             .into_iter();
         let reply = |op| match (op, self.unfit()) {
@@ -101,81 +77,148 @@ impl Shared {
         replies.ok_or_else(|| Trouble::Mismatch("the deferred queue in Redis is unreadable".into()))
     }
 
-    async fn exchange(&mut self, ops: &[Op]) -> RedisResult<Vec<Vec<Vec<u8>>>> {
+    async fn exchange(&mut self, ops: &[Op], deadline: Instant) -> RedisResult<Vec<Answer>> {
+        let (mut connection, facts, server_time) = self.primary().await?;
+        self.keeping = facts.keeping();
+        let left = deadline.saturating_duration_since(clock::now());
+        let calls = self.calls(ops, server_time + left);
+        let answers = self.run(&calls, &mut connection).await?;
+        // A verdict that is lost leaves its request marked as being sent, which is safe.
+        let promises =
+            |op: &Op| matches!(op, Op::Accept { .. } | Op::Claim { .. } | Op::Drop { .. });
+        if ops.iter().any(promises) {
+            if self.keeping == Keeping::AfterWaitaof {
+                wait_for_disk(&mut connection).await?;
+            }
+            if facts.has_replicas() {
+                wait_for_replica(&mut connection).await?;
+            }
+        }
         // Only success puts the connection back.
-        let mut connection = if let Some(connection) = self.connection.take() {
-            connection
-        } else {
-            let mut connection = self.link.connect(TIMEOUT).await?;
-            self.script.load_async(&mut connection).await?;
-            connection
-        };
-        let now = self.inspect(&mut connection).await?;
+        self.connection = Some(connection);
+        Ok(answers)
+    }
+
+    /// A connection to the primary, with its facts and its clock. After a failover, the one in hand
+    /// leads to a replica or nowhere, while the address leads to the new primary.
+    async fn primary(&mut self) -> RedisResult<(MultiplexedConnection, Facts, Duration)> {
+        if let Some(mut connection) = self.connection.take()
+            && let Ok((facts, time)) = inspect(&mut connection).await
+        {
+            return Ok((connection, facts, time));
+        }
+        let mut connection = self.link.connect(TIMEOUT).await?;
+        let (facts, time) = inspect(&mut connection).await?;
+        Ok((connection, facts, time))
+    }
+
+    /// `deadline` is by the server's clock.
+    fn calls(&self, ops: &[Op], deadline: Duration) -> Vec<Cmd> {
         let prefix = format!("{}deferred:", self.link.prefix);
         let context = json!({
             "prefix": prefix,
             "format": FORMAT,
             "key": self.fingerprint,
-            "deadline": (now + TIMEOUT).as_millis(),
+            "deadline": deadline.as_millis(),
             "lease_ms": LEASE.as_millis(),
             "sweep": SWEEP,
             "expired": EXPIRED,
         });
         let (context, meta) = (context.to_string(), format!("{prefix}meta"));
-        let mut calls = redis::pipe();
-        for op in ops {
+        let call = |op: &Op| {
             let sealed = match op {
-                Op::Accept { .. } if self.unfit().is_some() => continue,
+                Op::Accept { .. } if self.unfit().is_some() => return None,
                 Op::Accept { sealed, .. } => &sealed[..],
                 _ => &[],
             };
-            calls
-                .cmd("EVALSHA")
-                .arg(self.script.get_hash())
-                .arg(1)
-                .arg(&meta);
-            calls.arg(&context).arg(json!(op).to_string()).arg(sealed);
-        }
-        let mut answers = Vec::new();
-        if !calls.is_empty() {
-            let results: Vec<RedisResult<_>> =
-                calls.ignore_errors().query_async(&mut connection).await?;
-            answers = results.into_iter().collect::<RedisResult<_>>()?;
-        }
-        // A verdict that is lost leaves its request marked as being sent, which is safe.
-        let promises =
-            |op: &Op| matches!(op, Op::Accept { .. } | Op::Claim { .. } | Op::Drop { .. });
-        if self.keeping == Keeping::AfterWaitaof && ops.iter().any(promises) {
-            wait_for_disk(&mut connection).await?;
-        }
-        self.connection = Some(connection);
-        Ok(answers)
+            let mut call = redis::cmd("EVALSHA");
+            call.arg(self.script.get_hash()).arg(1).arg(&meta);
+            call.arg(&context).arg(json!(op).to_string()).arg(sealed);
+            Some(call)
+        };
+        ops.iter().filter_map(call).collect()
     }
 
-    /// Reads the server's settings, which can change at any time, and returns its clock.
-    async fn inspect(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<Duration> {
-        type Settings = RedisResult<BTreeMap<String, String>>;
-        let mut questions = redis::pipe();
-        questions.ignore_errors().cmd("TIME").cmd("INFO");
-        questions.cmd("CONFIG").arg("GET").arg("*appendfsync*");
-        let (time, info, settings): (RedisResult<(u64, u64)>, RedisResult<InfoDict>, Settings) =
-            questions.query_async(connection).await?;
-        self.keeping = Keeping::of(&info?, &settings.unwrap_or_default());
-        time.map(|(seconds, micros)| Duration::from_secs(seconds) + Duration::from_micros(micros))
+    /// Redis may forget the script at any time. A call that found none did nothing, and is repeated.
+    async fn run(
+        &self,
+        calls: &[Cmd],
+        connection: &mut MultiplexedConnection,
+    ) -> RedisResult<Vec<Answer>> {
+        let lacked_script = |result: &RedisResult<Answer>| {
+            result.as_ref().err().and_then(RedisError::code) == Some("NOSCRIPT")
+        };
+        let mut results = pipeline(calls, connection).await?;
+        if results.iter().any(lacked_script) {
+            self.script.load_async(connection).await?;
+            let missed = calls.iter().zip(&mut results);
+            let (calls, missed): (Vec<_>, Vec<_>) =
+                missed.filter(|(_, result)| lacked_script(result)).unzip();
+            for (result, again) in missed.into_iter().zip(pipeline(calls, connection).await?) {
+                *result = again;
+            }
+        }
+        results.into_iter().collect()
     }
+}
+
+async fn pipeline(
+    calls: impl IntoIterator<Item = &Cmd>,
+    connection: &mut MultiplexedConnection,
+) -> RedisResult<Vec<RedisResult<Answer>>> {
+    let mut pipeline = redis::pipe();
+    for call in calls {
+        pipeline.add_command(call.clone());
+    }
+    if pipeline.is_empty() {
+        return Ok(Vec::new());
+    }
+    pipeline.ignore_errors().query_async(connection).await
+}
+
+/// Reads the server's role and settings, which can change at any time, and its clock.
+async fn inspect(connection: &mut MultiplexedConnection) -> RedisResult<(Facts, Duration)> {
+    let mut questions = redis::pipe();
+    questions.ignore_errors().cmd("TIME").cmd("INFO");
+    questions.cmd("CONFIG").arg("GET").arg("*appendfsync*");
+    let (time, info, settings): (RedisResult<(u64, u64)>, RedisResult<_>, RedisResult<_>) =
+        questions.query_async(connection).await?;
+    let (seconds, micros) = time?;
+    let facts = Facts {
+        info: info.ok(),
+        settings: settings.ok(),
+    };
+    if facts.is_replica() {
+        return Err(
+            io::Error::other("it is a replica, and the address must lead to the primary").into(),
+        );
+    }
+    Ok((
+        facts,
+        Duration::from_secs(seconds) + Duration::from_micros(micros),
+    ))
 }
 
 async fn wait_for_disk(connection: &mut MultiplexedConnection) -> RedisResult<()> {
     let mut wait = redis::cmd("WAITAOF");
     wait.arg(1).arg(0).arg(FSYNC_WAIT.as_millis().to_string());
     match wait.query_async::<(u32, u32)>(connection).await? {
-        (0, _) => Err(std::io::Error::other("it did not write to its disk in time").into()),
+        (0, _) => Err(io::Error::other("it did not write to its disk in time").into()),
+        _ => Ok(()),
+    }
+}
+
+async fn wait_for_replica(connection: &mut MultiplexedConnection) -> RedisResult<()> {
+    let mut wait = redis::cmd("WAIT");
+    wait.arg(1).arg(REPLICA_WAIT.as_millis().to_string());
+    match wait.query_async::<u32>(connection).await? {
+        0 => Err(io::Error::other("none of its replicas confirmed a write in time").into()),
         _ => Ok(()),
     }
 }
 
 /// Reads an answer of `queue.lua`.
-fn read(mut answer: Vec<Vec<u8>>) -> Option<Reply> {
+fn read(mut answer: Answer) -> Option<Reply> {
     let (word, found) = answer.split_first_mut()?;
     Some(match (&word[..], found) {
         (b"done", []) => Reply::Done,

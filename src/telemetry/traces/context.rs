@@ -14,6 +14,8 @@ pub(super) struct Context {
     pub(super) trace: u128,
     pub(super) span: u64,
     pub(super) sampled: bool,
+    /// Whether the caller vouches that the trace id is random, which samplers rely on.
+    pub(super) random: bool,
 }
 
 impl Context {
@@ -37,16 +39,21 @@ impl Context {
             trace: u128::from_be_bytes(field(&text[3..35])?),
             span: u64::from_be_bytes(field(&text[36..52])?),
             sampled: flags & 1 == 1,
+            random: flags & 2 == 2,
         };
         let separated = [text[2], text[35], text[52]] == *b"---";
         (well_ended && separated && context.trace != 0 && context.span != 0).then_some(context)
+    }
+
+    pub(super) fn flags(self) -> u8 {
+        u8::from(self.sampled) | (u8::from(self.random) << 1)
     }
 
     pub(super) fn text(self) -> [u8; LENGTH] {
         let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
         let _ = hex::encode_to_slice(self.trace.to_be_bytes(), &mut text[3..35]);
         let _ = hex::encode_to_slice(self.span.to_be_bytes(), &mut text[36..52]);
-        text[54] += u8::from(self.sampled);
+        text[54] += self.flags();
         text
     }
 }

@@ -130,6 +130,7 @@ mod tests {
             trace: 1,
             span: 1,
             sampled,
+            random: false,
         }
     }
 

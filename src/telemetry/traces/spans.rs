@@ -208,7 +208,7 @@ impl Span {
 }
 
 fn span_context(context: Context, state: TraceState) -> SpanContext {
-    let flags = TraceFlags::default().with_sampled(context.sampled);
+    let flags = TraceFlags::new(context.flags());
     SpanContext::new(
         context.trace.into(),
         context.span.into(),

@@ -39,7 +39,10 @@ async fn the_manifests_are_admitted_and_their_containers_work() {
         let objects = server.apply(&overlay).await;
         pods_are_admitted(&server, &objects).await;
         selectors_find_their_pods(&objects);
-        let site = Site::start(&base).await;
+        let mut site = Site::start(&base).await;
+        if find(&objects, "StatefulSet", "corelane-valkey").is_none() {
+            site.make_redis_managed();
+        }
         it_serves(&site, &site.replica(&objects).await).await;
     }
     let mut site = Site::start(&base).await;
@@ -189,6 +192,7 @@ fn the_image_agrees_with_the_package_and_the_deployment() {
     let read = |name| std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap();
     let (dockerfile, deployment) = (read("Dockerfile"), read("k8s/base/deployment.yaml"));
     assert!(dockerfile.contains(&format!("FROM rust:{}-", env!("CARGO_PKG_RUST_VERSION"))));
+    assert!(dockerfile.contains("-trixie AS build") && dockerfile.contains("/cc-debian13:"));
     let deployment: Value = serde_saphyr::from_str(&deployment).unwrap();
     let pod = &deployment["spec"]["template"]["spec"];
     let user = &pod["securityContext"]["runAsUser"];

@@ -101,7 +101,8 @@ impl Pod {
     /// A command in the container, as `kubectl exec` would run it.
     pub(super) fn command(&self, program: &str) -> Command {
         for value in self.env.values().filter(|value| value.contains("://")) {
-            assert!(value.contains("://127.0.0.1:"), "{value} is not loopback");
+            let url = url::Url::parse(value).unwrap();
+            assert_eq!(url.host_str(), Some("127.0.0.1"), "{value} is not loopback");
         }
         let mut command = Command::new(program);
         command

@@ -59,6 +59,17 @@ impl Site {
         eventually("Valkey is ready", is_ready).await;
     }
 
+    /// Its password is then in its URL, and the Secret's own, made for the base, is not it.
+    pub(super) fn make_redis_managed(&mut self) {
+        let password = self.secret.insert("redis-password".into(), "unused".into());
+        let url = format!(
+            "redis://:{}@127.0.0.1:{}",
+            password.unwrap(),
+            self.valkey_port
+        );
+        self.secret.insert("redis-url".into(), url);
+    }
+
     pub(super) fn times_seen(&self, path: &str) -> usize {
         self.seen.lock().iter().filter(|it| *it == path).count()
     }

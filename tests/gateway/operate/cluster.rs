@@ -19,7 +19,7 @@ async fn sees(gateway: &Gateway, replicas: usize) {
     .await;
 }
 
-async fn defers(gateway: &Gateway, body: &str) {
+pub(super) async fn defers(gateway: &Gateway, body: &str) {
     eventually("it defers", async || {
         review(gateway, body).await.status() == 202
     })

@@ -3,6 +3,7 @@
 mod admin;
 mod cluster;
 mod deferred;
+mod failover;
 mod formats;
 mod redis;
 mod reshaping;

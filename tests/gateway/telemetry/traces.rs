@@ -301,3 +301,15 @@ async fn a_dead_collector_is_reported_once() {
     let log = std::fs::read_to_string(setup.path("log")).unwrap();
     assert_eq!(log.matches("spans are being dropped").count(), 1, "{log}");
 }
+
+#[tokio::test]
+async fn the_callers_random_flag_is_passed_on_and_unknown_flags_are_not() {
+    let (shop, collector) = (Shop::start().await, Collector::default());
+    let setup = collector.behind(&shop.policy(""), "grpc").await;
+    let gateway = setup.start().await;
+    for (sent, passed_on) in [("03", "-03"), ("02", "-02"), ("f1", "-01")] {
+        send_traced(&gateway, "/pay/7", &traceparent(sent)).await;
+        let seen = shop.last("traceparent").unwrap();
+        assert!(seen.ends_with(passed_on), "{seen}");
+    }
+}
