@@ -1,6 +1,9 @@
-//! Reading header fields that hold comma-separated lists.
+//! Header fields that several modules read, and those that hold comma-separated lists.
 
 use http::{HeaderMap, HeaderName};
+
+/// What ties together the logs of one request in every service.
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// The items of every `name` line, in order, trimmed.
 pub fn tokens<'a>(

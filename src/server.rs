@@ -32,6 +32,11 @@ impl Server {
     /// serves the admin port and runs the controller, so that busy workers hold up none of that.
     pub async fn start(loaded: &Loaded) -> anyhow::Result<Self> {
         let clients = listen(loaded.policy.listen.0, "listen")?;
+        let redirecting = loaded
+            .policy
+            .redirect_http
+            .map(|plain| listen(plain.0, "redirect_http"));
+        let redirecting = redirecting.transpose()?;
         let operators = listen(loaded.policy.admin.listen.0, "admin.listen")?;
         let gateway = Gateway::start(loaded).await?;
         let scheme = if gateway.certificate.is_some() {
@@ -45,7 +50,11 @@ impl Server {
             .as_ref()
             .map(|certificate| certificate.server(&[HTTP1]));
         let admin = admin::serve(operators, admin_tls.transpose()?, gateway.clone())?;
-        let proxy = Proxy::start(clients, &gateway).context("cannot start the workers")?;
+        if let Some(plain) = &redirecting {
+            tracing::info!("redirecting http://{} to HTTPS", plain.local_addr()?);
+        }
+        let proxy =
+            Proxy::start(clients, redirecting, &gateway).context("cannot start the workers")?;
         tracing::info!("listening on {url}, admin on {}", admin.url);
         let figures = json!({ "workers": gateway.workers });
         let message = format!("corelane {} started", env!("CARGO_PKG_VERSION"));

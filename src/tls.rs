@@ -4,12 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
+use jiff::Timestamp;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use x509_parser::extensions::GeneralName;
 
 /// The ALPN name of HTTP/1.1.
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -90,19 +93,80 @@ pub fn client(
     }))
 }
 
-/// A listener's certificate, which can be replaced while it listens.
-#[derive(Debug)]
-pub struct Certificate(ArcSwap<CertifiedKey>);
+/// What a certificate says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// The DNS names that it is for, in lower case.
+    pub names: Vec<String>,
+    /// The last moment at which it is valid.
+    pub expires: Timestamp,
+}
 
-impl Certificate {
-    /// Starts with `identity`.
-    pub fn new(identity: Arc<CertifiedKey>) -> Arc<Self> {
-        Arc::new(Self(ArcSwap::new(identity)))
+impl Subject {
+    /// That of a chain's first certificate. Clients find their own way past an expired later one.
+    pub fn of(chain: &[CertificateDer]) -> anyhow::Result<Self> {
+        let first = chain.first().context("it holds no certificate")?;
+        let (_, parsed) = (x509_parser::parse_x509_certificate(first).ok())
+            .context("its first certificate is not X.509")?;
+        let alternatives = parsed.subject_alternative_name()?;
+        let names = alternatives.iter().flat_map(|it| &it.value.general_names);
+        let names = names.filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            _ => None,
+        });
+        // The end of the year 9999, which means never, is just beyond a `Timestamp`.
+        let expires = Timestamp::from_second(parsed.validity().not_after.timestamp());
+        Ok(Self {
+            names: names.collect(),
+            expires: expires.unwrap_or(Timestamp::MAX),
+        })
+    }
+}
+
+/// The certificates of one listener, by the names that they are for.
+#[derive(Clone, Debug, Default)]
+pub struct Identities {
+    first: Option<Arc<CertifiedKey>>,
+    exact: HashMap<String, Arc<CertifiedKey>>,
+    /// Keyed by what follows the `*.`.
+    wildcards: HashMap<String, Arc<CertifiedKey>>,
+}
+
+impl Identities {
+    /// Of two for the same name, the one that was added first is used.
+    pub fn add(&mut self, identity: &Arc<CertifiedKey>, names: &[String]) {
+        self.first.get_or_insert_with(|| identity.clone());
+        for name in names {
+            let entry = match name.strip_prefix("*.") {
+                Some(parent) => self.wildcards.entry(parent.to_owned()),
+                None => self.exact.entry(name.clone()),
+            };
+            entry.or_insert_with(|| identity.clone());
+        }
     }
 
-    /// New connections get `identity`.
-    pub fn replace(&self, identity: Arc<CertifiedKey>) {
-        self.0.store(identity);
+    /// rustls has put `name` in lower case. A certificate's wildcard stands for exactly one label.
+    fn choose(&self, name: Option<&str>) -> Option<&Arc<CertifiedKey>> {
+        let named = name.and_then(|name| {
+            (self.exact.get(name)).or_else(|| self.wildcards.get(name.split_once('.')?.1))
+        });
+        named.or(self.first.as_ref())
+    }
+}
+
+/// A listener's certificates, which can be replaced while it listens.
+#[derive(Debug)]
+pub struct Certificate(ArcSwap<Identities>);
+
+impl Certificate {
+    /// Starts with `identities`.
+    pub fn new(identities: Identities) -> Arc<Self> {
+        Arc::new(Self(ArcSwap::from_pointee(identities)))
+    }
+
+    /// New connections get one of `identities`.
+    pub fn replace(&self, identities: Identities) {
+        self.0.store(Arc::new(identities));
     }
 
     /// Settings for a listener that offers `protocols`, best first.
@@ -120,7 +184,7 @@ impl Certificate {
 }
 
 impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.load_full())
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.load().choose(hello.server_name()).cloned()
     }
 }

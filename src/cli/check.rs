@@ -19,8 +19,9 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let source = Source::read(&self.policy)?;
-        let Loaded { source, policy, .. } = Loaded::new(source.clone(), source.policy()?)?;
-        let warnings = source.warnings(&policy);
+        let loaded = Loaded::new(source.clone(), source.policy()?)?;
+        loaded.reject_expired(None)?;
+        let (policy, warnings) = (&loaded.policy, loaded.warnings());
         for warning in &warnings {
             eprintln!("warning: {warning}");
         }
@@ -33,9 +34,18 @@ impl Check {
             .filter(|route| route.class == Class::Core)
             .count();
         let (auxiliary, upstreams) = (policy.routes.len() - core, policy.upstreams.len());
+        let more = [
+            ("respond routes", policy.responders.len()),
+            ("expectations met", policy.expect.len()),
+        ];
+        let more = more.iter().filter(|(_, count)| *count > 0);
+        let more: Vec<_> = more
+            .map(|(what, count)| format!(", {what} {count}"))
+            .collect();
         writeln!(
             io::stdout(),
-            "ok: core routes {core}, auxiliary routes {auxiliary}, upstreams {upstreams}"
+            "ok: core routes {core}, auxiliary routes {auxiliary}, upstreams {upstreams}{}",
+            more.concat()
         )?;
         Ok(ExitCode::SUCCESS)
     }

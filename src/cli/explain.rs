@@ -4,13 +4,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
-use http::uri::PathAndQuery;
-use http::{HeaderMap, Uri};
+use anyhow::{Context, anyhow, bail};
 
 use crate::policy::{
-    Bulkhead, Class, Fallback, Header, Method, Mode, Per, Policy, RateLimit, Route, Scope, Source,
-    Value,
+    Bulkhead, Class, Fallback, HeaderEdits, Method, Mode, PathPattern, Per, Policy, RateLimit,
+    Route, Sample, Scope, Source,
 };
 use crate::routing::{self, Router};
 
@@ -23,96 +21,111 @@ pub(super) struct Explain {
     /// Its path, or its whole URL if routes match on the host
     url: String,
     /// A request header, as in 'X-Beta: 1'
-    #[arg(short = 'H', long = "header", value_parser = header)]
-    headers: Vec<(Header, Value)>,
+    #[arg(short = 'H', long = "header")]
+    headers: Vec<String>,
 }
 
-fn header(line: &str) -> Result<(Header, Value), String> {
-    let (name, value) = line
-        .split_once(':')
-        .ok_or("write a header as 'Name: value'")?;
-    Ok((name.trim().parse()?, value.parse()?))
-}
+type Line = (&'static str, String);
 
 impl Explain {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let policy = Source::read(&self.policy)?.policy()?;
-        let whole = if self.url.starts_with('/') || self.url.contains("://") {
-            self.url
-        } else {
-            format!("http://{}", self.url)
-        };
-        let uri: Uri = whole
-            .parse()
-            .with_context(|| format!("`{whole}` is not a path or URL"))?;
-        let headers: HeaderMap = self
-            .headers
-            .into_iter()
-            .map(|(name, value)| (name.0, value.0))
-            .collect();
-        let host = uri
-            .host()
-            .or_else(|| headers.get("host")?.to_str().ok())
-            .unwrap_or_default();
-        let method = &self.method.0;
-        let found = match Router::new(&policy).find(method, host, uri.path(), &headers) {
+        let headers = self.headers.iter().map(String::as_str);
+        let request = Sample::new(self.method, &self.url, headers).map_err(|why| anyhow!(why))?;
+        let (method, host) = (&request.method, request.host().unwrap_or_default());
+        let found = Router::new(&policy).find(method, host, request.target(), &request.headers);
+        let found = match found {
             Ok(Some(found)) => found,
-            Ok(None) => bail!("no route matches {method} {uri}, so it gets 404 (no-route)"),
+            Ok(None) => bail!(
+                "no route matches {method} {}, so it gets 404 (no-route)",
+                request.uri
+            ),
             Err(cause) => bail!("{cause}, so it gets 400 (bad-request)"),
         };
-        let (name, route) = policy
-            .routes
-            .iter()
-            .nth(found.route)
-            .context("the route is missing")?;
-        let pattern = &route.matches.path[found.pattern];
-        let target = uri
-            .path_and_query()
-            .cloned()
-            .unwrap_or(PathAndQuery::from_static("/"));
-        let upstream = &policy.upstreams[&*route.upstream];
-        let mut lines = vec![
-            ("route", format!("{name} (matches {pattern})")),
-            ("class", class(route)),
-            (
-                "upstream",
-                format!("{} ({})", route.upstream, joined(upstream.servers.iter())),
-            ),
-            (
-                "forwarded as",
-                routing::forwarded(route, None, pattern, &target)?.to_string(),
-            ),
-            ("timeout", route.timeout.to_string()),
-            (
-                "sent again",
-                if route.may_repeat(method) {
-                    "may be"
-                } else {
-                    "only if certainly not processed"
-                }
-                .to_owned(),
-            ),
-        ];
-        let watching = if route.class == Class::Core {
-            " (watches only)"
+        let (name, matches) =
+            (policy.matches().nth(found.route)).context("the route is missing")?;
+        let pattern = &matches.path[found.pattern];
+        let mut lines = vec![("route", format!("{name} (matches {pattern})"))];
+        let response_headers = if let Some(route) = policy.routes.get(name) {
+            lines.extend(forwarding(&policy, route, pattern, &request)?);
+            if route.class == Class::Auxiliary {
+                lines.extend(guards(&policy, name, route));
+            }
+            lines.extend(edits(
+                "request headers",
+                &policy.request_headers,
+                &route.request_headers,
+            ));
+            &route.response_headers
         } else {
-            ""
+            let route = &policy.responders[name];
+            let status = route.respond.status.0;
+            lines.push(("answer", format!("{status}, from the gateway; never shed")));
+            &route.response_headers
         };
-        lines.extend(
-            route
-                .effective_breakers()
-                .iter()
-                .map(|breaker| ("breaker", format!("{breaker}{watching}"))),
-        );
-        if route.class == Class::Auxiliary {
-            lines.extend(guards(&policy, name, route));
-        }
+        lines.extend(edits(
+            "response headers",
+            &policy.response_headers,
+            response_headers,
+        ));
         let mut out = io::stdout().lock();
         for (label, value) in lines {
             writeln!(out, "{label:<18}{value}")?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Values are left out, since they are often credentials.
+fn edits(label: &'static str, common: &HeaderEdits, own: &HeaderEdits) -> Option<Line> {
+    let all = common.with(own)?;
+    let set = all.set.keys().map(|name| format!("set {}", name.0));
+    let removed = all.remove.iter().map(|name| format!("remove {}", name.0));
+    Some((label, joined(set.chain(removed))))
+}
+
+fn forwarding(
+    policy: &Policy,
+    route: &Route,
+    pattern: &PathPattern,
+    request: &Sample,
+) -> anyhow::Result<Vec<Line>> {
+    let (method, target) = (&request.method, request.target().parse()?);
+    let upstream = &policy.upstreams[&*route.upstream];
+    let mut lines = vec![
+        ("class", class(route)),
+        (
+            "upstream",
+            format!("{} ({})", route.upstream, joined(upstream.servers.iter())),
+        ),
+        (
+            "forwarded as",
+            routing::forwarded(route, None, pattern, &target)?.to_string(),
+        ),
+        ("timeout", route.timeout.to_string()),
+        (
+            "sent again",
+            if route.may_repeat(method) {
+                "may be"
+            } else {
+                "only if certainly not processed"
+            }
+            .to_owned(),
+        ),
+    ];
+    let watching = if route.class == Class::Core {
+        " (watches only)"
+    } else {
+        ""
+    };
+    lines.extend(
+        route
+            .effective_breakers()
+            .iter()
+            .map(|breaker| ("breaker", format!("{breaker}{watching}"))),
+    );
+    lines.extend(route.max_body.map(|size| ("max body", size.to_string())));
+    Ok(lines)
 }
 
 fn joined(items: impl Iterator<Item: ToString>) -> String {
@@ -129,7 +142,7 @@ fn class(route: &Route) -> String {
     }
 }
 
-fn guards(policy: &Policy, name: &str, route: &Route) -> Vec<(&'static str, String)> {
+fn guards(policy: &Policy, name: &str, route: &Route) -> Vec<Line> {
     let switch = route.effective_switch(name).unwrap_or(name);
     let level = policy
         .levels

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use rustls::sign::CertifiedKey;
 
+use super::CertificateStatus;
 use crate::policy::{self, Fallback, Policy, Problem, Size, Source};
-use crate::tls;
+use crate::tls::{self, Identities, Subject};
 use crate::upstream::UpstreamTls;
 
 const MAX_FILE: Size = Size::mib(16);
@@ -73,8 +74,10 @@ fn read_bounded(path: &Path) -> io::Result<Bytes> {
 /// Everything that a policy names on disk, read and checked.
 #[derive(Default)]
 pub(super) struct Materials {
-    pub(super) certificate: Option<Arc<CertifiedKey>>,
-    pub(super) admin_certificate: Option<Arc<CertifiedKey>>,
+    pub(super) certificate: Option<Identities>,
+    pub(super) admin_certificate: Option<Identities>,
+    /// Every certificate that the gateway presents, each file once.
+    pub(super) presented: Vec<CertificateStatus>,
     pub(super) upstream_tls: BTreeMap<String, UpstreamTls>,
     /// The file of each route's static fallback.
     pub(super) bodies: BTreeMap<String, Bytes>,
@@ -85,6 +88,7 @@ struct Reader<'a> {
     files: &'a mut Files,
     /// The digests of the files read, since it was last taken.
     digests: Vec<u8>,
+    presented: Vec<CertificateStatus>,
 }
 
 impl Materials {
@@ -94,14 +98,15 @@ impl Materials {
             policy,
             files,
             digests: Vec::new(),
+            presented: Vec::new(),
         };
         let mut materials = Self::default();
         if let Some(tls) = &policy.tls {
-            materials.certificate = Some(reader.identity(&["tls"], &tls.cert, &tls.key)?);
+            materials.certificate = Some(reader.listener(&["tls"], tls)?);
         }
         if let Some(tls) = &policy.admin.tls {
             materials.admin_certificate =
-                Some(reader.identity(&["admin", "tls"], &tls.cert, &tls.key)?);
+                Some(reader.listener(&["admin", "tls"], std::slice::from_ref(tls))?);
         }
         for (name, upstream) in &policy.upstreams {
             if upstream.servers.iter().any(|server| server.tls) {
@@ -126,6 +131,7 @@ impl Materials {
                     .insert(name.clone(), reader.parse(&place, "file", file, Ok)?);
             }
         }
+        materials.presented = reader.presented;
         Ok(materials)
     }
 }
@@ -154,14 +160,43 @@ impl Reader<'_> {
             })
     }
 
+    fn listener(&mut self, place: &[&str], all: &[policy::Tls]) -> Result<Identities, Problem> {
+        let mut identities = Identities::default();
+        for (index, tls) in all.iter().enumerate() {
+            let (index, mut place) = (index.to_string(), place.to_vec());
+            place.extend((all.len() > 1).then_some(&*index));
+            let (identity, names) = self.identity(&place, &tls.cert, &tls.key)?;
+            identities.add(&identity, &names);
+        }
+        Ok(identities)
+    }
+
+    /// A certificate with its key, and the names that it is for.
     fn identity(
         &mut self,
         place: &[&str],
         cert: &Path,
         key: &Path,
-    ) -> Result<Arc<CertifiedKey>, Problem> {
-        let chain = self.parse(place, "cert", cert, |pem| tls::certificates(&pem))?;
-        self.parse(place, "key", key, |pem| tls::identity(chain, &pem))
+    ) -> Result<(Arc<CertifiedKey>, Vec<String>), Problem> {
+        let (Subject { names, expires }, chain) = self.parse(place, "cert", cert, |pem| {
+            let chain = tls::certificates(&pem)?;
+            Ok((Subject::of(&chain)?, chain))
+        })?;
+        let identity = self.parse(place, "key", key, |pem| tls::identity(chain, &pem))?;
+        let file = self.policy.path(cert).display().to_string();
+        if self.presented.iter().all(|known| known.file != file) {
+            self.presented.push(CertificateStatus {
+                file,
+                names: names.clone(),
+                expires,
+                place: place
+                    .iter()
+                    .chain(&["cert"])
+                    .map(ToString::to_string)
+                    .collect(),
+            });
+        }
+        Ok((identity, names))
     }
 
     fn upstream(
@@ -181,7 +216,7 @@ impl Reader<'_> {
             .map(|(cert, key)| self.identity(place, cert, key))
             .transpose()?;
         Ok(UpstreamTls {
-            config: tls::client(roots, identity)
+            config: tls::client(roots, identity.map(|(identity, _)| identity))
                 .map_err(|cause| Problem::new(place, cause.to_string()))?,
             files: std::mem::take(&mut self.digests),
         })

@@ -1,5 +1,6 @@
 //! One running gateway: its policy and the live state that goes with it.
 
+mod certificates;
 mod gauges;
 mod materials;
 mod reload;
@@ -17,13 +18,15 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+pub use self::certificates::CertificateStatus;
 use self::materials::{Files, Materials};
-pub use self::snapshot::{Route, Snapshot, Step, Target};
+pub use self::snapshot::{Responder, Route, Snapshot, Step, Target};
 pub use self::status::*;
 use crate::budget::Budget;
 use crate::clock;
 use crate::guards::shedder::Shedder;
-use crate::policy::{Policy, Source};
+use crate::policy::{Invalid, Policy, Source};
+use crate::routing;
 use crate::sockets::Sockets;
 use crate::state::State;
 use crate::telemetry::Telemetry;
@@ -46,7 +49,7 @@ pub struct Gateway {
     pub kept_bodies: [Arc<Budget>; 2],
     /// The policy in force.
     pub snapshot: ArcSwap<Snapshot>,
-    /// The certificate for clients.
+    /// The certificates for clients.
     pub certificate: Option<Arc<Certificate>>,
     /// The certificate of the admin port.
     pub admin_certificate: Option<Arc<Certificate>>,
@@ -68,17 +71,42 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Reads what `policy` names on disk.
-    pub fn new(source: Source, policy: Policy) -> Result<Self, crate::policy::Invalid> {
+    /// Makes sure that `policy` is fit to serve, and reads what it names on disk.
+    pub fn new(source: Source, policy: Policy) -> Result<Self, Invalid> {
+        Self::noting(source, policy, &mut Files::default())
+    }
+
+    /// The files that it looks at go into `seen`, even if it fails.
+    fn noting(source: Source, policy: Policy, seen: &mut Files) -> Result<Self, Invalid> {
+        source.reject(&[policy.placeholders(), routing::unmet_expectations(&policy)].concat())?;
         let mut files = Files::default();
-        let materials =
-            Materials::read(&policy, &mut files).map_err(|problem| source.invalid(problem))?;
+        let materials = Materials::read(&policy, &mut files);
+        seen.extend(&files);
         Ok(Self {
+            materials: materials.map_err(|problem| source.invalid(problem))?,
             source,
             policy: Arc::new(policy),
-            materials,
             files,
         })
+    }
+
+    /// Fails if a certificate has expired, unless the one that it would replace has too.
+    pub fn reject_expired(&self, in_force: Option<&Self>) -> Result<(), Invalid> {
+        let old = in_force.map_or(&[][..], |it| &it.materials.presented);
+        let now = clock::wall().try_into().unwrap_or_default();
+        (self.source).reject(&certificates::expired(&self.materials.presented, old, now))
+    }
+
+    /// What is valid but likely to cause an outage, a line each.
+    pub fn warnings(&self) -> Vec<String> {
+        let now = clock::wall().try_into().unwrap_or_default();
+        let presented = self.materials.presented.iter();
+        let expiring: Vec<_> = presented.filter_map(|it| it.problem(now)).collect();
+        [
+            self.source.warnings(&self.policy),
+            self.source.placed(&expiring),
+        ]
+        .concat()
     }
 }
 
@@ -159,7 +187,7 @@ impl snapshot::Parts<'_> {
         self,
         loaded: &Loaded,
         previous: Option<&Snapshot>,
-    ) -> Result<Snapshot, crate::policy::Invalid> {
+    ) -> Result<Snapshot, Invalid> {
         let Loaded {
             source,
             policy,
@@ -171,7 +199,7 @@ impl snapshot::Parts<'_> {
             .map_err(|problem| source.invalid(problem))?;
         self.state.configure(policy);
         self.shedder.configure(policy);
-        for warning in source.warnings(policy) {
+        for warning in loaded.warnings() {
             tracing::warn!("{warning}");
         }
         let snapshot = snapshot::build(self, policy.clone(), materials, previous);

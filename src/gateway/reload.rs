@@ -8,7 +8,7 @@ use tokio::signal::unix::Signal;
 
 use super::snapshot::Parts;
 use super::watch::Watch;
-use super::{Files, Gateway, Loaded, Materials};
+use super::{Files, Gateway, Loaded};
 use crate::clock;
 use crate::events::Kind;
 use crate::policy::{Invalid, Policy, Source};
@@ -79,20 +79,12 @@ impl Reloader {
 
     fn install(&mut self, source: Source, seen: &mut Files) -> Result<(), Invalid> {
         let gateway = &self.gateway;
-        let policy = Arc::new(source.policy()?);
+        let policy = source.policy()?;
         if let Some(problem) = gateway.state.queue().objection(&policy) {
             return Err(source.invalid(problem));
         }
-        let mut files = Files::default();
-        let materials = Materials::read(&policy, &mut files);
-        seen.extend(&files);
-        let materials = materials.map_err(|problem| source.invalid(problem))?;
-        let loaded = Loaded {
-            source,
-            policy,
-            materials,
-            files,
-        };
+        let loaded = Loaded::noting(source, policy, seen)?;
+        loaded.reject_expired(Some(&self.current))?;
         let parts = Parts {
             state: &gateway.state,
             telemetry: &gateway.telemetry,
@@ -150,6 +142,7 @@ fn needs_restart(first: &Policy, now: &Policy) -> Vec<String> {
     let changed = [
         ("listen", first.listen != now.listen),
         ("tls", first.tls.is_some() != now.tls.is_some()),
+        ("redirect_http", first.redirect_http != now.redirect_http),
         ("admin.listen", first.admin.listen != now.admin.listen),
         (
             "admin.tls",

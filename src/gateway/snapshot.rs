@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Materials;
+use super::{CertificateStatus, Materials};
 use crate::clock;
 use crate::fallback::cache::{Cache, Store};
 use crate::fallback::fixed::Fixed;
@@ -13,7 +13,9 @@ use crate::guards::breakers::Breakers;
 use crate::guards::bulkhead::Bulkhead;
 use crate::guards::rate_limit::RateLimit;
 use crate::guards::shedder::{Lane, Shedder};
-use crate::policy::{self, Alternate, Cors, Fallback, Limits, Mode, PathPattern, Policy};
+use crate::policy::{
+    self, Alternate, Cors, Fallback, HeaderEdits, Limits, Mode, PathPattern, Policy,
+};
 use crate::reason::FallbackKind;
 use crate::routing::Router;
 use crate::state::{State, Switch};
@@ -24,10 +26,15 @@ use crate::upstream::Upstream;
 pub struct Snapshot {
     /// The policy itself.
     pub policy: Arc<Policy>,
-    /// Finds positions in `routes`.
+    /// Finds positions in `routes`, and beyond their end in `responders`.
     pub router: Router,
     /// Ordered by name.
     pub routes: Vec<Arc<Route>>,
+    /// The routes that the gateway answers itself, ordered by name.
+    pub responders: Vec<Responder>,
+    /// The changes to answers that have no route.
+    pub response_headers: Option<Arc<HeaderEdits>>,
+    pub(super) certificates: Vec<CertificateStatus>,
     /// The instruments of requests that have no route.
     pub unrouted: Arc<Meters>,
     pub(super) upstreams: BTreeMap<String, Backend>,
@@ -49,6 +56,10 @@ pub struct Route {
     pub mode: Mode,
     /// The settings that all routes share.
     pub common: Arc<Common>,
+    /// Its own changes to requests, and the gateway's.
+    pub request_headers: Option<HeaderEdits>,
+    /// Its own changes to answers, and the gateway's.
+    pub response_headers: Option<Arc<HeaderEdits>>,
     /// Its rate limit.
     pub rate_limit: Option<Arc<RateLimit>>,
     /// The same again for preflights, so that a browser's request does not count twice.
@@ -60,6 +71,18 @@ pub struct Route {
     /// Its instruments.
     pub meters: Arc<Meters>,
     switch: Option<Switch>,
+}
+
+/// A route with `respond`.
+pub struct Responder {
+    /// Its conditions.
+    pub matches: policy::Match,
+    /// Its answer.
+    pub answer: Fixed,
+    /// Its own changes to that, and the gateway's.
+    pub response_headers: Option<Arc<HeaderEdits>>,
+    /// Its instruments.
+    pub meters: Arc<Meters>,
 }
 
 /// The settings that all routes share.
@@ -144,6 +167,7 @@ pub(super) struct Parts<'a> {
 
 struct Builder<'a> {
     parts: Parts<'a>,
+    policy: &'a Policy,
     materials: &'a Materials,
     previous: Option<&'a Snapshot>,
     upstreams: BTreeMap<String, Backend>,
@@ -178,6 +202,7 @@ pub(super) fn build(
     let mut builder = Builder {
         upstreams: policy.upstreams.iter().map(backend).collect(),
         parts,
+        policy: &policy,
         materials,
         previous,
         store: None,
@@ -193,6 +218,11 @@ pub(super) fn build(
         .map(|(name, spec)| Arc::new(builder.route(name, spec, policy.mode_of(spec))));
     Snapshot {
         routes: routes.collect(),
+        responders: (policy.responders.iter())
+            .map(|(name, spec)| builder.responder(name, spec))
+            .collect(),
+        response_headers: builder.response_headers(&HeaderEdits::default()),
+        certificates: materials.presented.clone(),
         router: Router::new(&policy),
         unrouted: builder.parts.telemetry.unrouted(),
         upstreams: builder.upstreams,
@@ -204,8 +234,10 @@ pub(super) fn build(
 impl Builder<'_> {
     fn route(&mut self, name: &str, spec: &policy::Route, mode: Mode) -> Route {
         let old = self.previous.and_then(|previous| previous.route(name));
+        let request_headers = self.policy.request_headers.with(&spec.request_headers);
         let spec = policy::Route {
             mode: Some(mode),
+            request_headers: request_headers.clone().unwrap_or_default(),
             ..spec.clone()
         };
         let backend = &self.upstreams[&*spec.upstream];
@@ -254,6 +286,8 @@ impl Builder<'_> {
             name: name.to_owned(),
             mode,
             common: self.common.clone(),
+            request_headers,
+            response_headers: self.response_headers(&spec.response_headers),
             rate_limit: limit(old.and_then(|old| old.rate_limit.as_ref())),
             preflight_limit: limit(old.and_then(|old| old.preflight_limit.as_ref())),
             target,
@@ -264,6 +298,19 @@ impl Builder<'_> {
                 .map(|switch| self.parts.state.switch(switch)),
             spec,
         }
+    }
+
+    fn responder(&self, name: &str, spec: &policy::Responder) -> Responder {
+        Responder {
+            matches: spec.matches.clone(),
+            answer: Fixed::new(&spec.respond.as_static(), None),
+            response_headers: self.response_headers(&spec.response_headers),
+            meters: self.parts.telemetry.responder(name),
+        }
+    }
+
+    fn response_headers(&self, own: &HeaderEdits) -> Option<Arc<HeaderEdits>> {
+        self.policy.response_headers.with(own).map(Arc::new)
     }
 
     /// A fallback upstream has the default breaker, so that one that is down is not waited for.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Gateway;
 use super::snapshot::{Route, Step};
+use super::{CertificateStatus, Gateway};
 use crate::fallback::cache::CacheStatus;
 pub use crate::guards::bulkhead::BulkheadStatus;
 use crate::guards::{breakers::BreakerStatus, shedder};
@@ -29,6 +29,9 @@ pub struct Status {
     pub connections: usize,
     /// The policy file.
     pub policy: PolicyStatus,
+    /// The certificates that it presents.
+    #[serde(default)]
+    pub certificates: Vec<CertificateStatus>,
     /// Each route, by name.
     pub routes: Vec<RouteStatus>,
     /// Each upstream, by name.
@@ -115,6 +118,7 @@ impl Gateway {
             ready: self.is_ready(),
             connections: self.sockets.clients.used(),
             policy: self.reloads.lock().clone(),
+            certificates: snapshot.certificates.clone(),
             routes: snapshot.routes.iter().map(|route| route.status()).collect(),
             upstreams: upstreams.collect(),
             overload: self.shedder.report(),

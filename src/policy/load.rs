@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use figment::Figment;
 use figment::error::{Actual, Kind};
-use figment::providers::{Env, Format};
+use figment::providers::{Env, Format, Serialized};
 use figment::value::Dict;
 use serde::de::DeserializeOwned;
 
 use super::locate::Outline;
+use super::responder::{self, Responders};
 use super::{Policy, Problem, Size, advice, shape, ties, unknown, validate};
 
 /// Two underscores, since Kubernetes sets `CORELANE_PORT` beside a Service of that name.
@@ -78,8 +79,8 @@ impl Source {
             .unwrap_or_default()
             .respell(&mut file, text);
         let misshapen = shape::prepare(&mut file);
-        let layers = Figment::from(figment::providers::Serialized::defaults(file));
-        let problems = match layers.merge(overrides).extract_lossy::<Policy>() {
+        let layers = Figment::from(Serialized::defaults(file)).merge(overrides);
+        let problems = match extract(&layers) {
             _ if !misshapen.is_empty() => misshapen,
             Ok(mut policy) => {
                 let folder = self.path.parent().filter(|_| !self.is_piped());
@@ -89,13 +90,25 @@ impl Source {
                     problems => problems,
                 }
             }
-            Err(error) => vec![explain(error)],
+            Err(error) => vec![error],
         };
+        Err(self.listed(&problems, overrides))
+    }
+
+    /// Places mistakes that were found in a policy which was read well.
+    pub fn reject(&self, problems: &[Problem]) -> Result<(), Invalid> {
+        match problems {
+            [] => Ok(()),
+            _ => Err(self.listed(problems, &Figment::new())),
+        }
+    }
+
+    fn listed(&self, problems: &[Problem], overrides: &Figment) -> Invalid {
         let mut lines = self.describe(&problems[..problems.len().min(MAX_SHOWN)], overrides);
         if problems.len() > MAX_SHOWN {
             lines.push(format!("and {} more", problems.len() - MAX_SHOWN));
         }
-        Err(Invalid(lines.join("\n")))
+        Invalid(lines.join("\n"))
     }
 
     /// What is valid in the policy but likely to cause an outage, a line each.
@@ -103,12 +116,17 @@ impl Source {
         let mut warnings = advice::advice(policy);
         warnings.extend(ties::hidden_core_routes(policy));
         warnings.extend(ties::unmatchable_routes(policy));
-        self.describe(&warnings, &Figment::new())
+        self.placed(&warnings)
+    }
+
+    /// Each problem with its file, line and key.
+    pub fn placed(&self, problems: &[Problem]) -> Vec<String> {
+        self.describe(problems, &Figment::new())
     }
 
     /// Places a problem that was found while the policy was being put to use.
     pub fn invalid(&self, problem: Problem) -> Invalid {
-        Invalid(self.describe(&[problem], &Figment::new()).concat())
+        Invalid(self.placed(&[problem]).concat())
     }
 
     fn describe(&self, problems: &[Problem], overrides: &Figment) -> Vec<String> {
@@ -152,6 +170,19 @@ impl Source {
             .unwrap_or_default();
         Invalid(format!("{}:{number}: {cause}{hint}", self.path.display()))
     }
+}
+
+/// The policy in `layers`, with its two kinds of routes apart.
+fn extract(layers: &Figment) -> Result<Policy, Problem> {
+    let mut keys: Dict = layers.extract().map_err(explain)?;
+    let responders = Figment::from(Serialized::defaults(responder::take_from(&mut keys)));
+    let policy = Figment::from(Serialized::defaults(keys)).extract_lossy();
+    let mut policy: Policy = policy.map_err(explain)?;
+    policy.responders = responders
+        .extract_lossy::<Responders>()
+        .map_err(explain)?
+        .routes;
+    Ok(policy)
 }
 
 fn is_tab_indented(line: &str) -> bool {
@@ -205,7 +236,15 @@ fn explain(error: figment::Error) -> Problem {
     let mut path = error.path;
     let message = match error.kind {
         Kind::UnknownField(key, known) => {
-            let message = unknown("key", &key, known);
+            let message = if known.contains(&"respond") {
+                let known = known.join(", ");
+                format!(
+                    "the gateway answers a route with `respond` itself, so its only keys are: {known}"
+                )
+            } else {
+                let of_a_route = known.contains(&"class").then_some(&"respond");
+                unknown("key", &key, known.iter().chain(of_a_route))
+            };
             if path.last() != Some(&key) {
                 path.push(key);
             }

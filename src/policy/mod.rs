@@ -3,6 +3,9 @@
 
 mod advice;
 mod breaker;
+mod conditions;
+mod edits;
+mod expectation;
 mod failure;
 mod fallback;
 mod limits;
@@ -10,10 +13,13 @@ mod list;
 mod load;
 mod locate;
 mod logs;
+mod mixed;
 mod operation;
 mod overload;
 mod pattern;
+mod placeholders;
 mod problem;
+mod responder;
 mod route;
 mod shape;
 mod ties;
@@ -31,8 +37,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::{
-    breaker::*, failure::*, fallback::*, limits::*, list::*, load::*, logs::*, operation::*,
-    overload::*, pattern::*, problem::*, route::*, timeout::*, units::*, upstream::*, words::*,
+    breaker::*, conditions::*, edits::*, expectation::*, failure::*, fallback::*, limits::*,
+    list::*, load::*, logs::*, mixed::*, operation::*, overload::*, pattern::*, placeholders::*,
+    problem::*, responder::*, route::*, timeout::*, units::*, upstream::*, words::*,
 };
 
 /// A corelane policy.
@@ -43,8 +50,14 @@ pub struct Policy {
     /// Where clients connect, with HTTP/1.1 or HTTP/2. Default: 127.0.0.1:8080.
     #[serde(default = "default_listen")]
     pub listen: Listen,
-    /// Serve clients over TLS.
-    pub tls: Option<Tls>,
+    /// Serve clients over TLS. Of several certificates, the name that a client asks for chooses;
+    /// the first is the default.
+    pub tls: Option<List<Tls>>,
+    /// A second port, which only redirects to HTTPS.
+    pub redirect_http: Option<Listen>,
+    /// Every connection comes from one of `trusted_proxies`, and starts with a PROXY header.
+    #[serde(default)]
+    pub proxy_protocol: bool,
     /// Proxies in front of the gateway whose `X-Forwarded-*` and `Forwarded` headers are believed.
     #[serde(default)]
     pub trusted_proxies: List<Network>,
@@ -79,10 +92,23 @@ pub struct Policy {
     /// Optional logs of requests.
     #[serde(default)]
     pub logs: Logs,
+    /// Changes to the headers of every request that goes to an upstream.
+    #[serde(default)]
+    pub request_headers: HeaderEdits,
+    /// Changes to the headers of every answer.
+    #[serde(default)]
+    pub response_headers: HeaderEdits,
     /// The services behind the gateway, by name.
     pub upstreams: BTreeMap<String, Upstream>,
     /// The routes, by name.
+    #[schemars(schema_with = "responder::routes_schema")]
     pub routes: BTreeMap<String, Route>,
+    /// Those of the file's routes that have `respond`. They are not in `routes`.
+    #[serde(skip)]
+    pub responders: BTreeMap<String, Responder>,
+    /// Requests such as "POST /orders/7:pay", each with the class that it must get.
+    #[serde(default)]
+    pub expect: BTreeMap<String, Expected>,
     /// The sale-day plan, mildest first.
     #[serde(default)]
     pub levels: Vec<Level>,
@@ -121,6 +147,16 @@ impl Policy {
         let in_home = written.strip_prefix("~").ok();
         let in_home = in_home.and_then(|rest| Some(dirs::home_dir()?.join(rest)));
         in_home.unwrap_or_else(|| self.folder.join(written))
+    }
+
+    /// The name and the conditions of every route: `routes`, and then `responders`.
+    pub fn matches(&self) -> impl Iterator<Item = (&str, &Match)> {
+        let forwarded = self.routes.iter().map(|(name, it)| (&**name, &it.matches));
+        forwarded.chain(
+            self.responders
+                .iter()
+                .map(|(name, it)| (&**name, &it.matches)),
+        )
     }
 
     /// The mode that applies to a route.

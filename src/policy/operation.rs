@@ -142,6 +142,11 @@ pub struct Level {
 impl Policy {
     /// Why `name` is not a switch, for one that is not.
     pub fn why_no_switch(&self, name: &str) -> String {
+        if self.responders.contains_key(name) {
+            return format!(
+                "`{name}` is a route with `respond`, which no switch or level can turn off"
+            );
+        }
         let Some(route) = self.routes.get(name) else {
             return super::unknown("switch", name, self.switches().keys());
         };

@@ -1,10 +1,10 @@
 //! Path and host patterns, as written in `match` and `rewrite`.
 
 use std::fmt;
+use std::slice;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
-
+use super::Mixed;
 use super::units::scalar;
 
 /// One step of a path pattern.
@@ -14,6 +14,27 @@ pub enum Segment {
     Literal(Vec<u8>),
     /// Any one segment: `{id}`, or `*` with an empty name.
     Any(String),
+    /// Text with wildcards in it, such as `{id}.pdf`.
+    Mixed(Mixed),
+}
+
+impl Segment {
+    /// Its texts, which tell it from any segment that matches something else.
+    pub fn shape(&self) -> &[Vec<u8>] {
+        match self {
+            Self::Literal(text) => slice::from_ref(text),
+            Self::Any(_) => &[],
+            Self::Mixed(mixed) => &mixed.texts,
+        }
+    }
+
+    fn names(&self) -> &[String] {
+        match self {
+            Self::Literal(_) => &[],
+            Self::Any(name) => slice::from_ref(name),
+            Self::Mixed(mixed) => &mixed.names,
+        }
+    }
 }
 
 /// A path such as `/users/{id}` or `/pay/**`.
@@ -31,10 +52,28 @@ impl PathPattern {
     /// The most segments in a pattern, which bounds the depth of a route lookup.
     const MAX_SEGMENTS: usize = 64;
 
-    /// The position of the segment `{name}`.
+    /// The position of the segment that holds `{name}`.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let named = |segment: &Segment| matches!(segment, Segment::Any(own) if own == name);
-        self.segments.iter().position(named)
+        let holds = |segment: &Segment| segment.names().iter().any(|own| own == name);
+        self.segments.iter().position(holds)
+    }
+
+    /// The same for two patterns that differ only in the names of their wildcards.
+    pub fn shape(&self) -> (Vec<Vec<Vec<u8>>>, bool) {
+        let segments = self.segments.iter().map(|it| it.shape().to_vec());
+        (segments.collect(), self.below)
+    }
+
+    /// What this template uses and `matched` does not capture, if anything.
+    pub fn lacks(&self, matched: &Self) -> Option<String> {
+        let mut names = self.segments.iter().flat_map(Segment::names);
+        match names.find(|name| name.is_empty() || matched.position(name).is_none()) {
+            Some(name) => Some(format!("`{matched}` has no segment called `{{{name}}}`")),
+            None if self.below && !matched.below => {
+                Some(format!("`{matched}` does not end in `/**`"))
+            }
+            None => None,
+        }
     }
 
     /// The pattern as it was written.
@@ -72,31 +111,55 @@ impl FromStr for PathPattern {
 }
 
 fn segment(part: &str) -> Result<Segment, String> {
-    let name = part
-        .strip_prefix('{')
-        .and_then(|part| part.strip_suffix('}'));
-    let is_name = |name: &str| {
-        name.chars()
-            .all(|c| c.is_alphanumeric() || "_-".contains(c))
+    let mixed = match part {
+        "*" => return Ok(Segment::Any(String::new())),
+        "**" => return Err("`**` can only end a path".into()),
+        _ => Mixed::parse(part)?,
     };
-    let literal: Vec<u8> = percent_decode_str(part).collect();
-    match name {
-        Some(name) if is_name(name) => Ok(Segment::Any(name.to_owned())),
-        _ if part == "*" => Ok(Segment::Any(String::new())),
-        _ if part == "**" => Err("`**` can only end a path".into()),
-        _ if part.contains(['*', '{', '}']) => Err(format!(
-            "`{part}` mixes text and a wildcard; a whole segment is `{{name}}`, and `/**` at the end is everything below"
-        )),
-        _ if literal == b"." || literal == b".." => {
+    match (&mixed.texts[..], &mixed.names[..]) {
+        ([text], _) if text == b"." || text == b".." => {
             Err("a path cannot hold `.` or `..` segments".into())
         }
-        _ => Ok(Segment::Literal(literal)),
+        ([text], _) => Ok(Segment::Literal(text.clone())),
+        (texts, [name]) if texts.iter().all(Vec::is_empty) => Ok(Segment::Any(name.clone())),
+        _ => Ok(Segment::Mixed(mixed)),
     }
 }
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.text.fmt(f)
+    }
+}
+
+/// The path that a route forwards. Unlike a pattern, it may go on after its `**`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rewrite {
+    /// Up to and including any `**`.
+    pub path: PathPattern,
+    /// What follows that.
+    pub suffix: Option<PathPattern>,
+}
+scalar!(Rewrite, "a path such as \"/v2/users/{id}/**\"");
+
+impl Rewrite {
+    /// The path, and then the suffix.
+    pub fn parts(&self) -> impl Iterator<Item = &PathPattern> {
+        std::iter::once(&self.path).chain(&self.suffix)
+    }
+}
+
+impl FromStr for Rewrite {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let end = text.find("/**/").map_or(text.len(), |at| at + "/**".len());
+        let (path, suffix) = text.split_at(end);
+        let suffix = Some(suffix).filter(|it| !it.trim_matches('/').is_empty());
+        Ok(Self {
+            path: path.parse()?,
+            suffix: suffix.map(str::parse).transpose()?,
+        })
     }
 }
 

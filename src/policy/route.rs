@@ -1,14 +1,13 @@
 //! A route: which requests, how much they matter, and what guards them.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Breaker, Failure, Fallback, Header, HostPattern, List, Method, PathPattern, Prefix, Rate, Text,
-    Time, Timeout, Value,
+    Breaker, Failure, Fallback, Header, HeaderEdits, List, Match, Prefix, Rate, Rewrite, Size,
+    Text, Time, Timeout,
 };
 
 /// A kind of request and its treatment.
@@ -36,7 +35,15 @@ pub struct Route {
     /// Leading segments to remove before forwarding.
     pub strip_prefix: Option<Prefix>,
     /// The path to forward instead, which may use the `{name}` and `**` of the match.
-    pub rewrite: Option<PathPattern>,
+    pub rewrite: Option<Rewrite>,
+    /// Changes to the headers that the upstream gets, on top of the gateway's.
+    #[serde(default)]
+    pub request_headers: HeaderEdits,
+    /// Changes to the headers that the client gets, on top of the gateway's.
+    #[serde(default)]
+    pub response_headers: HeaderEdits,
+    /// The largest request body; a larger one gets 413. Default: no limit.
+    pub max_body: Option<Size>,
     /// Which answers count as failures.
     #[serde(default)]
     pub failure: Failure,
@@ -66,23 +73,6 @@ impl Route {
     pub fn may_repeat(&self, method: &http::Method) -> bool {
         self.idempotent.unwrap_or_else(|| method.is_idempotent())
     }
-}
-
-/// Conditions that a request must all meet.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Match {
-    /// One of these paths. `{name}` is any one segment; `/**` at the end is the path and all below.
-    pub path: List<PathPattern>,
-    /// One of these methods. Default: any.
-    #[serde(default)]
-    pub methods: List<Method>,
-    /// One of these hosts, on any port. Default: any.
-    #[serde(default)]
-    pub host: List<HostPattern>,
-    /// All of these headers, each with exactly this value, or with any for `"*"`.
-    #[serde(default)]
-    pub headers: BTreeMap<Header, Value>,
 }
 
 /// Whether a route may ever be refused.

@@ -57,9 +57,10 @@ fn mistake(path: &[&str], value: &Value) -> Option<String> {
         (_, Value::String(_, word)) if is_fallback && matches!(&**word, "cached" | "defer") => {
             Some(format!("write it as `{word}: {{}}`"))
         }
-        (["routes", _, "fallback", .., "static", "body"], Value::Dict(..) | Value::Array(..)) => {
-            Some("put a JSON body in single quotes, as in '{\"items\":[]}'".into())
-        }
+        (
+            ["routes", _, "fallback", .., "static", "body"] | ["routes", _, "respond", "body"],
+            Value::Dict(..) | Value::Array(..),
+        ) => Some("put a JSON body in single quotes, as in '{\"items\":[]}'".into()),
         (["routes", _, "rate_limit", "per"], Value::Dict(_, entries)) if entries.len() > 1 => {
             Some(format!("choose one of {}", keys(entries)))
         }
@@ -74,6 +75,7 @@ fn choices(path: &[&str]) -> Option<&'static str> {
         ["mode"] | ["routes", _, "mode"] => "`enforce` or `shadow`",
         ["upstreams", _, "protocol"] => "`http1` or `http2`",
         ["routes", _, "class"] => "`core` or `auxiliary`",
+        ["expect", _] => "`core`, `auxiliary` or `respond`",
         ["routes", _, "priority"] => "`high`, `normal` or `low`",
         ["routes", _, "rate_limit", "per"] => "`route` or `client_ip`",
         ["routes", _, "rate_limit", "scope"] => "`replica` or `cluster`",

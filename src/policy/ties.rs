@@ -2,59 +2,22 @@
 
 use std::collections::HashMap;
 
-use super::{Class, Match, PathPattern, Policy, Problem, Segment};
-
-/// A path pattern without the names of its wildcards.
-type Shape<'a> = (Vec<Option<&'a [u8]>>, bool);
-
-fn shape(path: &PathPattern) -> Shape<'_> {
-    let segments = path.segments.iter().map(|segment| match segment {
-        Segment::Literal(bytes) => Some(bytes.as_slice()),
-        Segment::Any(_) => None,
-    });
-    (segments.collect(), path.below)
-}
-
-impl Match {
-    /// Orders routes with the same host and path: the smallest is the most specific.
-    pub fn rank(&self) -> impl Ord + use<> {
-        let exact = self.headers.values().filter(|value| value.0 != "*").count();
-        (
-            self.methods.is_empty(),
-            std::cmp::Reverse((self.headers.len(), exact)),
-        )
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        let methods = self.methods.is_empty()
-            || other.methods.is_empty()
-            || self
-                .methods
-                .iter()
-                .any(|method| other.methods.contains(method));
-        let headers = self.headers.iter().all(|(name, own)| {
-            let theirs = other.headers.get(name);
-            theirs.is_none_or(|theirs| theirs == own || theirs.0 == "*" || own.0 == "*")
-        });
-        methods && headers
-    }
-}
+use super::{Class, Match, PathPattern, Policy, Problem};
 
 pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let mut seen = HashMap::<_, Vec<(&String, &Match)>>::new();
-    for (name, route) in &policy.routes {
-        let own = &route.matches;
+    let mut seen = HashMap::<_, Vec<(&str, &Match)>>::new();
+    for (name, own) in policy.matches() {
         let any_host = own.host.is_empty().then_some(None);
         for host in own.host.iter().map(Some).chain(any_host) {
             for path in own.path.iter() {
-                let rivals = seen.entry((host, shape(path))).or_default();
-                let ties = |(other, theirs): &&(&String, &Match)| {
+                let rivals = seen.entry((host, path.shape())).or_default();
+                let ties = |(other, theirs): &&(&str, &Match)| {
                     *other != name && theirs.rank() == own.rank() && theirs.overlaps(own)
                 };
                 if let Some((other, _)) = rivals.iter().find(ties) {
                     let message = format!(
-                        "ties with the route `{other}` on `{path}`; give them different paths, methods, hosts or header values"
+                        "ties with the route `{other}` on `{path}`; give them different paths, methods, hosts, or values of a header, query parameter or cookie"
                     );
                     problems.push(Problem::new(["routes", name, "match"], message));
                 }
@@ -97,8 +60,8 @@ pub(super) fn hidden_core_routes(policy: &Policy) -> Vec<Problem> {
 /// Hop-by-hop headers and the gateway's own are removed before a route is looked for. Only a
 /// WebSocket handshake keeps its `Upgrade`.
 pub(super) fn unmatchable_routes(policy: &Policy) -> Vec<Problem> {
-    let unmatchable = policy.routes.iter().filter_map(|(name, route)| {
-        let mut headers = route.matches.headers.keys();
+    let unmatchable = policy.matches().filter_map(|(name, own)| {
+        let mut headers = own.headers.keys();
         let header = headers.find(|header| header.stops_at_gateway() && header.0 != "upgrade")?;
         let message = format!(
             "the gateway removes `{}` before routing, so this route never matches; match on the path instead",

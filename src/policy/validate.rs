@@ -1,8 +1,8 @@
 //! The checks that need more than one value: references, and keys that exclude each other.
 
 use super::{
-    Bulkhead, Class, Fallback, PathPattern, Policy, Prefix, Problem, Route, Segment, Size, Static,
-    Upstream, UpstreamTls, breaker, operation, overload, ties, unknown,
+    Bulkhead, Class, Fallback, Header, Match, PathPattern, Policy, Prefix, Problem, Route, Size,
+    Static, Upstream, UpstreamTls, breaker, edits, operation, overload, ties, unknown,
 };
 
 const MAX_NAME: usize = 200;
@@ -50,20 +50,32 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
         problems: &mut problems,
     };
     gateway(&mut place, policy);
+    edge(&mut place, policy);
     for (name, spec) in &policy.upstreams {
         place.path = vec!["upstreams", name];
         place.name(&[], name);
         upstream(&mut place, spec);
     }
-    for (name, spec) in &policy.routes {
+    for (name, spec) in policy.matches() {
         place.path = vec!["routes", name];
         place.name(&[], name);
+        conditions(&mut place, spec);
+    }
+    for (name, spec) in &policy.responders {
+        place.path = vec!["routes", name, "respond"];
+        for (key, message) in spec.respond.mistakes() {
+            place.report(&[key], message);
+        }
+    }
+    for (name, spec) in &policy.routes {
+        place.path = vec!["routes", name];
         route(&mut place, spec, policy);
         core_promise(&mut place, spec);
         fallbacks(&mut place, spec, policy);
     }
     for check in [
         ties::problems,
+        edits::problems,
         breaker::problems,
         overload::problems,
         operation::problems,
@@ -75,7 +87,7 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
 
 fn gateway(place: &mut Place, policy: &Policy) {
     place.require(
-        !policy.routes.is_empty(),
+        policy.matches().next().is_some(),
         &["routes"],
         "add at least one route",
     );
@@ -103,6 +115,47 @@ fn gateway(place: &mut Place, policy: &Policy) {
         ("idle_tunnel", limits.idle_tunnel),
     ] {
         place.require(!time.0.is_zero(), &["limits", key], "must be above 0");
+    }
+}
+
+fn edge(place: &mut Place, policy: &Policy) {
+    let certified = policy.tls.as_ref().is_none_or(|all| !all.is_empty());
+    place.require(
+        certified,
+        &["tls"],
+        "add at least one `{ cert, key }`, or remove `tls`",
+    );
+    place.require(
+        !policy.proxy_protocol || !policy.trusted_proxies.is_empty(),
+        &["proxy_protocol"],
+        "list the load balancer in `trusted_proxies`, since every other peer is closed",
+    );
+    if let Some(plain) = policy.redirect_http {
+        let keys = ["redirect_http"];
+        place.require(
+            policy.tls.is_some(),
+            &keys,
+            "needs `tls`, for the port that it redirects to",
+        );
+        let apart = plain.0.port() == 0 || ![policy.listen, policy.admin.listen].contains(&plain);
+        place.require(apart, &keys, "must differ from `listen` and `admin.listen`");
+    }
+}
+
+fn conditions(place: &mut Place, spec: &Match) {
+    place.require(
+        !spec.path.is_empty(),
+        &["match", "path"],
+        "add a path; `/**` is every path",
+    );
+    // A cookie's name is spelt as a header's is.
+    for name in spec
+        .cookies
+        .keys()
+        .filter(|it| it.parse::<Header>().is_err())
+    {
+        let message = format!("`{}` is not a cookie's name", name.escape_debug());
+        place.report(&["match", "cookies"], message);
     }
 }
 
@@ -137,11 +190,6 @@ fn bulkhead(place: &mut Place, spec: Option<&Bulkhead>) {
 fn route(place: &mut Place, spec: &Route, policy: &Policy) {
     place.upstream_exists(&["upstream"], &spec.upstream, policy);
     place.require(
-        !spec.matches.path.is_empty(),
-        &["match", "path"],
-        "add a path; `/**` is every path",
-    );
-    place.require(
         !spec.timeout.0.is_zero(),
         &["timeout"],
         "must be above 0; `none` is no limit",
@@ -157,7 +205,9 @@ fn route(place: &mut Place, spec: &Route, policy: &Policy) {
             &["rewrite"],
             "use either `rewrite` or `strip_prefix`",
         );
-        template(place, &["rewrite"], rewrite, spec);
+        for part in rewrite.parts() {
+            template(place, &["rewrite"], part, spec);
+        }
     }
     if let Some(Prefix::Path(prefix)) = &spec.strip_prefix {
         for path in spec.matches.path.iter() {
@@ -174,15 +224,8 @@ fn route(place: &mut Place, spec: &Route, policy: &Policy) {
 /// A rewritten path can only use what every matched path captures.
 fn template(place: &mut Place, keys: &[&str], template: &PathPattern, route: &Route) {
     for path in route.matches.path.iter() {
-        for segment in &template.segments {
-            if let Segment::Any(name) = segment
-                && (name.is_empty() || path.position(name).is_none())
-            {
-                place.report(keys, format!("`{path}` has no segment called `{{{name}}}`"));
-            }
-        }
-        if template.below && !path.below {
-            place.report(keys, format!("`{path}` does not end in `/**`"));
+        if let Some(missing) = template.lacks(path) {
+            place.report(keys, missing);
         }
     }
 }

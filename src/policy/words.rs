@@ -145,10 +145,20 @@ pub struct Value(pub HeaderValue);
 scalar!(Value, "a header value", ["string", "integer", "boolean"]);
 
 impl Value {
-    /// Whether a header with this value is present; `*` stands for any value.
+    /// As a condition: what stands before a `*` at its end, which is any text.
+    pub fn prefix(&self) -> Option<&[u8]> {
+        self.0.as_bytes().strip_suffix(b"*")
+    }
+
+    /// As a condition: whether `sent` meets it.
+    pub fn accepts(&self, sent: &[u8]) -> bool {
+        (self.prefix()).map_or(self.0 == *sent, |prefix| sent.starts_with(prefix))
+    }
+
+    /// As a condition: whether any line of the header `name` meets it.
     pub fn is_in(&self, headers: &http::HeaderMap, name: &Header) -> bool {
         let mut values = headers.get_all(&name.0).iter();
-        values.any(|value| self.0 == "*" || self.0 == value)
+        values.any(|value| self.accepts(value.as_bytes()))
     }
 }
 

@@ -1,8 +1,11 @@
 //! Accepts connections and deals them out. One acceptor that can see every worker's load spreads
 //! even a handful of long-lived connections evenly, which the kernel's hashing does not.
 
+use std::future::poll_fn;
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -23,27 +26,38 @@ pub(super) struct Door {
     pub(super) connections: Arc<Budget>,
 }
 
+/// What a listener is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Port {
+    Serving,
+    /// Plain HTTP, whose every request is sent on to HTTPS.
+    Redirecting {
+        tls_port: u16,
+    },
+}
+
 /// A connection on its way to a worker.
 pub(super) struct Arrival {
     pub(super) stream: TcpStream,
     pub(super) peer: SocketAddr,
+    pub(super) port: Port,
     pub(super) shares: [Share; 3],
 }
 
 /// Closes the doors when it returns, which is how the workers learn to drain.
 pub(super) async fn run(
-    listener: TcpListener,
+    mut listeners: Vec<(TcpListener, Port)>,
     mut doors: Vec<Door>,
     sockets: Arc<Sockets>,
     stop: CancellationToken,
 ) {
     let mut pause = PAUSE;
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-            Ok((stream, peer)) => {
+    while let Some(accepted) = stop.run_until_cancelled(next(&mut listeners)).await {
+        match accepted {
+            Ok((stream, peer, port)) => {
                 pause = PAUSE;
                 stop.run_until_cancelled(wait_for_room(&sockets)).await;
-                deal(&mut doors, &sockets, stream, peer).await;
+                deal(&mut doors, &sockets, stream, peer, port).await;
             }
             Err(error) => {
                 if pause == PAUSE {
@@ -56,14 +70,28 @@ pub(super) async fn run(
         }
     }
     // Clients in the backlog believe that they are connected, and may have sent a request.
-    let Ok(listener) = listener.into_std() else {
-        return;
-    };
-    while let Ok((stream, peer)) = listener.accept() {
-        if stream.set_nonblocking(true).is_ok() {
-            deal(&mut doors, &sockets, stream, peer).await;
+    for (listener, port) in listeners {
+        let Ok(listener) = listener.into_std() else {
+            continue;
+        };
+        while let Ok((stream, peer)) = listener.accept() {
+            if stream.set_nonblocking(true).is_ok() {
+                deal(&mut doors, &sockets, stream, peer, port).await;
+            }
         }
     }
+}
+
+/// The listeners take turns, so that a flood on one does not starve the other.
+async fn next(listeners: &mut [(TcpListener, Port)]) -> io::Result<(TcpStream, SocketAddr, Port)> {
+    listeners.rotate_left(1);
+    let first_ready = poll_fn(|cx| {
+        let mut polls = (listeners.iter())
+            .map(|(listener, port)| listener.poll_accept(cx).map_ok(|it| (it, *port)));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    });
+    let ((stream, peer), port) = first_ready.await?;
+    Ok((stream.into_std()?, peer, port))
 }
 
 async fn wait_for_room(sockets: &Sockets) {
@@ -73,7 +101,13 @@ async fn wait_for_room(sockets: &Sockets) {
     }
 }
 
-async fn deal(doors: &mut [Door], sockets: &Sockets, stream: TcpStream, peer: SocketAddr) {
+async fn deal(
+    doors: &mut [Door],
+    sockets: &Sockets,
+    stream: TcpStream,
+    peer: SocketAddr,
+    port: Port,
+) {
     // Ties go to each worker in turn.
     doors.rotate_left(1);
     if let Some(door) = doors.iter().min_by_key(|door| door.connections.used()) {
@@ -87,6 +121,7 @@ async fn deal(doors: &mut [Door], sockets: &Sockets, stream: TcpStream, peer: So
             .send(Arrival {
                 stream,
                 peer,
+                port,
                 shares,
             })
             .await;

@@ -10,7 +10,7 @@ use http::uri::PathAndQuery;
 
 use super::exchange::{Exchange, Miss, Reply};
 use super::inbound::Kind;
-use super::{grpc, headers};
+use super::{edit, grpc, headers};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::guards::shedder::Ending;
@@ -93,7 +93,7 @@ impl Exchange<'_> {
             method: &head.method,
             target,
             host: own_host.unwrap_or(&server.host),
-            headers: &head.headers,
+            headers: &edit::for_upstream(&head.headers, self.route),
             tls: server.origin.tls,
             repeatable: self.repeatable,
         };

@@ -6,10 +6,12 @@ use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use http::HeaderValue;
 use http_body_util::BodyExt;
+use tokio_rustls::TlsAcceptor;
 
+use super::accept::Port;
 use super::connection::Tunnel;
+use super::forwarded::Peer;
 use super::sign_in::SignIns;
 use super::worker::Worker;
 use crate::clock;
@@ -47,9 +49,11 @@ pub(super) enum Use {
 
 pub(super) struct Client {
     pub(super) worker: Rc<Worker>,
-    pub(super) peer: IpAddr,
-    /// `peer`, ready for `X-Forwarded-For`.
-    pub(super) peer_text: HeaderValue,
+    pub(super) port: Port,
+    /// The other end of the socket.
+    connected: Peer,
+    /// Who a PROXY header says is behind that.
+    pub(super) named: OnceCell<Peer>,
     pub(super) usage: Cell<Use>,
     pub(super) order: Cell<Order>,
     pub(super) task: OnceCell<Waker>,
@@ -80,15 +84,17 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn register(worker: &Rc<Worker>, peer: IpAddr, now: Instant) -> Rc<Self> {
-        let peer = peer.to_canonical();
+    pub(super) fn register(
+        worker: &Rc<Worker>,
+        peer: IpAddr,
+        port: Port,
+        now: Instant,
+    ) -> Rc<Self> {
         Rc::new_cyclic(|weak| Self {
             worker: worker.clone(),
-            peer,
-            peer_text: peer
-                .to_string()
-                .try_into()
-                .unwrap_or(HeaderValue::from_static("unknown")),
+            port,
+            connected: Peer::new(peer),
+            named: OnceCell::new(),
             usage: Cell::new(Use::Http1),
             order: Cell::new(Order::Serve),
             task: OnceCell::new(),
@@ -109,6 +115,15 @@ impl Client {
             moved: Cell::new(false),
             moved_at: Cell::new(now),
         })
+    }
+
+    pub(super) fn peer(&self) -> &Peer {
+        self.named.get().unwrap_or(&self.connected)
+    }
+
+    /// What shakes hands with it, if it came to a port that speaks TLS.
+    pub(super) fn tls(&self) -> Option<&TlsAcceptor> {
+        (self.worker.tls.as_ref()).filter(|_| self.port == Port::Serving)
     }
 
     pub(super) fn is_http2(&self) -> bool {

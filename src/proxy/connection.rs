@@ -18,9 +18,9 @@ use super::accept::Arrival;
 use super::active::Active;
 use super::client::{Client, Order, Use};
 use super::handle::handle;
-use super::http2;
 use super::wire::Wire;
 use super::worker::Worker;
+use super::{http2, proxy_protocol};
 use crate::budget::Share;
 use crate::clock;
 use crate::sockets::Stream;
@@ -47,10 +47,11 @@ pub(super) fn start(
     Arrival {
         stream,
         peer,
+        port,
         shares,
     }: Arrival,
 ) {
-    let client = Client::register(worker, peer.ip(), clock::now());
+    let client = Client::register(worker, peer.ip(), port, clock::now());
     tokio::task::spawn_local(async move {
         let mut serving = pin!(serve(stream, &client));
         let until_closed = poll_fn(|cx| {
@@ -86,7 +87,10 @@ async fn serve(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<(
 async fn open(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<Wire> {
     stream.set_nodelay(true)?;
     let mut tcp = TcpStream::from_std(stream)?;
-    let (is_http2, stream, ahead) = if let Some(acceptor) = &client.worker.tls {
+    if client.worker.gateway.snapshot.load().policy.proxy_protocol {
+        proxy_protocol::introduce(&mut tcp, client).await?;
+    }
+    let (is_http2, stream, ahead) = if let Some(acceptor) = client.tls() {
         let tls = acceptor.accept(tcp).await?;
         (
             tls.get_ref().1.alpn_protocol() == Some(HTTP2),

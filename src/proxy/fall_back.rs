@@ -54,7 +54,8 @@ impl Handling {
                     None
                 }
             };
-            // No fallback may hide that the client broke off its request.
+            // No fallback may hide that the client broke off its request, or sent too much.
+            refusal = self.unless_too_large(refusal);
             if !refusal.reason.allows_fallback() {
                 break;
             }

@@ -14,7 +14,40 @@ const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-pub(super) fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
+/// Who is at the other end of a connection.
+pub(super) struct Peer {
+    pub(super) address: IpAddr,
+    /// The address, ready for `X-Forwarded-For`.
+    text: HeaderValue,
+    /// A TCP load balancer that names no client still passes on whatever headers one sends.
+    hides_client: bool,
+}
+
+impl Peer {
+    pub(super) fn new(address: IpAddr) -> Self {
+        let address = address.to_canonical();
+        let text = address.to_string().try_into();
+        Self {
+            address,
+            text: text.unwrap_or(HeaderValue::from_static("unknown")),
+            hides_client: false,
+        }
+    }
+
+    /// An unnamed client behind the balancer at `address`.
+    pub(super) fn behind(address: IpAddr) -> Self {
+        Self {
+            hides_client: true,
+            ..Self::new(address)
+        }
+    }
+
+    pub(super) fn is_trusted(&self, trusted: &[Network]) -> bool {
+        !self.hides_client && is_trusted(self.address, trusted)
+    }
+}
+
+fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
     trusted.iter().any(|network| network.0.contains(&address))
 }
 
@@ -31,7 +64,7 @@ pub(super) fn extend(
     trusted: &[Network],
     host: Option<&HeaderValue>,
 ) -> IpAddr {
-    let proto = HeaderValue::from_static(if client.worker.tls.is_some() {
+    let proto = HeaderValue::from_static(if client.tls().is_some() {
         "https"
     } else {
         "http"
@@ -40,9 +73,10 @@ pub(super) fn extend(
     if let Some(host) = host {
         headers.entry(HOST).or_insert_with(|| host.clone());
     }
-    if !is_trusted(client.peer, trusted) {
-        headers.insert(FOR, client.peer_text.clone());
-        return client.peer;
+    let peer = client.peer();
+    if !peer.is_trusted(trusted) {
+        headers.insert(FOR, peer.text.clone());
+        return peer.address;
     }
     let chain: Vec<_> = if headers.contains_key(FOR) {
         tokens(headers, &FOR).map(address).collect()
@@ -51,23 +85,23 @@ pub(super) fn extend(
             .map(|element| address(for_parameter(element)?))
             .collect()
     };
-    let mut nearest = client.peer;
+    let mut nearest = peer.address;
     for hop in chain.into_iter().rev().map_while(|hop| hop) {
         if is_trusted(nearest, trusted) {
             nearest = hop;
         }
     }
     if headers.contains_key(FORWARDED) {
-        let element = match client.peer {
+        let element = match peer.address {
             IpAddr::V4(peer) => format!("for={peer}"),
             IpAddr::V6(peer) => format!("for=\"[{peer}]\""),
         };
         append(headers, FORWARDED, element.as_bytes());
     }
-    if !headers.contains_key(FOR) && nearest != client.peer {
+    if !headers.contains_key(FOR) && nearest != peer.address {
         append(headers, FOR, nearest.to_string().as_bytes());
     }
-    append(headers, FOR, client.peer_text.as_bytes());
+    append(headers, FOR, peer.text.as_bytes());
     nearest
 }
 

@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 use http::{Request, Response, Version};
 use hyper::body::Incoming;
 
+use super::accept::Port;
 use super::active::Active;
 use super::admit::{Notes, admit};
 use super::answer::Answer;
 use super::call::Visit;
+use super::edit;
 use super::exchange::{Exchange, Reply};
 use super::inbound::{Inbound, Kind};
-use super::refusal::Refusal;
+use super::refusal::{Refusal, Unforwarded};
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
-use crate::policy::{Class, Protocol};
+use crate::policy::{Class, HeaderEdits, Protocol};
 use crate::reason::Reason;
 
 /// A switch stays off for a while, so clients need not ask every second.
@@ -31,6 +33,8 @@ pub(super) struct Handling {
     pub(super) active: Active,
     /// Its place among the auxiliary tunnels.
     pub(super) tunnel: Option<Share>,
+    /// The changes to whatever answers it.
+    pub(super) response_headers: Option<Arc<HeaderEdits>>,
 }
 
 /// The request is read and boxed before the future is made, since hyper moves that future around
@@ -42,11 +46,11 @@ pub(super) fn handle(
     let now = clock::now();
     let snapshot = active.client.worker.gateway.snapshot.load();
     let (mut handling, route) = Handling::route(active, request, &snapshot, now);
-    let routed = route.map_err(|refusal| (refusal, Arc::clone(&snapshot)));
+    let routed = route.map_err(|why| (why, Arc::clone(&snapshot)));
     async move {
         let route = match &routed {
             Ok(route) => route,
-            Err((refusal, snapshot)) => return Ok(handling.turn_away(*refusal, snapshot)),
+            Err((why, snapshot)) => return Ok(handling.answer_unforwarded(*why, snapshot)),
         };
         let falling_back = {
             let (refusal, failed_reply) = match handling.forward(route, now).await {
@@ -75,34 +79,39 @@ impl Handling {
         request: Request<Incoming>,
         snapshot: &Snapshot,
         now: Instant,
-    ) -> (Box<Self>, Result<Arc<Route>, Refusal>) {
+    ) -> (Box<Self>, Result<Arc<Route>, Unforwarded>) {
         let client = &active.client;
         let (mut request, checked) =
             Inbound::read(request, client, &snapshot.policy.trusted_proxies, now);
-        let route = checked
-            .and_then(|()| request.route(snapshot))
-            .map(|(route, pattern)| {
-                let is_core = request.class(route) == Class::Core;
-                let priority = route.spec.effective_priority().filter(|_| !is_core);
-                active.routed(priority, &request.upload);
-                request.pattern = pattern;
-                route.clone()
-            });
-        let meters = route
-            .as_ref()
-            .map_or(&snapshot.unrouted, |route| &route.meters);
-        let visit = Visit::new(meters.observe(
-            &request.head,
-            request.address,
-            client.worker.tls.is_some(),
-            now,
-        ));
+        let route = match (checked, client.port) {
+            (Err(refusal), _) => Err(refusal.into()),
+            (Ok(()), Port::Redirecting { tls_port }) => Err(Unforwarded::Redirect { tls_port }),
+            (Ok(()), Port::Serving) => request.route(snapshot),
+        };
+        let route = route.map(|(route, pattern)| {
+            let is_core = request.class(route) == Class::Core;
+            let priority = route.spec.effective_priority().filter(|_| !is_core);
+            active.routed(priority, &request.upload);
+            request.pattern = pattern;
+            route.clone()
+        });
+        let (meters, response_headers) = match &route {
+            Ok(route) => (&route.meters, &route.response_headers),
+            Err(Unforwarded::Responder(at)) => {
+                let responder = &snapshot.responders[*at];
+                (&responder.meters, &responder.response_headers)
+            }
+            Err(_) => (&snapshot.unrouted, &snapshot.response_headers),
+        };
+        let visit =
+            Visit::new(meters.observe(&request.head, request.address, client.tls().is_some(), now));
         (
             Box::new(Self {
                 request,
                 visit,
                 active,
                 tunnel: None,
+                response_headers: response_headers.clone(),
             }),
             route,
         )
@@ -110,6 +119,10 @@ impl Handling {
 
     /// Passes the route's own gates, then calls its upstream.
     async fn forward(&mut self, route: &Route, now: Instant) -> Result<Reply, Refusal> {
+        if (route.spec.max_body).is_some_and(|most| !self.request.upload.limit(most.0)) {
+            return Err(Refusal::TOO_LARGE);
+        }
+        edit::announce_prefix(&mut self.request, route);
         let gateway = &self.active.client.worker.gateway;
         let class = self.request.class(route);
         let mut notes = Notes::new(class);
@@ -147,6 +160,9 @@ impl Handling {
         }
         if self.would_be_chunked(target) {
             Box::pin(self.request.upload.measure()).await;
+            if self.request.upload.is_too_large() {
+                return Err(Refusal::TOO_LARGE);
+            }
             now = clock::now();
         }
         let now = {

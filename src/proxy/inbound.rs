@@ -13,9 +13,9 @@ use hyper::body::Incoming;
 
 use super::client::Client;
 use super::preflight::Found;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, Unforwarded};
 use super::sign_in::SignIn;
-use super::{forwarded, grpc, headers};
+use super::{edit, forwarded, grpc, headers};
 use crate::gateway::{Route, Snapshot, Target};
 use crate::policy::{Class, Network};
 use crate::reason::Reason;
@@ -23,7 +23,7 @@ use crate::routing::{self, DotSegment};
 use crate::upstream::Upload;
 
 pub(super) struct Inbound {
-    /// Without hop-by-hop headers, and with `Host` and `X-Forwarded-*`.
+    /// Without hop-by-hop headers, and with `Host`, `X-Forwarded-*` and `X-Request-Id`.
     pub(super) head: Parts,
     pub(super) upload: Upload,
     /// Whether the client may be holding its body back until it is asked for.
@@ -57,7 +57,7 @@ impl Inbound {
     ) -> (Self, Result<(), Refusal>) {
         let (mut head, body) = request.into_parts();
         let host = host(&head);
-        let believed = forwarded::is_trusted(client.peer, trusted);
+        let believed = client.peer().is_trusted(trusted);
         let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
@@ -67,6 +67,7 @@ impl Inbound {
         });
         let known_host = host.as_ref().ok().and_then(Option::as_ref);
         let address = forwarded::extend(&mut head.headers, client, trusted, known_host);
+        edit::identify(&mut head.headers);
         if hop.trailers {
             head.headers
                 .insert(TE, HeaderValue::from_static("trailers"));
@@ -124,8 +125,12 @@ impl Inbound {
         snapshot: &'a Snapshot,
         method: &Method,
         headers: &HeaderMap,
-    ) -> Result<Found<'a>, Refusal> {
-        let uri = &self.head.uri;
+    ) -> Result<Found<'a>, Unforwarded> {
+        let target = self
+            .head
+            .uri
+            .path_and_query()
+            .map_or("/", PathAndQuery::as_str);
         let host = || headers.get(HOST).and_then(|host| host.to_str().ok());
         let host = snapshot
             .router
@@ -133,10 +138,13 @@ impl Inbound {
             .then(host)
             .flatten()
             .unwrap_or_default();
-        match snapshot.router.find(method, host, uri.path(), headers) {
-            Ok(Some(found)) => Ok((&snapshot.routes[found.route], found.pattern)),
-            Ok(None) => Err(Refusal::new(Reason::NoRoute)),
-            Err(DotSegment) => Err(Refusal::bad_request("The path holds a dot segment.")),
+        match snapshot.router.find(method, host, target, headers) {
+            Ok(Some(found)) => match found.route.checked_sub(snapshot.routes.len()) {
+                None => Ok((&snapshot.routes[found.route], found.pattern)),
+                Some(responder) => Err(Unforwarded::Responder(responder)),
+            },
+            Ok(None) => Err(Refusal::new(Reason::NoRoute).into()),
+            Err(DotSegment) => Err(Refusal::bad_request("The path holds a dot segment.").into()),
         }
     }
 
@@ -176,7 +184,7 @@ impl Inbound {
             _ => Some(target),
         })
         .ok_or(Refusal::bad_request(
-            "The path is too long to be rewritten.",
+            "The rewritten path would be too long, or hold a dot segment.",
         ))
     }
 }

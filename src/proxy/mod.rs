@@ -11,6 +11,7 @@ mod connection;
 mod cork;
 mod courier;
 mod early;
+mod edit;
 mod exchange;
 mod fall_back;
 mod forwarded;
@@ -20,6 +21,8 @@ mod headers;
 mod http2;
 mod inbound;
 mod preflight;
+mod proxy_protocol;
+mod redirect;
 mod refusal;
 mod relay;
 mod resets;
@@ -39,6 +42,7 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::accept::Port;
 use crate::gateway::Gateway;
 use crate::tls::{HTTP1, HTTP2};
 
@@ -51,7 +55,12 @@ pub struct Proxy {
 
 impl Proxy {
     /// Starts the workers on threads of their own, and the acceptor on the current runtime.
-    pub fn start(listener: TcpListener, gateway: &Arc<Gateway>) -> io::Result<Self> {
+    /// `redirecting` is the port of `redirect_http`.
+    pub fn start(
+        listener: TcpListener,
+        redirecting: Option<TcpListener>,
+        gateway: &Arc<Gateway>,
+    ) -> io::Result<Self> {
         let tls = gateway
             .certificate
             .as_ref()
@@ -60,12 +69,15 @@ impl Proxy {
             .transpose()
             .map_err(io::Error::other)?
             .map(TlsAcceptor::from);
+        let tls_port = listener.local_addr()?.port();
+        let mut listeners = vec![(listener, Port::Serving)];
+        listeners.extend(redirecting.map(|plain| (plain, Port::Redirecting { tls_port })));
         let started =
             (0..gateway.workers).map(|index| worker::spawn(index, gateway.clone(), tls.clone()));
         let (doors, workers) = started.collect::<io::Result<_>>()?;
         let stop = CancellationToken::new();
         tokio::spawn(accept::run(
-            listener,
+            listeners,
             doors,
             gateway.sockets.clone(),
             stop.clone(),

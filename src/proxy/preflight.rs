@@ -7,10 +7,10 @@ use http::header::{ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD
 use http::{HeaderMap, Method};
 
 use super::inbound::Inbound;
-use super::refusal::Refusal;
+use super::refusal::Unforwarded;
 use crate::fields::lists;
 use crate::gateway::{Route, Snapshot};
-use crate::policy::Class;
+use crate::policy::{Class, Match};
 
 /// A route, and the position in `match.path` of the pattern that matched.
 pub(super) type Found<'a> = (&'a Arc<Route>, usize);
@@ -29,21 +29,22 @@ impl Inbound {
     }
 
     /// Finds its route, and notes whether it is a preflight, and for which class.
-    pub(super) fn route<'a>(&mut self, snapshot: &'a Snapshot) -> Result<Found<'a>, Refusal> {
+    pub(super) fn route<'a>(&mut self, snapshot: &'a Snapshot) -> Result<Found<'a>, Unforwarded> {
         let own = self.find_route(snapshot, &self.head.method, &self.head.headers);
         let asked = self.asks_about();
         let Some(asked) = asked.and_then(|method| self.asked_route(snapshot, &method)) else {
             return own;
         };
         self.preflight = Some(asked.0.spec.class);
-        let names_options = |route: &Route| {
-            let mut methods = route.spec.matches.methods.iter();
-            methods.any(|method| method.0 == Method::OPTIONS)
-        };
+        let names_options =
+            |own: &Match| own.methods.iter().any(|method| method.0 == Method::OPTIONS);
         match own {
-            Ok(own) if names_options(own.0) => Ok(own),
+            Ok(own) if names_options(&own.0.spec.matches) => Ok(own),
+            Err(Unforwarded::Responder(at)) if names_options(&snapshot.responders[at].matches) => {
+                own
+            }
             // The policy has left it to the gateway to grant or deny.
-            Err(refusal) if !snapshot.policy.cors.origins.is_empty() => Err(refusal),
+            Err(Unforwarded::Refused(_)) if !snapshot.policy.cors.origins.is_empty() => own,
             _ => Ok(asked),
         }
     }

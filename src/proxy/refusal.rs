@@ -12,6 +12,24 @@ use super::grpc;
 use super::inbound::Kind;
 use crate::reason::Reason;
 
+/// Why a request goes to no upstream.
+#[derive(Clone, Copy)]
+pub(super) enum Unforwarded {
+    Refused(Refusal),
+    /// It belongs to the route with `respond` at this position.
+    Responder(usize),
+    /// It came to the port of `redirect_http`.
+    Redirect {
+        tls_port: u16,
+    },
+}
+
+impl From<Refusal> for Unforwarded {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
 /// Why a request has no answer from its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Refusal {
@@ -25,6 +43,11 @@ impl Refusal {
     pub(super) const CONNECT: Self = Self::unacceptable(
         StatusCode::METHOD_NOT_ALLOWED,
         "This gateway does not open tunnels for CONNECT.",
+    );
+
+    pub(super) const TOO_LARGE: Self = Self::unacceptable(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "The request body is too large.",
     );
 
     pub(super) const fn new(reason: Reason) -> Self {

@@ -11,9 +11,9 @@ use super::connection::Tunnel;
 use super::exchange::Reply;
 use super::handle::Handling;
 use super::inbound::Kind;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, Unforwarded};
 use super::relay::{GrpcCall, Relay};
-use super::{early, grpc, headers};
+use super::{early, grpc, headers, redirect};
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::cors;
@@ -33,6 +33,13 @@ impl Handling {
         let mut head = reply.head;
         head.version = Version::HTTP_11;
         let mut recording = None;
+        if let Some(cache) = route
+            .cache()
+            .filter(|_| instead_of.is_none() && self.request.is_cacheable() && !reply.failed)
+        {
+            recording = cache.record(&self.request.head, self.request.address, &head);
+        }
+        self.edit_answer(&mut head.headers);
         if let Some(reason) = instead_of {
             self.label(
                 &mut head.headers,
@@ -40,11 +47,6 @@ impl Handling {
                 Some(FallbackKind::Upstream),
                 &route.common.cors,
             );
-        } else if let Some(cache) = route
-            .cache()
-            .filter(|_| self.request.is_cacheable() && !reply.failed)
-        {
-            recording = cache.record(&self.request.head, self.request.address, &head);
         }
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
             let Some((stream, ahead, socket)) = reply.lease.into_stream() else {
@@ -114,14 +116,36 @@ impl Handling {
         }
     }
 
-    /// A route that lists its methods rarely lists OPTIONS, yet its preflights must pass.
-    pub(super) fn turn_away(self, refusal: Refusal, snapshot: &Snapshot) -> Response<Answer> {
+    pub(super) fn answer_unforwarded(
+        self,
+        why: Unforwarded,
+        snapshot: &Snapshot,
+    ) -> Response<Answer> {
         let cors = &snapshot.policy.cors;
-        if self.request.preflight.is_some() && self.is_preflight(cors) {
-            self.grant(refusal.reason, cors)
-        } else {
-            self.refuse(refusal, cors)
-        }
+        let mut response = match why {
+            // A route that lists its methods rarely lists OPTIONS, yet its preflights must pass.
+            Unforwarded::Refused(refusal)
+                if self.request.preflight.is_some() && self.is_preflight(cors) =>
+            {
+                return self.grant(refusal.reason, cors);
+            }
+            Unforwarded::Refused(refusal) => return self.refuse(refusal, cors),
+            Unforwarded::Redirect { tls_port } => {
+                match redirect::to_https(&self.request.head, tls_port) {
+                    Ok(response) => response,
+                    Err(refusal) => return self.refuse(refusal, cors),
+                }
+            }
+            Unforwarded::Responder(at) => {
+                let fixed = snapshot.responders[at].answer.clone();
+                let mut response = Response::new(Answer::whole(fixed.body));
+                (*response.status_mut(), *response.headers_mut()) = (fixed.status, fixed.headers);
+                response
+            }
+        };
+        self.edit_answer(response.headers_mut());
+        cors::allow(cors, &self.request.head.headers, response.headers_mut());
+        self.send_own(response)
     }
 
     pub(super) fn is_preflight(&self, cors: &Cors) -> bool {
@@ -137,20 +161,42 @@ impl Handling {
     }
 
     fn refuse(self, refusal: Refusal, cors: &Cors) -> Response<Answer> {
+        let refusal = self.unless_too_large(refusal);
         let response = refusal.answer(self.request.kind);
         self.answer(response, refusal.reason, None, cors)
     }
 
-    /// Sends an answer of the gateway's own.
+    /// An upload that `max_body` has cut is the cause of whatever went wrong after that.
+    pub(super) fn unless_too_large(&self, refusal: Refusal) -> Refusal {
+        if self.request.upload.is_too_large() {
+            Refusal::TOO_LARGE
+        } else {
+            refusal
+        }
+    }
+
+    /// Sends a refusal or a fallback.
     pub(super) fn answer(
         mut self,
-        response: Response<Answer>,
+        mut response: Response<Answer>,
         reason: Reason,
         fallback: Option<FallbackKind>,
         cors: &Cors,
     ) -> Response<Answer> {
+        self.edit_answer(response.headers_mut());
+        self.label(response.headers_mut(), reason, fallback, cors);
+        self.send_own(response)
+    }
+
+    /// Comes after the cache has taken its copy, and before `label`, whose `no-store` must stand.
+    fn edit_answer(&self, headers: &mut http::HeaderMap) {
+        if let Some(edits) = &self.response_headers {
+            edits.apply(headers);
+        }
+    }
+
+    fn send_own(mut self, response: Response<Answer>) -> Response<Answer> {
         let (mut head, mut body) = response.into_parts();
-        self.label(&mut head.headers, reason, fallback, cors);
         if !self.request.awaits_continue {
             self.active.client.skip_body(&mut self.request.upload);
         }

@@ -1,9 +1,10 @@
 //! From a request to its route.
 //!
 //! The most specific route wins: by host (exact, then the longest wildcard, then any), then by
-//! path from the left (text, then `{name}`, then `**`), then by naming methods, then by the number
-//! of headers. A lookup costs the same however many routes there are.
+//! path from the left (text, then text with a wildcard in it, then `{name}`, then `**`), then by
+//! [`Match::rank`]. A lookup costs the same however many routes there are.
 
+mod expect;
 mod path;
 mod rewrite;
 #[cfg(test)]
@@ -14,8 +15,10 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use http::{HeaderMap, Method};
 
-pub use self::{path::DotSegment, rewrite::forwarded};
-use crate::policy::{Match, Policy, Segment};
+pub use self::expect::unmet_expectations;
+pub use self::path::DotSegment;
+pub use self::rewrite::{Unforwardable, forwarded, stripped};
+use crate::policy::{Match, Mixed, Policy, Segment};
 
 /// The routes of one policy.
 #[derive(Default)]
@@ -30,7 +33,8 @@ pub struct Router {
 /// A route that matched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
-    /// Its position in the policy's routes, which are ordered by name.
+    /// Its position in [`Policy::matches`]: in the policy's routes, which are ordered by name, or
+    /// beyond their end for one with `respond`.
     pub route: usize,
     /// The position in `match.path` of the pattern that matched.
     pub pattern: usize,
@@ -39,6 +43,8 @@ pub struct Found {
 #[derive(Default)]
 struct Node {
     literals: HashMap<Vec<u8>, Node>,
+    /// Most specific first.
+    mixed: Vec<(Mixed, Node)>,
     any: Option<Box<Node>>,
     /// Routes that end here, most specific first.
     here: Vec<Found>,
@@ -50,11 +56,7 @@ impl Router {
     /// Indexes the routes of `policy`.
     pub fn new(policy: &Policy) -> Self {
         let mut router = Self::default();
-        let conditions: Vec<_> = policy
-            .routes
-            .values()
-            .map(|route| route.matches.clone())
-            .collect();
+        let conditions: Vec<_> = policy.matches().map(|(_, own)| own.clone()).collect();
         let mut by_rank: Vec<_> = conditions.iter().enumerate().collect();
         by_rank.sort_by_cached_key(|(_, matches)| matches.rank());
         for (route, matches) in by_rank {
@@ -80,23 +82,17 @@ impl Router {
         !self.exact_hosts.is_empty() || !self.wildcard_hosts.is_empty()
     }
 
-    /// The route of a request. `host` may carry a port; `path` has no query.
+    /// The route of a request. `host` may carry a port; `target` is the path and any query.
     pub fn find(
         &self,
         method: &Method,
         host: &str,
-        path: &str,
+        target: &str,
         headers: &HeaderMap,
     ) -> Result<Option<Found>, DotSegment> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
         path::check(path)?;
-        let accepts = |found: &Found| {
-            let wanted = &self.conditions[found.route];
-            (wanted.methods.is_empty() || wanted.methods.iter().any(|own| own.0 == method))
-                && wanted
-                    .headers
-                    .iter()
-                    .all(|(name, value)| value.is_in(headers, name))
-        };
+        let accepts = |found: &Found| self.conditions[found.route].accepts(method, query, headers);
         let search = |root: &Node| root.find(path::raw_segments(path), &accepts);
         if !self.has_hosts() {
             return Ok(search(&self.any_host));
@@ -132,6 +128,7 @@ impl Node {
                 .iter()
                 .fold(&mut *self, |node, segment| match segment {
                     Segment::Literal(bytes) => node.literals.entry(bytes.clone()).or_default(),
+                    Segment::Mixed(mixed) => node.mixed_child(mixed),
                     Segment::Any(_) => node.any.get_or_insert_default(),
                 });
             let ends = if path.below {
@@ -143,6 +140,15 @@ impl Node {
         }
     }
 
+    fn mixed_child(&mut self, mixed: &Mixed) -> &mut Self {
+        let known = (self.mixed).binary_search_by_key(&mixed.rank(), |(own, _)| own.rank());
+        let at = known.unwrap_or_else(|at| {
+            self.mixed.insert(at, (mixed.clone(), Self::default()));
+            at
+        });
+        &mut self.mixed[at].1
+    }
+
     fn find<'a>(
         &self,
         mut segments: impl Iterator<Item = &'a str> + Clone,
@@ -150,9 +156,15 @@ impl Node {
     ) -> Option<Found> {
         let deeper = match segments.next() {
             None => self.here.iter().copied().find(accepts),
-            Some(raw) => (self.literals.get(&*path::decode(raw)).into_iter())
-                .chain(self.any.as_deref())
-                .find_map(|node| node.find(segments.clone(), accepts)),
+            Some(raw) => {
+                let segment = path::decode(raw);
+                let rest = |node: &Self| node.find(segments.clone(), accepts);
+                let mixed = self.mixed.iter();
+                let mut fitting = mixed.filter(|(own, _)| own.captures(&segment).is_some());
+                (self.literals.get(&*segment).and_then(rest))
+                    .or_else(|| fitting.find_map(|(_, node)| rest(node)))
+                    .or_else(|| rest(self.any.as_deref()?))
+            }
         };
         deeper.or_else(|| self.below.iter().copied().find(accepts))
     }

@@ -1,10 +1,12 @@
 //! The path that the upstream gets. What is kept of the client's path keeps its original bytes.
 
-use http::uri::{InvalidUri, PathAndQuery};
+use std::borrow::Cow;
+
+use http::uri::PathAndQuery;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::path::raw_segments;
-use crate::policy::{PathPattern, Route, Segment};
+use super::path::{self, raw_segments};
+use crate::policy::{PathPattern, Prefix, Route, Segment};
 
 /// Everything but the characters that RFC 3986 allows in a segment, less `;`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -24,6 +26,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b':')
     .remove(b'@');
 
+/// Servers split `X-Forwarded-Prefix` at commas.
+const ESCAPED_IN_PREFIX: &AsciiSet = &ESCAPED.add(b',');
+
+/// Why a request has no rewritten target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the rewritten path would be too long, or hold a dot segment")]
+pub struct Unforwardable;
+
 /// The target for `route`'s upstream, where `matched` is the pattern that `target` matched.
 /// A `template` takes the place of the route's own rewriting.
 pub fn forwarded(
@@ -31,11 +41,20 @@ pub fn forwarded(
     template: Option<&PathPattern>,
     matched: &PathPattern,
     target: &PathAndQuery,
-) -> Result<PathAndQuery, InvalidUri> {
-    let mut path = match (template.or(route.rewrite.as_ref()), &route.strip_prefix) {
-        (Some(template), _) => fill(template, matched, target.path()),
-        (None, Some(prefix)) => after(target.path(), prefix.segments()).to_owned(),
-        (None, None) => return Ok(target.clone()),
+) -> Result<PathAndQuery, Unforwardable> {
+    let mut path = match (template, &route.rewrite, &route.strip_prefix) {
+        (Some(template), ..) => fill(template, matched, target.path())?,
+        (None, Some(rewrite), _) => {
+            let start = fill(&rewrite.path, matched, target.path())?;
+            match &rewrite.suffix {
+                Some(end) => {
+                    start.trim_end_matches('/').to_owned() + &fill(end, matched, target.path())?
+                }
+                None => start,
+            }
+        }
+        (None, None, Some(prefix)) => after(target.path(), prefix.segments()).to_owned(),
+        (None, None, None) => return Ok(target.clone()),
     };
     if path.is_empty() {
         path.push('/');
@@ -44,7 +63,17 @@ pub fn forwarded(
         path.push('?');
         path.push_str(query);
     }
-    path.try_into()
+    path.try_into().or(Err(Unforwardable))
+}
+
+/// What `strip_prefix` removes from `path`, in one spelling however the client spelt it.
+pub fn stripped(prefix: &Prefix, path: &str) -> String {
+    let mut stripped = String::new();
+    for raw in raw_segments(path).take(prefix.segments()) {
+        stripped.push('/');
+        stripped.extend(percent_encode(&path::decode(raw), ESCAPED_IN_PREFIX));
+    }
+    stripped
 }
 
 /// What follows the first `count` segments, from its slash on.
@@ -57,17 +86,25 @@ fn after(path: &str, count: usize) -> &str {
     })
 }
 
-fn fill(template: &PathPattern, matched: &PathPattern, path: &str) -> String {
+fn fill(
+    template: &PathPattern,
+    matched: &PathPattern,
+    path: &str,
+) -> Result<String, Unforwardable> {
     let mut filled = String::new();
     for segment in &template.segments {
         filled.push('/');
         match segment {
             Segment::Literal(bytes) => filled.extend(percent_encode(bytes, ESCAPED)),
-            Segment::Any(name) => filled.extend(
-                matched
-                    .position(name)
-                    .and_then(|at| raw_segments(path).nth(at)),
-            ),
+            Segment::Any(name) => filled.extend(capture(name, matched, path)),
+            Segment::Mixed(mixed) => {
+                for (at, text) in mixed.texts.iter().enumerate() {
+                    filled.extend(percent_encode(text, ESCAPED));
+                    let value = (mixed.names.get(at)).and_then(|name| capture(name, matched, path));
+                    // Parameters would hide the rest of the segment from the backend.
+                    filled.extend(value.as_deref().and_then(|value| value.split(';').next()));
+                }
+            }
         }
     }
     if template.below {
@@ -75,5 +112,22 @@ fn fill(template: &PathPattern, matched: &PathPattern, path: &str) -> String {
     } else if template.as_str().ends_with('/') {
         filled.push('/');
     }
-    filled
+    // `{name}.pdf` finds `..` in `...pdf`.
+    path::check(&filled).or(Err(Unforwardable))?;
+    Ok(filled)
+}
+
+/// What `{name}` stands for in `path`, ready to be sent.
+fn capture<'a>(name: &str, matched: &PathPattern, path: &'a str) -> Option<Cow<'a, str>> {
+    let at = matched.position(name)?;
+    let raw = raw_segments(path).nth(at)?;
+    let Segment::Mixed(mixed) = &matched.segments[at] else {
+        return Some(raw.into());
+    };
+    let (segment, index) = (
+        path::decode(raw),
+        mixed.names.iter().position(|own| own == name)?,
+    );
+    let value = mixed.captures(&segment)?[index];
+    Some(percent_encode(value, ESCAPED).to_string().into())
 }

@@ -153,3 +153,120 @@ fn rewriting_keeps_the_bytes_that_it_does_not_replace() {
         assert_eq!(rewritten.unwrap(), expected, "{keys}");
     }
 }
+
+#[test]
+fn a_part_of_a_segment_can_be_a_wildcard() {
+    let policy = policy(&[
+        ("order", r#"match: { path: "/orders/{id}" }"#),
+        ("pay", r#"match: { path: "/orders/{id}:pay" }"#),
+        ("verb", r#"match: { path: "/orders/{id}:{verb}" }"#),
+        ("all", r#"match: { path: "/orders/all:pay" }"#),
+        ("pdf", r#"match: { path: "/files/{id}.pdf", methods: GET }"#),
+        ("files", "match: { path: /files/** }"),
+        ("items", r#"match: { path: "/v{n}/items/**" }"#),
+    ]);
+    for (request, expected) in [
+        ("POST h /orders/7:pay", "pay"),
+        ("POST h /orders/7%3Apay;v=1/?a=b", "pay"),
+        ("POST h /orders/a:b:pay", "pay"),
+        ("POST h /orders/7:cancel", "verb"),
+        ("POST h /orders/7:payx", "verb"),
+        ("POST h /orders/all:pay", "all"),
+        ("POST h /orders/:pay", "order"),
+        ("POST h /orders/7:", "order"),
+        ("POST h /orders/7;x=:pay", "order"),
+        ("POST h /orders/7?x=:pay", "order"),
+        ("GET h /files/a.b.pdf", "pdf"),
+        ("PUT h /files/a.pdf", "files"),
+        ("GET h /files/.pdf", "files"),
+        ("GET h /files/a.pdf/x", "files"),
+        ("GET h /v2/items/9", "items"),
+        ("GET h /v/items/9", "none"),
+    ] {
+        assert_eq!(route(&policy, request, &[]), expected, "{request}");
+    }
+}
+
+#[test]
+fn queries_cookies_and_the_starts_of_values_choose_routes() {
+    let policy = policy(&[
+        ("page", "match: { path: / }"),
+        ("ajax", "match: { path: /, query: { wc-ajax: '*' } }"),
+        (
+            "checkout",
+            "match: { path: /, query: { wc-ajax: checkout } }",
+        ),
+        (
+            "search",
+            "match: { path: /s, query: { q: 红 茶*, page: 1 } }",
+        ),
+        ("canary", "match: { path: /, cookies: { canary: always } }"),
+        ("any", "match: { path: /, headers: { authorization: '*' } }"),
+        (
+            "bearer",
+            "match: { path: /, headers: { authorization: Bearer * } }",
+        ),
+        (
+            "basic",
+            "match: { path: /, headers: { authorization: Basic * } }",
+        ),
+        (
+            "robot",
+            "match: { path: /, headers: { authorization: Bearer r2 } }",
+        ),
+    ]);
+    let canary = ("cookie", "a=1; canary=always");
+    for (target, headers, expected) in [
+        ("/?wc-ajax=checkout", &[][..], "checkout"),
+        ("/?a=1&wc%2Dajax=%63heckout", &[canary], "checkout"),
+        ("/?wc-ajax=checkouts", &[], "ajax"),
+        ("/?wc-ajax", &[], "ajax"),
+        ("/?xwc-ajax=checkout&a=wc-ajax=checkout", &[], "page"),
+        ("/s?page=1&q=%E7%BA%A2+%E8%8C%B6x", &[], "search"),
+        ("/s?page=10&q=%E7%BA%A2+%E8%8C%B6x", &[], "none"),
+        ("/", &[canary], "canary"),
+        ("/", &[("cookie", "canary=\"always\"")], "canary"),
+        ("/", &[("cookie", "xcanary=always; canary2=always")], "page"),
+        ("/", &[("authorization", "Bearer abc"), canary], "bearer"),
+        ("/", &[("authorization", "Bearer r2")], "robot"),
+        ("/", &[("authorization", "Basic abc")], "basic"),
+        ("/", &[("authorization", "Bearerabc")], "any"),
+    ] {
+        let request = format!("GET h {target}");
+        assert_eq!(
+            route(&policy, &request, headers),
+            expected,
+            "{target} {headers:?}"
+        );
+    }
+}
+
+#[test]
+fn a_rewrite_can_use_a_part_of_a_segment_but_not_climb_with_it() {
+    for (path, rewrite, target, expected) in [
+        (
+            "/o/{id}:pay",
+            "/pay/{id}",
+            "/o/a%2Fb:pay?x",
+            Some("/pay/a%2Fb?x"),
+        ),
+        ("/o/{id}", "/o/{id}.json", "/o/7;v=1", Some("/o/7.json")),
+        ("/{a}.{b}", "/{b}/{a}", "/x.tar.gz", Some("/gz/x.tar")),
+        ("/f/{id}.pdf", "/store/{id}/raw", "/f/...pdf", None),
+        ("/f/{id}.pdf", "/store/{id}/raw", "/f/a%2F...pdf", None),
+    ] {
+        let keys = format!("match: {{ path: {path:?} }}, rewrite: {rewrite:?}");
+        let route = &policy(&[("r", &keys)]).routes["r"];
+        let sent = forwarded(
+            route,
+            None,
+            &route.matches.path[0],
+            &target.parse().unwrap(),
+        );
+        assert_eq!(
+            sent.ok().as_ref().map(http::uri::PathAndQuery::as_str),
+            expected,
+            "{target}"
+        );
+    }
+}

@@ -10,10 +10,11 @@ use smallvec::SmallVec;
 
 use super::traces::Trace;
 use crate::admission::Outcome;
+use crate::fields::REQUEST_ID;
 use crate::guards::{breakers, shedder::Shed};
 use crate::reason::{FallbackKind, Reason};
 
-/// The most characters of a client's path, host or user agent that are recorded.
+/// The most characters of a client's path, host, user agent or request id that are recorded.
 const MAX_TEXT: usize = 256;
 
 /// What every request records.
@@ -160,6 +161,7 @@ pub(super) struct Client {
     uri: Uri,
     host: Option<HeaderValue>,
     agent: Option<HeaderValue>,
+    id: Option<HeaderValue>,
 }
 
 impl Client {
@@ -171,6 +173,7 @@ impl Client {
             uri: head.uri.clone(),
             host: head.headers.get(header::HOST).cloned(),
             agent: head.headers.get(header::USER_AGENT).cloned(),
+            id: head.headers.get(REQUEST_ID).cloned(),
         }
     }
 
@@ -186,8 +189,11 @@ impl Client {
     }
 
     pub(super) fn agent(&self) -> Option<String> {
-        let agent = self.agent.as_ref()?;
-        Some(clipped(&String::from_utf8_lossy(agent.as_bytes())))
+        self.agent.as_ref().map(recorded_value)
+    }
+
+    pub(super) fn request_id(&self) -> Option<String> {
+        self.id.as_ref().map(recorded_value)
     }
 
     pub(super) fn version(&self) -> &'static str {
@@ -207,6 +213,10 @@ pub(super) fn recorded_path(uri: &Uri) -> String {
         !in_parameters
     });
     kept.take(MAX_TEXT).collect()
+}
+
+fn recorded_value(value: &HeaderValue) -> String {
+    clipped(&String::from_utf8_lossy(value.as_bytes()))
 }
 
 fn clipped(text: &str) -> String {

@@ -47,7 +47,7 @@ impl Shared {
 /// A route as the policy describes it. Every label comes from here, and none from a request.
 pub(super) struct Identity {
     pub(super) name: Arc<str>,
-    /// None for requests that have no route.
+    /// None for requests that have no route, or one with `respond`.
     pub(super) class: Option<Class>,
     pub(super) priority: Option<Priority>,
     /// Its path pattern, if it has only one.
@@ -57,7 +57,7 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    fn of(name: &str, route: &Route) -> Self {
+    pub(super) fn of(name: &str, route: &Route) -> Self {
         let kind = |fallback: &Fallback| match fallback {
             Fallback::Static(_) => FallbackKind::Static,
             Fallback::Cached(_) => FallbackKind::Cached,
@@ -77,9 +77,9 @@ impl Identity {
         }
     }
 
-    fn unrouted() -> Self {
+    pub(super) fn classless(name: &str) -> Self {
         Self {
-            name: "(none)".into(),
+            name: name.into(),
             class: None,
             priority: None,
             pattern: None,
@@ -129,15 +129,13 @@ pub struct Meters {
 
 impl Meters {
     pub(super) fn new(
-        route: Option<(&str, &Route)>,
+        route: Identity,
         previous: Option<&Self>,
         shared: &Arc<Shared>,
         logs: RequestLogs,
     ) -> Self {
         Self {
-            route: route.map_or_else(Identity::unrouted, |(name, route)| {
-                Identity::of(name, route)
-            }),
+            route,
             counts: previous.map_or_else(Arc::default, |previous| previous.counts.clone()),
             shared: shared.clone(),
             logs,
@@ -205,6 +203,8 @@ impl Meters {
         {
             durations.record(latency.as_secs_f64());
         }
-        self.shared.history.add(self.route.priority, facts);
+        if self.route.class.is_some() {
+            self.shared.history.add(self.route.priority, facts);
+        }
     }
 }

@@ -26,7 +26,10 @@ pub use self::metrics::{
     History, Instrument, Recent, SMALL_POLICY, Second, Series, Totals, Traffic,
 };
 pub use self::observation::Observation;
-use self::{logs::RequestLogs, meters::Shared, metrics::Metrics, metrics::Push, traces::Tracer};
+use self::{
+    logs::RequestLogs, meters::Identity, meters::Shared, metrics::Metrics, metrics::Push,
+    traces::Tracer,
+};
 use crate::policy::{Policy, Problem, Route};
 
 /// How long the last spans, metrics and log lines may delay an exit.
@@ -68,8 +71,10 @@ impl Telemetry {
         let mut logs = self.logs.lock();
         *logs = logs.reconfigured(policy)?;
         self.first_policy
-            .call_once(|| self.metrics.begin(policy.routes.len()));
-        let stays = |name: &String| policy.routes.contains_key(name);
+            .call_once(|| self.metrics.begin(policy.matches().count()));
+        let stays = |name: &String| {
+            policy.routes.contains_key(name) || policy.responders.contains_key(name)
+        };
         let mut routes = self.routes.lock();
         routes.retain(|name, _| name.as_ref().is_none_or(stays));
         Ok(())
@@ -77,17 +82,22 @@ impl Telemetry {
 
     /// The instruments of a route. Asked once per load, after `configure`; counts carry over.
     pub fn route(self: &Arc<Self>, name: &str, route: &Route) -> Arc<Meters> {
-        self.meters(Some((name, route)))
+        self.meters(Some(name), Identity::of(name, route))
+    }
+
+    /// The instruments of a route with `respond`, likewise.
+    pub fn responder(self: &Arc<Self>, name: &str) -> Arc<Meters> {
+        self.meters(Some(name), Identity::classless(name))
     }
 
     /// The instruments of requests that have no route. Asked once per load, after `configure`.
     pub fn unrouted(self: &Arc<Self>) -> Arc<Meters> {
-        self.meters(None)
+        self.meters(None, Identity::classless("(none)"))
     }
 
-    fn meters(&self, route: Option<(&str, &Route)>) -> Arc<Meters> {
+    fn meters(&self, name: Option<&str>, route: Identity) -> Arc<Meters> {
         let logs = self.logs.lock().clone();
-        let key = route.map(|(name, _)| name.to_owned());
+        let key = name.map(str::to_owned);
         let mut routes = self.routes.lock();
         let previous = routes.get(&key).map(Arc::as_ref);
         let meters = Arc::new(Meters::new(route, previous, &self.shared, logs));

@@ -12,6 +12,7 @@
 mod abuse;
 mod breakers;
 mod demo;
+mod edge;
 mod guards;
 mod kubernetes;
 mod offline;

@@ -11,10 +11,10 @@ use crate::offline::import::{Input, Options, import};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Import {
-    /// Spring YAML or .properties files, and Sentinel JSON rules
+    /// Spring YAML or .properties files, routes and Sentinel rules as JSON, and OpenAPI descriptions
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A route that must never be refused; repeat it for several
+    /// A route, operation or tag that must never be refused; repeat it for several
     #[arg(long, value_name = "NAME")]
     core: Vec<String>,
     /// The active Spring profiles [default: the files' spring.profiles.active]

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Turn Resilience4j, Spring Cloud Gateway or Sentinel rules into a policy
+    /// Turn OpenAPI, Spring Cloud Gateway, Resilience4j or Sentinel files into a policy
     Import(import::Import),
     /// Show what a policy's breakers would have done to recorded calls
     Replay(replay::Replay),

@@ -14,10 +14,10 @@ use crate::policy::Policy;
 pub(super) struct Recorded {
     /// The policy file
     pub(super) policy: PathBuf,
-    /// The gateway's call log, CSV or an nginx access log; `-` is standard input
+    /// The gateway's call log, CSV, or an access log in JSON lines or nginx's format; `-` is standard input
     #[arg(required = true)]
     calls: Vec<PathBuf>,
-    /// The host of the requests in an nginx log, for routes that match on one
+    /// The host of the requests in an access log, for routes that match on one
     #[arg(long)]
     host: Option<String>,
 }
@@ -40,13 +40,18 @@ impl Recorded {
                 eprintln!("  {example}");
             }
         }
+        if recording.not_forwarded > 0 {
+            let count = recording.not_forwarded;
+            eprintln!("note: requests that the gateway answered without a call, left out: {count}");
+        }
         let conditional = policy.routes.values().any(|route| {
             !route.matches.headers.is_empty()
+                || !route.matches.cookies.is_empty()
                 || (self.host.is_none() && !route.matches.host.is_empty())
         });
         if conditional && recording.hostless {
             eprintln!(
-                "warning: an access log has no headers, so routes that match on one get no calls; nor do those that match on a host, without --host"
+                "warning: an access log has no headers or cookies, so routes that match on one get no calls; nor do those that match on a host, without --host"
             );
         }
         let why = match recording.rows {

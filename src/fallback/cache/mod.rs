@@ -136,7 +136,8 @@ impl Cache {
                 spec.shared,
                 &route.upstream,
                 &route.strip_prefix,
-                &route.rewrite
+                &route.rewrite,
+                &route.request_headers
             )
         );
         let unchanged = previous.filter(|old| {

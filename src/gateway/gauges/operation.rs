@@ -1,7 +1,7 @@
 //! The process, its policy file, switches, Redis and the deferred queue.
 
 use super::{Gauges, Reading, is_small};
-use crate::gateway::Status;
+use crate::gateway::{CertificateStatus, Status};
 use crate::state::{Backlog, Presence, SwitchStatus};
 use crate::telemetry::Instrument::{Counter, Gauge};
 
@@ -74,6 +74,13 @@ const SHARED: [Reading<Status>; 5] = [
     ),
 ];
 
+const CERTIFICATES: [Reading<CertificateStatus>; 1] = [(
+    "corelane.certificate.expiry",
+    "s",
+    "When a certificate expires, in Unix time.",
+    |c| Some(c.expires.as_second() as f64),
+)];
+
 const SWITCHES: [Reading<SwitchStatus>; 1] = [(
     "corelane.switch.off",
     "",
@@ -116,6 +123,9 @@ pub(super) fn register(gauges: &Gauges) {
             );
         },
     );
+    gauges.each(&CERTIFICATES, "file", |status| {
+        status.certificates.iter().map(|c| (&*c.file, c)).collect()
+    });
     gauges.each(&SWITCHES, "switch", |status| {
         let switches = status.state.switches.iter();
         let shown = switches.filter(|switch| switch.off || is_small(status));

@@ -1,5 +1,6 @@
-//! Recorded calls: the gateway's call log, CSV from a spreadsheet, or an nginx access log.
+//! Recorded calls: the gateway's call log, CSV from a spreadsheet, or an access log.
 
+mod json;
 mod lines;
 mod nginx;
 mod number;
@@ -71,6 +72,37 @@ struct Entry<'a> {
     route: &'a str,
 }
 
+/// A line of an access log.
+#[derive(Debug, PartialEq, Eq)]
+struct Request<'a> {
+    stamp: Stamp,
+    duration: Duration,
+    status: u16,
+    method: &'a str,
+    host: Option<&'a str>,
+    /// The path, with its query if that was logged.
+    target: &'a str,
+    /// The route that it had, in the gateway's own log.
+    route: Option<&'a str>,
+    /// How its call ended, where the status does not tell.
+    outcome: Option<Outcome>,
+}
+
+/// When a request finished, since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stamp {
+    Finish(Duration),
+    /// Some time within this second.
+    Second(Duration),
+}
+
+/// Calls that finished within one second, in the order of the log.
+#[derive(Default)]
+struct Unspread {
+    second: Duration,
+    calls: Vec<Call>,
+}
+
 /// The calls of one or more files, matched to the routes of a policy.
 pub struct Recording<'a> {
     /// The calls that have a route.
@@ -81,6 +113,8 @@ pub struct Recording<'a> {
     pub bad: Skipped,
     /// Calls that belong to no route.
     pub unmatched: Skipped,
+    /// Requests in the gateway's own access log that never went to an upstream.
+    pub not_forwarded: u64,
     /// Whether any call came from an access log, on a line that names no host.
     pub hostless: bool,
     routes: Vec<&'a Route>,
@@ -97,6 +131,7 @@ impl<'a> Recording<'a> {
             rows: 0,
             bad: Skipped::default(),
             unmatched: Skipped::default(),
+            not_forwarded: 0,
             hostless: false,
             routes: policy.routes.values().collect(),
             names: policy.routes.keys().map(String::as_str).zip(0..).collect(),
@@ -114,6 +149,7 @@ impl<'a> Recording<'a> {
             [0x1f, 0x8b, ..] => bail!("this is compressed; pipe it through zcat, and name `-`"),
             [b'P', b'K', 3, 4, ..] => bail!("this is a workbook or an archive; save it as CSV"),
             blank if blank.trim_ascii().is_empty() => Ok(()),
+            _ if is_json(&head)? => self.read_json(name, lines),
             _ => match Table::recognise(&head).map_err(|why| anyhow!(why))? {
                 Some(table) => self.read_table(name, table, lines),
                 None => recognise_log(&head).and_then(|()| self.read_log(name, lines)),
@@ -160,44 +196,76 @@ impl<'a> Recording<'a> {
 
     fn read_log(&mut self, name: &str, mut lines: Lines<impl BufRead>) -> anyhow::Result<()> {
         let mut parser = nginx::Parser::default();
-        let (mut second, mut waiting) = (Duration::ZERO, Vec::new());
+        let mut waiting = Unspread::default();
         while lines.advance()? {
             let text = String::from_utf8_lossy(&lines.text);
-            let line = match parser.parse(&text) {
-                Ok(line) => line,
-                Err(_) if text.trim().is_empty() => continue,
-                Err(flaw) => {
-                    self.bad.add(name, lines.number, || flaw.to_string());
-                    continue;
-                }
-            };
-            let row = self.next_row()?;
-            self.hostless |= line.host.is_none();
-            let Some(route) = self.find(&line) else {
-                let (method, path) = (excerpt(line.method), excerpt(line.path));
-                let why = || format!("no route matches {method} {path}");
-                self.unmatched.add(name, lines.number, why);
-                continue;
-            };
-            let call = Call {
-                start: line.finish.saturating_sub(line.duration),
-                // A tunnel's time is its lifetime, and says nothing of the handshake.
-                duration: line.duration * u32::from(line.status != 101),
-                row,
-                route,
-                outcome: outcome(self.routes[route], line.status),
-            };
-            if line.finish != second || waiting.len() >= MAX_PER_SECOND {
-                self.spread(&mut waiting)?;
-                second = line.finish;
-            }
-            if line.precise {
-                self.calls.push(call)?;
-            } else {
-                waiting.push(call);
+            match parser.parse(&text) {
+                Ok(request) => self.add(name, lines.number, &request, &mut waiting)?,
+                Err(_) if text.trim().is_empty() => {}
+                Err(flaw) => self.bad.add(name, lines.number, || flaw.to_string()),
             }
         }
-        self.spread(&mut waiting)
+        self.spread(&mut waiting.calls)
+    }
+
+    fn read_json(&mut self, name: &str, mut lines: Lines<impl BufRead>) -> anyhow::Result<()> {
+        let mut waiting = Unspread::default();
+        while lines.advance()? {
+            let text = String::from_utf8_lossy(&lines.text);
+            let record = json::Record::parse(&text);
+            match record
+                .as_ref()
+                .map_err(|flaw| *flaw)
+                .and_then(json::Record::request)
+            {
+                Ok(request) => self.add(name, lines.number, &request, &mut waiting)?,
+                Err(json::Flaw::NotForwarded) => self.not_forwarded += 1,
+                Err(_) if text.trim().is_empty() => {}
+                Err(flaw) => self.bad.add(name, lines.number, || flaw.to_string()),
+            }
+        }
+        self.spread(&mut waiting.calls)
+    }
+
+    fn add(
+        &mut self,
+        file: &str,
+        line: u64,
+        request: &Request,
+        waiting: &mut Unspread,
+    ) -> anyhow::Result<()> {
+        let row = self.next_row()?;
+        self.hostless |= request.host.is_none();
+        let found = self.find(request);
+        let Some(route) = found.filter(|route| *route < self.routes.len()) else {
+            // A query may hold secrets.
+            let path = request.target.split('?').next().unwrap_or_default();
+            let (method, path) = (excerpt(request.method), excerpt(path));
+            self.unmatched.add(file, line, || match found {
+                Some(_) => format!("the gateway itself answers {method} {path}"),
+                None => format!("no route matches {method} {path}"),
+            });
+            return Ok(());
+        };
+        let (Stamp::Finish(finish) | Stamp::Second(finish)) = request.stamp;
+        let call = Call {
+            start: finish.saturating_sub(request.duration),
+            // A tunnel's time is its lifetime, and says nothing of the handshake.
+            duration: request.duration * u32::from(request.status != 101),
+            row,
+            route,
+            outcome: (request.outcome)
+                .unwrap_or_else(|| outcome(self.routes[route], request.status)),
+        };
+        if finish != waiting.second || waiting.calls.len() >= MAX_PER_SECOND {
+            self.spread(&mut waiting.calls)?;
+            waiting.second = finish;
+        }
+        match request.stamp {
+            Stamp::Finish(_) => self.calls.push(call)?,
+            Stamp::Second(_) => waiting.calls.push(call),
+        }
+        Ok(())
     }
 
     /// Spreads calls that finished within one second evenly over it, in the order of the log.
@@ -211,11 +279,20 @@ impl<'a> Recording<'a> {
         Ok(())
     }
 
-    fn find(&self, line: &nginx::Line) -> Option<usize> {
-        let method = Method::from_bytes(line.method.as_bytes()).ok()?;
-        let host = line.host.unwrap_or(self.host);
-        let found = (self.router).find(&method, host, line.path, &HeaderMap::new());
-        Some(found.ok()??.route)
+    /// The policy may have other routes than the one that wrote the log, so a request is matched
+    /// afresh, unless its route needs what no log holds.
+    fn find(&self, request: &Request) -> Option<usize> {
+        let logged = request.route.and_then(|name| self.names.get(name)).copied();
+        let unmatchable = logged.filter(|&route| {
+            let own = &self.routes[route].matches;
+            !(own.headers.is_empty() && own.cookies.is_empty() && own.query.is_empty())
+        });
+        unmatchable.or_else(|| {
+            let method = Method::from_bytes(request.method.as_bytes()).ok()?;
+            let host = request.host.unwrap_or(self.host);
+            let found = (self.router).find(&method, host, request.target, &HeaderMap::new());
+            Some(found.ok()??.route)
+        })
     }
 
     fn next_row(&mut self) -> anyhow::Result<u32> {
@@ -238,6 +315,27 @@ fn outcome(route: &Route, status: u16) -> Outcome {
     }
 }
 
+fn is_json(head: &[u8]) -> anyhow::Result<bool> {
+    let text = String::from_utf8_lossy(head);
+    let mut nearest = None;
+    for record in text.split(['\n', '\r']).flat_map(json::Record::parse) {
+        match record.request() {
+            Ok(_) | Err(json::Flaw::NotForwarded) => return Ok(true),
+            // A process's other messages often share its access log.
+            Err(json::Flaw::Request) => {}
+            Err(flaw) => nearest = Some(flaw),
+        }
+    }
+    match nearest.or(text
+        .trim_start()
+        .starts_with('{')
+        .then_some(json::Flaw::Request))
+    {
+        Some(flaw) => bail!("the lines of this JSON log have {flaw}"),
+        None => Ok(false),
+    }
+}
+
 fn recognise_log(head: &[u8]) -> anyhow::Result<()> {
     let (mut parser, mut nearest) = (nginx::Parser::default(), None);
     for line in String::from_utf8_lossy(head).split(['\n', '\r']) {
@@ -250,7 +348,7 @@ fn recognise_log(head: &[u8]) -> anyhow::Result<()> {
     match nearest {
         Some(flaw) => bail!("this access log has {flaw}"),
         None => bail!(
-            "this is neither CSV with the header start_ms,route,duration_ms,status nor an nginx access log in the combined format with $request_time"
+            "this is neither CSV with the header start_ms,route,duration_ms,status nor an access log, in JSON lines or in nginx's combined format with $request_time"
         ),
     }
 }

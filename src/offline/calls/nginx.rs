@@ -5,20 +5,7 @@
 use std::time::Duration;
 
 use super::number::exact_decimal;
-use super::since_epoch;
-
-/// What replay needs of one line.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Line<'a> {
-    pub(super) finish: Duration,
-    /// Whether `finish` came from `$msec`. Otherwise it is in whole seconds.
-    pub(super) precise: bool,
-    pub(super) duration: Duration,
-    pub(super) status: u16,
-    pub(super) method: &'a str,
-    pub(super) host: Option<&'a str>,
-    pub(super) path: &'a str,
-}
+use super::{Request, Stamp, since_epoch};
 
 /// Why a line holds no call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,7 +26,7 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn parse<'a>(&mut self, text: &'a str) -> Result<Line<'a>, Flaw> {
+    pub(super) fn parse<'a>(&mut self, text: &'a str) -> Result<Request<'a>, Flaw> {
         let (mut request, mut status, mut host) = (None, None, None);
         let (mut second, mut msec, mut labelled, mut bare) = (None, None, None, None);
         for (label, value) in Fields(text) {
@@ -59,26 +46,32 @@ impl Parser {
             }
         }
         let status = status.filter(|status| (100..600).contains(status));
-        let ((method, authority, path), status) = request.zip(status).ok_or(Flaw::Request)?;
-        Ok(Line {
-            finish: msec.or(second).ok_or(Flaw::Time)?,
-            precise: msec.is_some(),
+        let ((method, authority, target), status) = request.zip(status).ok_or(Flaw::Request)?;
+        Ok(Request {
+            stamp: (msec.map(Stamp::Finish).or(second.map(Stamp::Second))).ok_or(Flaw::Time)?,
             duration: labelled.or(bare).ok_or(Flaw::Duration)?,
             status,
             method,
             host: authority.or(host),
-            path,
+            target,
+            route: None,
+            outcome: None,
         })
     }
 
-    fn time(&mut self, stamp: &str) -> Option<Duration> {
-        if self.stamp != stamp {
-            stamp.clone_into(&mut self.stamp);
-            let local = jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", stamp);
-            self.time = local.or_else(|_| stamp.parse()).ok().and_then(since_epoch);
+    fn time(&mut self, text: &str) -> Option<Duration> {
+        if self.stamp != text {
+            text.clone_into(&mut self.stamp);
+            self.time = stamp(text);
         }
         self.time
     }
+}
+
+/// `$time_local` or `$time_iso8601`, as the time since the epoch.
+pub(super) fn stamp(text: &str) -> Option<Duration> {
+    let local = jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text);
+    local.or_else(|_| text.parse()).ok().and_then(since_epoch)
 }
 
 /// The shape of `$time_local` or `$time_iso8601`.
@@ -98,14 +91,13 @@ fn seconds(value: &str) -> Option<Duration> {
     Some(time * 1000).filter(|time| time.as_secs() < 10_000_000_000)
 }
 
-/// The method, the host of an absolute target, and the path.
-fn request_line(value: &str) -> Option<(&str, Option<&str>, &str)> {
+/// The method, the host of an absolute target, and the path with its query.
+pub(super) fn request_line(value: &str) -> Option<(&str, Option<&str>, &str)> {
     let (method, rest) = value.split_once(' ')?;
     let (target, _) = rest.rsplit_once(" HTTP/")?;
-    let target = target.split_once('?').map_or(target, |(path, _)| path);
     match target.split_once("://") {
         Some((_, rest)) if !target.starts_with('/') => {
-            let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+            let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
             Some((method, Some(host), path))
         }
         _ => Some((method, None, target)),
@@ -161,14 +153,15 @@ mod tests {
             "512 0.250 [shop-80] [] 10.2.0.4:80 17 0.248 502 5f2c",
         ] {
             let text = format!("{START} {end}");
-            let expected = Line {
-                finish: Duration::from_secs(1_893_456_005),
-                precise: false,
+            let expected = Request {
+                stamp: Stamp::Second(Duration::from_secs(1_893_456_005)),
                 duration: Duration::from_millis(250),
                 status: 502,
                 method: "POST",
                 host: None,
-                path: "/pay/7",
+                target: "/pay/7?x=1.250",
+                route: None,
+                outcome: None,
             };
             assert_eq!(Parser::default().parse(&text), Ok(expected), "{end}");
         }
@@ -180,7 +173,10 @@ mod tests {
         assert_eq!(Parser::default().parse(&text), Err(Flaw::Duration));
         let text = format!("{text} 0.250 host=shop.example");
         let line = Parser::default().parse(&text).unwrap();
-        assert_eq!(line.finish, Duration::from_millis(1_893_456_005_125));
+        assert_eq!(
+            line.stamp,
+            Stamp::Finish(Duration::from_millis(1_893_456_005_125))
+        );
         assert_eq!(line.host, Some("shop.example"));
     }
 }

@@ -1,14 +1,15 @@
 //! The policy as it is being put together.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::report::Notes;
+use super::rewriting::Step;
 use crate::offline::{braces, printable};
-use crate::policy::{Breaker, Bulkhead, Origin, PathPattern, Rate};
+use crate::policy::{Breaker, Bulkhead, Origin, PathPattern, Rate, Segment};
 
-/// The word in every value that the user must replace.
-pub(super) const PLACEHOLDER: &str = "replace-me";
 /// Leaves room in a policy's longest name for a number that tells two apart.
 const MAX_NAME: usize = 190;
 
@@ -19,6 +20,9 @@ pub(super) struct Draft {
     pub(super) upstreams: BTreeMap<String, Upstream>,
     /// The ceilings under `system`.
     pub(super) system: Vec<(&'static str, String)>,
+    pub(super) listen: Option<SocketAddr>,
+    /// What the source does to protect its services, and the policy does not.
+    pub(super) warnings: Vec<&'static str>,
     /// What concerns no single route.
     pub(super) notes: Notes,
 }
@@ -27,12 +31,15 @@ pub(super) struct Draft {
 pub(super) struct Upstream {
     /// None for a placeholder.
     pub(super) server: Option<Origin>,
+    /// For a placeholder, what stands for the address in the source. It is never printed, and
+    /// keeps two unknown addresses from becoming one upstream.
+    pub(super) source: Option<String>,
     /// Whether it gets its own name in `Host`, not the client's.
     pub(super) own_host: bool,
     pub(super) connect_timeout: Option<Duration>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Route {
     pub(super) name: String,
     /// Other names that `--core` may use for it.
@@ -43,10 +50,19 @@ pub(super) struct Route {
     pub(super) paths: Vec<PathPattern>,
     pub(super) methods: Vec<String>,
     pub(super) hosts: Vec<String>,
-    pub(super) headers: BTreeMap<String, String>,
+    /// The values that it matches on, by the key in `match` and then by name.
+    pub(super) values: BTreeMap<&'static str, BTreeMap<String, String>>,
+    /// The gateway route that it takes its requests from.
+    pub(super) inside: Option<String>,
     pub(super) upstream: Option<String>,
     pub(super) core: bool,
-    pub(super) strip_prefix: Option<u32>,
+    /// The filters that change the path, until they have become `forwarding`.
+    pub(super) steps: Vec<Step>,
+    pub(super) forwarding: Forwarding,
+    pub(super) request_headers: Edits,
+    pub(super) response_headers: Edits,
+    /// Whether its source is silent on timeouts and breakers, as opposed to having none.
+    pub(super) keeps_defaults: bool,
     pub(super) timeout: Option<Duration>,
     /// The statuses that are failures, if not the usual ones.
     pub(super) statuses: Option<Vec<u16>>,
@@ -56,6 +72,28 @@ pub(super) struct Route {
     /// An upstream, and the path to ask it for.
     pub(super) fallbacks: Vec<(String, Option<PathPattern>)>,
     pub(super) notes: Notes,
+}
+
+/// Headers with the value to set, or none to remove them.
+pub(super) type Edits = BTreeMap<String, Option<String>>;
+
+/// The path that the upstream gets.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) enum Forwarding {
+    #[default]
+    Unchanged,
+    Strip(usize),
+    Rewrite(String),
+}
+
+impl fmt::Display for Forwarding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unchanged => f.write_str("no change"),
+            Self::Strip(count) => write!(f, "strip_prefix: {count}"),
+            Self::Rewrite(template) => write!(f, "rewrite: {template}"),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -86,7 +124,7 @@ fn valid(name: &str) -> String {
 }
 
 /// `name`, or else the first of `name-2`, `name-3`... that is `free`.
-fn distinct(name: &str, free: impl Fn(&str) -> bool) -> String {
+pub(super) fn distinct(name: &str, free: impl Fn(&str) -> bool) -> String {
     let (base, mut number) = (valid(name), 1);
     let mut name = base.clone();
     while !free(&name) {
@@ -177,10 +215,23 @@ pub(super) fn ant_path(pattern: &str) -> Option<PathPattern> {
         Some((before, name)) if !name.contains('/') => format!("{before}/**"),
         _ => pattern.to_owned(),
     };
+    let pattern = pattern.replace("/*.", "/{name}.");
     let slash = if pattern.starts_with('/') { "" } else { "/" };
     let unresolved = pattern.contains("${") || pattern.contains(char::is_control);
     format!("{slash}{pattern}")
         .parse()
         .ok()
         .filter(|_| !unresolved)
+}
+
+/// Whether everything that `narrow` matches, `broad` does too.
+pub(super) fn covers(broad: &PathPattern, narrow: &PathPattern) -> bool {
+    let (own, theirs) = (broad.segments.len(), narrow.segments.len());
+    let mut pairs = broad.segments.iter().zip(&narrow.segments);
+    ((broad.below && own <= theirs) || (own == theirs && !narrow.below))
+        && pairs.all(|pair| match pair {
+            (Segment::Any(_), _) => true,
+            (Segment::Mixed(own), Segment::Literal(theirs)) => own.captures(theirs).is_some(),
+            (own, theirs) => own.shape() == theirs.shape(),
+        })
 }

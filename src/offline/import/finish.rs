@@ -1,19 +1,26 @@
 //! Makes a draft a valid policy: classes, placeholders, timeouts, and routes that would tie.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::bail;
 
-use super::draft::{Draft, PLACEHOLDER, Route};
-use crate::offline::whole;
-use crate::policy::{MAX_BREAKERS, PathPattern, Segment, Time, unknown};
+use super::draft::{Draft, Route, distinct};
+use super::{nesting, rewriting};
+use crate::offline::{printable, whole};
+use crate::policy::{List, MAX_BREAKERS, Match, PLACEHOLDER, Time, Value, unknown};
 
 /// Stands in for no time limit: twice Resilience4j's default slow-call threshold.
 const GENEROUS_TIMEOUT: Duration = Duration::from_mins(2);
 
-pub(super) fn finish(draft: &mut Draft, core: &[String]) -> anyhow::Result<()> {
+/// `gateways` is how many of the draft's first routes are Spring Cloud Gateway's.
+pub(super) fn finish(draft: &mut Draft, gateways: usize, core: &[String]) -> anyhow::Result<()> {
+    nesting::nest(draft, gateways);
     mark_core(draft, core)?;
+    let routes = std::mem::take(&mut draft.routes).into_iter();
+    draft.routes = routes.flat_map(rewriting::resolve).collect();
+    name_apart(&mut draft.routes);
     separate_ties(&mut draft.routes);
     let mut unplaced = false;
     for route in &mut draft.routes {
@@ -22,6 +29,9 @@ pub(super) fn finish(draft: &mut Draft, core: &[String]) -> anyhow::Result<()> {
         if route.breakers.len() > MAX_BREAKERS {
             route.breakers.truncate(MAX_BREAKERS);
             (route.notes).dropped(format!("every breaker after the first {MAX_BREAKERS}"));
+        }
+        if route.breakers.is_empty() && route.keeps_defaults {
+            continue;
         }
         if route.breakers.is_empty() {
             route
@@ -46,11 +56,40 @@ fn mark_core(draft: &mut Draft, core: &[String]) -> anyhow::Result<()> {
             .map(make_core)
             .count();
         if marked == 0 {
-            let names = draft.routes.iter().map(|route| &route.name);
-            bail!("--core: {}", unknown("route", name, names));
+            let names = draft
+                .routes
+                .iter()
+                .flat_map(|it| it.aliases.iter().chain([&it.name]));
+            let names: BTreeSet<_> = names.map(|name| printable(name)).collect();
+            bail!(
+                "--core: {}",
+                unknown("route, operation or tag", name, names)
+            );
+        }
+    }
+    let core = draft.routes.iter().filter(|route| route.core);
+    let core: HashSet<_> = core.map(|route| route.name.clone()).collect();
+    for route in draft.routes.iter_mut().filter(|route| !route.core) {
+        if let Some(host) = route.inside.as_ref().filter(|host| core.contains(*host)) {
+            route.notes.todo(format!(
+                "this auxiliary route takes requests from the core route `{host}`; if they must never be refused, add --core {}",
+                route.name
+            ));
         }
     }
     Ok(())
+}
+
+/// The parts of a route that was split all have its name so far. The first keeps it.
+fn name_apart(routes: &mut [Route]) {
+    let mut taken: HashSet<_> = routes.iter().map(|route| route.name.clone()).collect();
+    let mut seen = HashSet::new();
+    for route in routes {
+        if !seen.insert(route.name.clone()) {
+            route.name = distinct(&route.name, |name| !taken.contains(name));
+            taken.insert(route.name.clone());
+        }
+    }
 }
 
 fn make_core(route: &mut Route) {
@@ -98,21 +137,12 @@ fn choose_timeout(route: &mut Route) {
     }
 }
 
-/// A path pattern without the names of its wildcards.
-fn shape(path: &PathPattern) -> (Vec<Option<Vec<u8>>>, bool) {
-    let segments = path.segments.iter().map(|segment| match segment {
-        Segment::Literal(bytes) => Some(bytes.clone()),
-        Segment::Any(_) => None,
-    });
-    (segments.collect(), path.below)
-}
-
 /// Of two routes that claim the same requests, the first keeps them.
 fn separate_ties(routes: &mut [Route]) {
     let mut claims = HashMap::<_, Vec<usize>>::new();
     for index in 0..routes.len() {
         for path in std::mem::take(&mut routes[index].paths) {
-            let rivals = claims.entry(shape(&path)).or_default();
+            let rivals = claims.entry(path.shape()).or_default();
             let ties = |rival: &&usize| **rival != index && tie(&routes[**rival], &routes[index]);
             if let Some(&rival) = rivals.iter().find(ties) {
                 let why = format!("the path {path}: the route `{}` has it", routes[rival].name);
@@ -126,15 +156,24 @@ fn separate_ties(routes: &mut [Route]) {
 }
 
 fn tie(a: &Route, b: &Route) -> bool {
-    let meet = |a: &[String], b: &[String]| {
-        (a.is_empty() && b.is_empty()) || a.iter().any(|item| b.contains(item))
-    };
-    let exact = |route: &Route| route.headers.values().filter(|value| *value != "*").count();
-    let compatible = a.headers.iter().all(|(name, own)| {
-        (b.headers.get(name)).is_none_or(|theirs| theirs == own || theirs == "*" || own == "*")
-    });
-    meet(&a.hosts, &b.hosts)
-        && meet(&a.methods, &b.methods)
-        && (a.headers.len(), exact(a)) == (b.headers.len(), exact(b))
-        && compatible
+    let same_host =
+        (a.hosts.is_empty() && b.hosts.is_empty()) || a.hosts.iter().any(|it| b.hosts.contains(it));
+    let (a, b) = (conditions(a), conditions(b));
+    same_host && a.rank() == b.rank() && a.overlaps(&b)
+}
+
+/// The route's `match`, less its hosts and paths.
+fn conditions(route: &Route) -> Match {
+    fn values<K: FromStr + Ord>(route: &Route, key: &str) -> BTreeMap<K, Value> {
+        let written = route.values.get(key).into_iter().flatten();
+        let read = written.filter_map(|(name, value)| name.parse().ok().zip(value.parse().ok()));
+        read.collect()
+    }
+    Match {
+        methods: List(route.methods.iter().flat_map(|it| it.parse()).collect()),
+        headers: values(route, "headers"),
+        query: values(route, "query"),
+        cookies: values(route, "cookies"),
+        ..Match::default()
+    }
 }

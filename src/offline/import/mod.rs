@@ -1,4 +1,4 @@
-//! Turns Resilience4j, Spring Cloud Gateway and Sentinel rules into a policy.
+//! Turns Resilience4j, Spring Cloud Gateway and Sentinel rules, and OpenAPI descriptions, into a policy.
 //!
 //! Three rules hold throughout. Every setting is accounted for in the report. A rule that a policy
 //! can only express more broadly is dropped, not widened. Nothing is fetched, the environment is
@@ -7,8 +7,11 @@
 mod draft;
 mod finish;
 mod gateway;
+mod nesting;
+mod openapi;
 mod report;
 mod resilience4j;
+mod rewriting;
 mod sentinel;
 mod spring;
 mod tree;
@@ -19,11 +22,13 @@ use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use figment::Figment;
 
 use self::draft::Draft;
+use self::openapi::Api;
 use self::resilience4j::Library;
+use self::tree::{Node, Raw};
 use super::decoded;
 use crate::policy::{Percent, Size, Source};
 
@@ -53,7 +58,7 @@ pub struct Options {
 
 /// The result of an import.
 pub struct Imported {
-    /// A commented policy that passes `check`.
+    /// A commented policy that passes `check` once its placeholders are filled in.
     pub policy: String,
     /// What became of each setting.
     pub report: String,
@@ -81,6 +86,16 @@ impl Input {
         })
     }
 
+    fn json(&self) -> anyhow::Result<Node> {
+        let mut root = Node::root(&self.name);
+        if !self.text.trim().is_empty() {
+            let raw: Raw =
+                json5::from_str(&self.text).map_err(|error| anyhow!("not valid JSON: {error}"))?;
+            raw.fill(&mut root, 0)?;
+        }
+        Ok(root)
+    }
+
     /// By the extension. Rules saved from a configuration server often have none, and are JSON.
     fn format(&self) -> Format {
         let extension = Path::new(&self.name).extension().unwrap_or_default();
@@ -97,13 +112,25 @@ impl Input {
 /// Imports the files together: Spring files as one application, and Sentinel rules on top.
 pub fn import(inputs: &[Input], options: &Options) -> anyhow::Result<Imported> {
     let mut draft = Draft::default();
-    let (json, spring): (Vec<_>, Vec<_>) =
-        (inputs.iter()).partition(|input| input.format() == Format::Json);
+    let (mut apis, mut json, mut spring) = (Vec::new(), Vec::new(), Vec::new());
+    for input in inputs {
+        match (Api::read(input), input.format()) {
+            (Some(api), _) => apis.push(api),
+            (None, Format::Json) => json.push(input.json().with_context(|| input.name.clone())?),
+            (None, _) => spring.push(input),
+        }
+    }
+    let (stored, rules): (Vec<_>, Vec<_>) =
+        (json.iter()).partition(|file| !gateway::stored_routes(file).is_empty());
     let root = spring::load(&spring, options, &mut draft.notes)?;
     let library = Library::new(&root, options.cores);
-    gateway::import(&root, &library, &mut draft)?;
+    gateway::import(&root, &stored, &library, &mut draft)?;
+    let gateways = draft.routes.len();
+    for api in apis {
+        api.import(&mut draft)?;
+    }
     library.import_rest(&mut draft)?;
-    sentinel::import(&json, options.cores, &mut draft)?;
+    sentinel::import(&rules, options.cores, &mut draft);
     if draft.routes.is_empty() && !draft.system.is_empty() {
         let route = draft.route("default");
         route.comes_from("no source: ceilings need a route to apply to");
@@ -115,12 +142,12 @@ pub fn import(inputs: &[Input], options: &Options) -> anyhow::Result<Imported> {
             .retain(|(_, text)| !text.ends_with(EMPTY_FILE));
         let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
         bail!(
-            "nothing to import: no usable Resilience4j, Spring Cloud Gateway or Sentinel rules in {}\n{}",
+            "nothing to import: no OpenAPI operations, and no usable Resilience4j, Spring Cloud Gateway or Sentinel rules, in {}\n{}",
             names.join(", "),
             draft.notes
         );
     }
-    finish::finish(&mut draft, &options.core)?;
+    finish::finish(&mut draft, gateways, &options.core)?;
     let (policy, placeholders) = write::policy(&draft)?;
     (Source::new("imported policy", policy.as_str()).policy_with(&Figment::new()))
         .context("these rules do not fit in a policy")?;

@@ -55,6 +55,10 @@ impl Notes {
         self.add(Mark::Todo, text);
     }
 
+    pub(super) fn todos(&self) -> impl Iterator<Item = &(Mark, String)> {
+        self.0.iter().filter(|(mark, _)| *mark == Mark::Todo)
+    }
+
     /// Accounts for the keys of `block` that are not `imported`: those that are `inert`, and those
     /// that the original does not know.
     pub(super) fn audit(&mut self, place: &str, block: &Node, imported: &[&str], inert: &[&str]) {

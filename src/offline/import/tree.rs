@@ -201,6 +201,37 @@ impl<'de> serde::Deserialize<'de> for Raw {
 }
 
 impl Raw {
+    /// What is under exactly this key.
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        let Self::Entries(entries) = self else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|(own, _)| own == key)
+            .map(|(_, raw)| raw)
+    }
+
+    /// The keys or items under `key`.
+    pub(super) fn entries(&self, key: &str) -> &[(String, Self)] {
+        match self.get(key) {
+            Some(Self::Entries(entries)) => entries,
+            _ => &[],
+        }
+    }
+
+    /// The value under `key`, unless it is blank.
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.scalar()
+    }
+
+    pub(super) fn scalar(&self) -> Option<&str> {
+        match self {
+            Self::Scalar(text) => Some(text.trim()).filter(|text| !text.is_empty()),
+            _ => None,
+        }
+    }
+
     /// Fills `node`, which stands at `depth`. A dotted key is the same as nesting.
     pub(super) fn fill(self, node: &mut Node, depth: usize) -> anyhow::Result<()> {
         match self {

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use super::draft::{Draft, PLACEHOLDER, Route, Upstream};
-use super::report::Mark;
+use super::draft::{Draft, Edits, Forwarding, Route, Upstream};
 use crate::offline::{braces, bulkhead_text};
-use crate::policy::Time;
+use crate::policy::{PLACEHOLDER, Time};
 
 /// Text as a YAML scalar that is read back as the same text, in braces or out of them.
 pub(super) fn quoted(text: &str) -> String {
@@ -67,6 +66,12 @@ pub(super) fn policy(draft: &Draft) -> Result<(String, Vec<String>), fmt::Error>
          # To try it out while refusing nothing, uncomment the next line.\n\
          # mode: shadow"
     )?;
+    for warning in &draft.warnings {
+        writeln!(out, "\n# WARNING: {warning}.")?;
+    }
+    if let Some(listen) = draft.listen {
+        writeln!(out, "\nlisten: {}", quoted(&listen.to_string()))?;
+    }
     if !draft.system.is_empty() {
         writeln!(
             out,
@@ -117,7 +122,7 @@ fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
     for origin in &route.origins {
         writeln!(out, "  # From {origin}.")?;
     }
-    for (_, text) in route.notes.0.iter().filter(|(mark, _)| *mark == Mark::Todo) {
+    for (_, text) in route.notes.todos() {
         writeln!(out, "  # To do: {text}.")?;
     }
     writeln!(out, "  {}:", quoted(&route.name))?;
@@ -129,11 +134,14 @@ fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
     )?;
     key("class", if route.core { "core" } else { "auxiliary" })?;
     let failure = |statuses: &Vec<u16>| braces(&[("statuses", statuses_text(statuses))]);
+    match &route.forwarding {
+        Forwarding::Unchanged => {}
+        Forwarding::Strip(count) => key("strip_prefix", &count.to_string())?,
+        Forwarding::Rewrite(template) => key("rewrite", &quoted(template))?,
+    }
     for (name, value) in [
-        (
-            "strip_prefix",
-            route.strip_prefix.map(|count| count.to_string()),
-        ),
+        ("request_headers", edits(&route.request_headers)),
+        ("response_headers", edits(&route.response_headers)),
         ("timeout", route.timeout.map(|time| Time(time).spelled())),
         ("failure", route.statuses.as_ref().map(failure)),
         ("bulkhead", route.bulkhead.map(bulkhead_text)),
@@ -144,13 +152,13 @@ fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
     ] {
         value.map_or(Ok(()), |value| key(name, &value))?;
     }
-    if route.breakers.is_empty() {
+    if !route.breakers.is_empty() {
+        writeln!(out, "    breakers:")?;
+    } else if !route.keeps_defaults {
         key(
             "breakers",
             "[]  # The source has none. Remove this line to get the default one.",
         )?;
-    } else {
-        writeln!(out, "    breakers:")?;
     }
     for breaker in &route.breakers {
         for (index, (key, value)) in breaker.written().into_iter().enumerate() {
@@ -189,15 +197,26 @@ fn conditions(route: &Route, paths: &[String]) -> String {
     };
     keys.extend((!route.methods.is_empty()).then(|| ("methods", list(&route.methods))));
     keys.extend((!route.hosts.is_empty()).then(|| ("host", list(&route.hosts))));
-    if !route.headers.is_empty() {
-        let headers = route.headers.iter();
-        let headers = headers.map(|(name, value)| format!("{}: {}", quoted(name), quoted(value)));
-        keys.push((
-            "headers",
-            format!("{{ {} }}", headers.collect::<Vec<_>>().join(", ")),
-        ));
-    }
+    keys.extend((route.values.iter()).map(|(key, values)| (*key, mapping(values))));
     braces(&keys)
+}
+
+fn mapping<'a>(entries: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let entries = entries.into_iter();
+    let entries = entries.map(|(name, value)| format!("{}: {}", quoted(name), quoted(value)));
+    format!("{{ {} }}", entries.collect::<Vec<_>>().join(", "))
+}
+
+fn edits(edits: &Edits) -> Option<String> {
+    let set = edits
+        .iter()
+        .filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    let removed = edits.iter().filter(|(_, value)| value.is_none());
+    let (set, removed): (Vec<_>, Vec<_>) = (set.collect(), removed.map(|(name, _)| name).collect());
+    let mut keys = Vec::new();
+    keys.extend((!set.is_empty()).then(|| ("set", mapping(set))));
+    keys.extend((!removed.is_empty()).then(|| ("remove", list(removed))));
+    (!keys.is_empty()).then(|| braces(&keys))
 }
 
 pub(super) fn report(draft: &Draft, placeholders: &[String]) -> Result<String, fmt::Error> {
@@ -236,5 +255,9 @@ pub(super) fn report(draft: &Draft, placeholders: &[String]) -> Result<String, f
         out,
         " Name each one that must never be refused with --core NAME."
     )?;
+    // Last, since that is what stays on the screen.
+    for warning in &draft.warnings {
+        writeln!(out, "\nWARNING: {warning}.")?;
+    }
     Ok(out)
 }

@@ -1,4 +1,5 @@
-//! One line of the access log. It holds no query, body or header, but for the host and user agent.
+//! One line of the access log. It holds no query, body or header, but for the host, the user agent
+//! and the request id.
 
 use std::fmt::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -35,6 +36,8 @@ pub(super) struct Line<'a> {
     server: Option<SocketAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_id: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -76,6 +79,7 @@ impl<'a> Line<'a> {
             queued_ms: (!detail.queued.is_zero()).then(|| millis(detail.queued)),
             server: detail.attempts.last().map(|attempt| attempt.server),
             user_agent: client.agent(),
+            request_id: client.request_id(),
             trace_id: detail.trace.as_ref().map(Trace::id),
             traced,
         })
@@ -108,6 +112,10 @@ impl<'a> Line<'a> {
             if let Some(value) = value {
                 let _ = write!(line, " {name}={value}");
             }
+        }
+        if let Some(id) = &self.request_id {
+            // A client chooses it, so it is quoted.
+            let _ = write!(line, " request_id={id:?}");
         }
         line.push('\n');
         line.into_bytes()

@@ -45,7 +45,7 @@ pub enum Progress {
     Starved(Instant),
     /// The client has sent all of it.
     Finished(Instant),
-    /// The client broke it off.
+    /// The client broke it off, or sent more than its limit.
     Broken,
 }
 
@@ -76,6 +76,22 @@ impl Upload {
     fn of(length: Option<u64>, body: Option<Unread>, kept: Vec<u8>, progress: Progress) -> Self {
         let source = Source::new(length, body, kept, progress);
         Self(Some(Rc::new(RefCell::new(source))))
+    }
+
+    /// Cuts it where it passes `most` bytes. False if it is already known to be longer.
+    pub fn limit(&self, most: u64) -> bool {
+        self.0
+            .as_deref()
+            .map(RefCell::borrow_mut)
+            .is_none_or(|mut source| {
+                source.most = most;
+                source.length.is_none_or(|length| length <= most)
+            })
+    }
+
+    /// Whether it was cut at its limit.
+    pub fn is_too_large(&self) -> bool {
+        (self.0.as_deref().map(RefCell::borrow)).is_some_and(|source| source.is_too_large())
     }
 
     /// The body for whoever looks for room; none if there is no body.

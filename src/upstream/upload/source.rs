@@ -35,6 +35,8 @@ pub(super) struct Source {
     /// None once it has ended.
     pub(super) body: Option<Unread>,
     pub(super) length: Option<u64>,
+    /// The most bytes that may be taken.
+    pub(super) most: u64,
     pub(super) progress: Progress,
     /// Bytes taken from the client.
     pub(super) taken: usize,
@@ -60,6 +62,7 @@ impl Source {
         Self {
             body,
             length,
+            most: u64::MAX,
             progress,
             taken: kept.len(),
             kept,
@@ -144,6 +147,10 @@ impl Source {
         let has_ended = chunk.is_none() || body.is_end_stream();
         let (length, now) = (chunk.as_ref().map_or(0, Bytes::len), clock::now());
         self.taken += length;
+        if self.is_too_large() {
+            self.end(Progress::Broken);
+            return Poll::Ready(Err(BrokenOff));
+        }
         self.lag = stall::catch_up(self.lag_at(now).unwrap_or(self.lag), length);
         if has_ended {
             self.end(Progress::Finished(now));
@@ -151,6 +158,10 @@ impl Source {
             self.progress = Progress::Flowing(now);
         }
         Poll::Ready(Ok(chunk))
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        self.taken as u64 > self.most
     }
 
     fn end(&mut self, progress: Progress) {

@@ -21,7 +21,7 @@ fn copy() -> (Setup, Vec<String>) {
         }
     }
     fs::create_dir(setup.path("certs")).unwrap();
-    for name in ["gateway", "client", "ca"] {
+    for name in ["gateway", "client", "ca", "shop", "blog"] {
         let pair = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
         setup = setup
             .file(&format!("certs/{name}.pem"), pair.cert.pem())

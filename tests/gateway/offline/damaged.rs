@@ -47,6 +47,10 @@ fn whatever_is_imported_is_a_valid_policy() {
         "defaults.properties",
         "degrade.json",
         "limits.json",
+        "rewrites.yml",
+        "nacos-routes.json",
+        "openapi.yaml",
+        "swagger.json",
     ] {
         let clean = std::fs::read_to_string(format!("{folder}/{name}")).unwrap();
         for _ in 0..ROUNDS {
@@ -75,6 +79,10 @@ fn a_damaged_row_is_at_worst_left_out() {
             "1893456000000,a,2.5,200\n",
         ),
         ("", log),
+        (
+            "",
+            "{\"msec\":1893456000.5,\"request\":\"GET /a HTTP/1.1\",\"status\":200,\"request_time\":0.25}\n",
+        ),
     ] {
         for _ in 0..ROUNDS {
             let file = [header, row, row, &damaged(row, &mut random)].concat();

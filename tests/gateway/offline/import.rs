@@ -5,21 +5,22 @@ use corelane::policy::{Class, Policy};
 use super::{assert_says, printed};
 use crate::support::{Ran, Setup};
 
-/// Imports fixtures, and checks that the result passes `check` and holds none of their secrets.
-async fn import(fixtures: &[&str], options: &[&str]) -> (Policy, Ran) {
+/// Imports fixtures, and checks that the result holds none of their secrets, and passes `check`
+/// once its placeholders are filled in.
+pub(super) async fn import(fixtures: &[&str], options: &[&str]) -> (Policy, Ran) {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
     let setup = fixtures.iter().fold(Setup::new(""), |setup, name| {
         setup.file(name, std::fs::read(format!("{folder}/{name}")).unwrap())
     });
     let ran = setup.run(&[&["import"], fixtures, options].concat()).await;
     let policy = printed(&ran);
-    let setup = setup.file("policy.yaml", &ran.stdout);
+    let setup = setup.file("policy.yaml", ran.stdout.replace("replace-me", "filled"));
     assert_eq!(setup.run(&["check", "policy.yaml"]).await.code, 0);
     assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
     (policy, ran)
 }
 
-async fn import_text(name: &str, text: impl AsRef<[u8]>) -> Ran {
+pub(super) async fn import_text(name: &str, text: impl AsRef<[u8]>) -> Ran {
     Setup::new("").file(name, text).run(&["import", name]).await
 }
 
@@ -149,24 +150,26 @@ async fn gateway_routes_keep_their_predicates_and_are_never_widened() {
         &[
             r#"match: { path: [/api/basket/**, "/api/cart/{id}"], methods: [GET, POST], host: [shop.test, "*.shop.test"], headers: { x-channel: app } }"#,
             r#"{ servers: ["http://basket.test:8081"], host: "basket.test:8081", connect_timeout: 700ms }"#,
-            "strip_prefix: 1\n    timeout: 3s\n    failure: { statuses: [500, 502] }",
+            "strip_prefix: 1\n    request_headers: { set: { authorization: replace-me } }\n    timeout: 3s\n    failure: { statuses: [500, 502] }",
             "upstream: { name: spare.test, path: /spare/basket }",
             "headers: { x-api-key: replace-me }",
             "timeout: 1s\n    failure: { statuses: [] }",
             "upstream: { name: fallbacks, path: /sorry }",
-            "path: /replace-me/beta/**",
+            "path: /**, query: { beta: replace-me }",
+            "request_headers: { set: { authorization: replace-me } }",
+            "path: /replace-me/later/**",
         ],
     );
     assert_says(
         &breakers(&policy, "basket")[0],
         &["window: 40 calls, min_calls: 20"],
     );
-    assert_eq!(policy.routes.len(), 4);
+    assert_eq!(policy.routes.len(), 5);
     assert_says(
         &ran.stderr,
         &[
-            "filter AddRequestHeader",
-            "predicate Query",
+            "AddRequestHeader authorization",
+            "predicate After",
             "the path in uri",
         ],
     );

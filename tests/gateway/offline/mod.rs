@@ -2,7 +2,9 @@
 
 mod damaged;
 mod import;
+mod json_logs;
 mod replay;
+mod routes;
 mod tune;
 
 use corelane::policy::{Policy, Source};

@@ -1,5 +1,6 @@
 //! `check`, `explain`, the schema, and what stops `run` from starting.
 
+mod edge;
 mod mistakes;
 
 use crate::support::{Gateway, Ran, Setup};

@@ -55,7 +55,7 @@ async fn logs_for_people_are_text_and_a_misspelt_level_silences_nothing() {
         .env("CORELANE_LOG", "degub");
     let gateway = setup.start().await;
     fetch(&gateway, "/tips/fail").await;
-    let end = "route=tips reason=upstream-error fallback=static\n";
+    let end = "route=tips reason=upstream-error fallback=static request_id=\"";
     eventually("it is logged", async || gateway.log().contains(end)).await;
     assert!(gateway.log().contains(" GET /tips/fail 200 "));
     assert!(

@@ -1,6 +1,7 @@
 //! What whoever is on call should read first.
 
 use super::super::screen::list;
+use crate::clock;
 use crate::gateway::{RouteStatus, Status};
 use crate::state::{Presence, Report};
 
@@ -28,6 +29,8 @@ pub(super) fn matters(status: &Status) -> Vec<String> {
             "changed, but in force only after a restart: {keys}"
         ));
     }
+    let now = clock::wall().try_into().unwrap_or_default();
+    matters.extend(status.certificates.iter().filter_map(|it| it.warning(now)));
     matters.extend(of_state(&status.state));
     matters.extend(left_behind(status));
     matters.extend(status.routes.iter().filter_map(empty_cache));

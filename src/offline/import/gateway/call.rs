@@ -38,7 +38,10 @@ impl<'a> Call<'a> {
             };
         }
         let mut args = Vec::new();
-        for arg in node.below("args") {
+        // Whatever wrote the JSON may have shuffled `_genkey_0`, `_genkey_1`...
+        let mut given: Vec<_> = node.below("args").iter().collect();
+        given.sort_by_key(|arg| arg.key.strip_prefix("_genkey_")?.parse::<u32>().ok());
+        for arg in given {
             let key = Some(arg.key.as_str()).filter(|key| !key.starts_with("_genkey"));
             let values = arg.children.iter().chain([arg]).filter_map(Node::scalar);
             args.extend(values.map(|value| (key, value)));

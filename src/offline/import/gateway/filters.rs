@@ -1,6 +1,7 @@
 //! A gateway route's filters. The arguments of those that are not imported are never printed.
 
 use super::call::Call;
+use super::{headers, paths};
 use crate::offline::import::draft::Route;
 use crate::offline::import::resilience4j::Library;
 use crate::offline::import::spring;
@@ -18,8 +19,10 @@ pub(super) struct Wishes<'a> {
     pub(super) fallbacks: Vec<&'a str>,
 }
 
+/// `rest` is the name that the route's path gives to its `**`.
 pub(super) fn convert<'a>(
     filters: Vec<Call<'a>>,
+    rest: Option<&str>,
     (library, timed): (&Library, bool),
     route: &mut Route,
 ) -> anyhow::Result<Wishes<'a>> {
@@ -32,7 +35,15 @@ pub(super) fn convert<'a>(
                 let fallback = call.arg("fallbackUri", 1).or(call.arg("fallbackPath", 1));
                 wishes.fallbacks.splice(..0, fallback);
             }
-            "stripprefix" => strip_prefix(&call, route),
+            "stripprefix" | "prefixpath" | "setpath" | "rewritepath" => {
+                path_filter(&call, rest, route);
+            }
+            "addrequestheader"
+            | "setrequestheader"
+            | "removerequestheader"
+            | "addresponseheader"
+            | "setresponseheader"
+            | "removeresponseheader" => headers::convert(&call, route),
             "preservehostheader" => {
                 wishes.preserve_host = true;
                 route
@@ -58,9 +69,7 @@ pub(super) fn convert<'a>(
                     .notes
                     .dropped(format!("filter {label}: corelane has no such filter"));
                 if label.contains("Path") {
-                    route.notes.todo(format!(
-                        "{label} changed the path that the upstream gets; write it as `rewrite`"
-                    ));
+                    lost_path(&label, route);
                 }
                 if GUARDS.iter().any(|word| label.contains(word)) {
                     route.notes.todo(format!(
@@ -73,22 +82,34 @@ pub(super) fn convert<'a>(
     Ok(wishes)
 }
 
-fn strip_prefix(call: &Call, route: &mut Route) {
+fn path_filter(call: &Call, rest: Option<&str>, route: &mut Route) {
+    let label = call.label();
     if let Some(block) = call.block {
-        (route.notes).audit("StripPrefix.", block, &["parts", "_genkey_0"], &[]);
+        let keys = [
+            "parts",
+            "prefix",
+            "template",
+            "regexp",
+            "replacement",
+            "_genkey_0",
+            "_genkey_1",
+        ];
+        route.notes.audit(&format!("{label}."), block, &keys, &[]);
     }
-    match call.arg("parts", 0).map_or(Ok(1), str::parse::<u16>) {
-        Ok(parts) => {
-            let total = route.strip_prefix.unwrap_or(0).saturating_add(parts.into());
-            route.strip_prefix = Some(total).filter(|total| *total > 0);
-            route
-                .notes
-                .exact(format!("StripPrefix {parts} -> strip_prefix: {total}"));
-        }
-        Err(_) => route
-            .notes
-            .dropped("StripPrefix: its argument is not a number"),
+    if let Some(step) = paths::step(call, rest) {
+        route.steps.push(step);
+    } else {
+        route.notes.dropped(format!(
+            "filter {label}: only a fixed path or a plain prefix can be imported"
+        ));
+        lost_path(label, route);
     }
+}
+
+fn lost_path(label: &str, route: &mut Route) {
+    route.notes.todo(format!(
+        "{label} changed the path that the upstream gets; write it as `rewrite`"
+    ));
 }
 
 fn breaker(

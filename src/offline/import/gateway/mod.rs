@@ -2,13 +2,17 @@
 
 mod call;
 mod filters;
+mod headers;
+mod paths;
 mod predicates;
+mod server;
+mod text;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::call::Call;
-use super::draft::{Draft, Route, Upstream, ant_path, split_url};
+use super::draft::{Draft, Route, Upstream, ant_path, covers, split_url};
 use super::report::{Notes, nearest};
 use super::resilience4j::Library;
 use super::spring;
@@ -33,7 +37,25 @@ const ROUTE_KEYS: [&str; 7] = [
     "enabled",
 ];
 
-pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> anyhow::Result<()> {
+/// The routes in a JSON file, as Nacos keeps them and the actuator lists them: alone, in a list, or
+/// inside an envelope.
+pub(super) fn stored_routes(node: &Node) -> Vec<&Node> {
+    if node.child("predicates").is_some()
+        || (node.text("uri").is_some() && node.text("id").is_some())
+    {
+        vec![node]
+    } else {
+        node.children.iter().flat_map(stored_routes).collect()
+    }
+}
+
+/// `stored` are files with [`stored_routes`], to which the application's default filters apply too.
+pub(super) fn import(
+    config: &Node,
+    stored: &[&Node],
+    library: &Library,
+    draft: &mut Draft,
+) -> anyhow::Result<()> {
     let untimed = config.text("spring.cloud.circuitbreaker.resilience4j.disable-time-limiter");
     let timed = untimed.and_then(spring::boolean) != Some(true);
     for node in config.below("spring.cloud.circuitbreaker") {
@@ -48,10 +70,19 @@ pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> any
     let mut specs = Vec::new();
     for prefix in PREFIXES {
         if let Some(section) = config.at(prefix) {
-            audit(prefix, section, &mut draft.notes);
+            audit(prefix, section, !stored.is_empty(), &mut draft.notes);
             specs.extend(section.below("routes").iter().map(|spec| (section, spec)));
         }
     }
+    let mut sections = PREFIXES.iter().rev().filter_map(|prefix| config.at(prefix));
+    let no_settings = Node::default();
+    let section = sections.next().unwrap_or(&no_settings);
+    specs.extend(
+        stored
+            .iter()
+            .flat_map(|file| stored_routes(file))
+            .map(|spec| (section, spec)),
+    );
     specs.sort_by_key(|(_, spec)| {
         let order = spec.text("order").and_then(|order| order.parse().ok());
         (order.unwrap_or(0_i64), spec.key.parse::<u32>().ok())
@@ -73,12 +104,19 @@ pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> any
             spec.file
         ));
         route.notes.audit("", spec, &ROUTE_KEYS, &[]);
-        predicates::convert(&Call::all(spec, "predicates", &mut route.notes), route);
+        let conditions = Call::all(spec, "predicates", &mut route.notes);
+        predicates::convert(&conditions, route);
         let mut filters = Call::all(section, "default-filters", &mut route.notes);
         filters.extend(Call::all(spec, "filters", &mut route.notes));
-        let wishes = filters::convert(filters, (library, timed), route)?;
+        let wishes = filters::convert(
+            filters,
+            predicates::rest_name(&conditions),
+            (library, timed),
+            route,
+        )?;
         let upstream = Upstream {
             server: None,
+            source: None,
             own_host: !wishes.preserve_host,
             connect_timeout: timeouts(section, spec, route),
         };
@@ -92,10 +130,11 @@ pub(super) fn import(config: &Node, library: &Library, draft: &mut Draft) -> any
     }
     point_out_order(&mut draft.routes);
     point_out_sharing(draft);
+    server::convert(config, draft);
     Ok(())
 }
 
-fn audit(prefix: &str, section: &Node, notes: &mut Notes) {
+fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
     for node in &section.children {
         match nearest(&node.key, &SECTION_KEYS) {
             Some(known) if node.is(known) => {}
@@ -114,7 +153,10 @@ fn audit(prefix: &str, section: &Node, notes: &mut Notes) {
     {
         notes.dropped(format!("{prefix}.httpclient.{}: not imported", node.key));
     }
-    if section.below("routes").is_empty() && !section.below("default-filters").is_empty() {
+    if !has_stored
+        && section.below("routes").is_empty()
+        && !section.below("default-filters").is_empty()
+    {
         notes.dropped(format!(
             "{prefix}.default-filters: there are no routes to apply them to"
         ));
@@ -176,8 +218,19 @@ fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (Option<String>,
             notes.dropped("the credentials in uri");
         }
         Some(draft.server(origin, upstream))
+    } else if let Some((variable, _)) = uri
+        .rsplit('@')
+        .next()
+        .and_then(|it| it.split_once("${")?.1.split_once('}'))
+    {
+        let source = Some(uri.to_owned());
+        let name = draft.upstream(variable, Upstream { source, ..upstream });
+        notes.approximated(format!(
+            "uri -> the upstream `{name}`, which needs an address, since a variable has no value"
+        ));
+        Some(name)
     } else {
-        notes.dropped("uri: not the address of an HTTP server, or a variable in it has no value");
+        notes.dropped("uri: not the address of an HTTP server");
         None
     };
     (name, notes)
@@ -203,7 +256,7 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
     };
     let matches = |route: &&Route| {
         let specific = |own: &PathPattern| !own.segments.is_empty() && covers(own, &path);
-        route.strip_prefix.is_none() && route.paths.iter().any(specific)
+        route.steps.is_empty() && route.paths.iter().any(specific)
     };
     let served = draft
         .routes
@@ -230,14 +283,6 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
     }
 }
 
-/// Whether everything that `narrow` matches, `broad` does too.
-fn covers(broad: &PathPattern, narrow: &PathPattern) -> bool {
-    let (own, theirs) = (broad.segments.len(), narrow.segments.len());
-    let mut pairs = broad.segments.iter().zip(&narrow.segments);
-    ((broad.below && own <= theirs) || (own == theirs && !narrow.below))
-        && pairs.all(|(own, theirs)| matches!(own, Segment::Any(_)) || own == theirs)
-}
-
 /// In the original the first route that matches wins, and here the most specific.
 fn point_out_order(routes: &mut [Route]) {
     for index in 0..routes.len() {
@@ -249,7 +294,7 @@ fn point_out_order(routes: &mut [Route]) {
                     || narrow.iter().any(|item| broad.contains(item))
             };
             let covered = |path: &PathPattern| first.paths.iter().any(|broad| covers(broad, path));
-            first.headers.is_empty()
+            first.values.is_empty()
                 && (first.hosts.is_empty() || first.hosts == route.hosts)
                 && within(&first.methods, &route.methods)
                 && route.paths.iter().any(covered)

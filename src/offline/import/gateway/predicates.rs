@@ -2,9 +2,10 @@
 //! since without it the route would take requests that were never its own.
 
 use super::call::Call;
-use crate::offline::import::draft::{PLACEHOLDER, Route, ant_path};
-use crate::offline::import::spring::holds_secret;
-use crate::policy::{Header, HostPattern, Method, Value};
+use super::text::{literal, may_be_secret};
+use crate::offline::import::draft::{Route, ant_path};
+use crate::offline::printable;
+use crate::policy::{Header, HostPattern, Method, PLACEHOLDER, Value};
 
 pub(super) fn convert(predicates: &[Call], route: &mut Route) {
     if predicates.is_empty() {
@@ -18,7 +19,9 @@ pub(super) fn convert(predicates: &[Call], route: &mut Route) {
             "path" if !repeated => paths(call, route),
             "method" if !repeated => methods(call, route),
             "host" if !repeated => hosts(call, route),
-            "header" => header(call, route).is_some(),
+            "header" => value(call, ("headers", "header"), route).is_some(),
+            "query" => value(call, ("query", "param"), route).is_some(),
+            "cookie" => value(call, ("cookies", "name"), route).is_some(),
             _ => false,
         };
         if !converted {
@@ -53,7 +56,7 @@ fn paths(call: &Call, route: &mut Route) -> bool {
                 route.paths.push(path);
             }
             None => route.notes.dropped(format!(
-                "Path {pattern}: only whole segments can be wildcards, and `**` only at the end"
+                "Path {pattern}: a path has no regular expressions, `*` is a whole segment, and `**` can only end it"
             )),
         }
     }
@@ -120,68 +123,56 @@ fn is_variable(label: &str) -> bool {
     label.starts_with('{') && label.ends_with('}') && !label.contains(':')
 }
 
-fn header(call: &Call, route: &mut Route) -> Option<()> {
-    let Header(name) = call
-        .arg("header", 0)
-        .or(call.arg("name", 0))?
-        .parse()
-        .ok()?;
-    if call.count() > 2 || route.headers.contains_key(name.as_str()) {
+/// A condition on a header, a query parameter or a cookie: `key` in `match`, and the `argument`
+/// that names it in the source.
+fn value(call: &Call, (key, argument): (&'static str, &str), route: &mut Route) -> Option<()> {
+    let written = call.arg(argument, 0).or(call.arg("name", 0))?;
+    let name = match key {
+        "headers" => written.parse::<Header>().ok()?.0.to_string(),
+        "cookies" => written.parse::<Header>().ok().map(|_| written.to_owned())?,
+        _ => Some(printable(written)).filter(|name| name == written && !name.contains("${"))?,
+    };
+    let repeated = (route.values.get(key)).is_some_and(|values| values.contains_key(&name));
+    if call.count() > 2 || repeated {
         return None;
     }
-    let value = match call.arg("regexp", 1) {
-        None | Some(".*" | ".+" | "^.*$" | "^.+$") => {
-            route.notes.exact(format!("Header {name} -> any value"));
-            "*".into()
+    let said = format!("{} {name}", call.label());
+    let pattern = call.arg("regexp", 1).unwrap_or(".*");
+    let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
+    let pattern = pattern.strip_suffix('$').unwrap_or(pattern);
+    let start = pattern.strip_suffix(".*").or(pattern.strip_suffix(".+"));
+    let text = start.unwrap_or(pattern);
+    let value = if start == Some("") {
+        route.notes.exact(format!("{said} -> any value"));
+        "*".into()
+    } else if !matches!(text, "Bearer " | "Basic ")
+        && (may_be_secret(&name, text) || text.contains("${"))
+    {
+        (route.notes).todo(format!(
+            "the value of {said} may be a secret, so it is a placeholder"
+        ));
+        PLACEHOLDER.into()
+    } else {
+        let value = literal(text).filter(|it| !it.ends_with('*') && it.parse::<Value>().is_ok())?;
+        let value = value + if start.is_some() { "*" } else { "" };
+        let note = format!("{said} {pattern} -> {value}");
+        if text.replace("\\.", "").contains('.') {
+            route
+                .notes
+                .approximated(format!("{note}, where a dot is only a dot"));
+        } else {
+            route.notes.exact(note);
         }
-        Some(pattern)
-            if is_credential(name.as_str()) || pattern.contains("${") || looks_random(pattern) =>
-        {
-            route.notes.todo(format!(
-                "the value of the header {name} may be a secret, so it is a placeholder"
-            ));
-            PLACEHOLDER.into()
-        }
-        Some(pattern) => {
-            let value =
-                literal(pattern).filter(|value| value != "*" && value.parse::<Value>().is_ok())?;
-            if pattern.replace("\\.", "").contains('.') {
-                route
-                    .notes
-                    .approximated(format!("Header {name} {pattern} -> exactly {value}"));
-            } else {
-                route
-                    .notes
-                    .exact(format!("Header {name} {pattern} -> exactly {value}"));
-            }
-            value
-        }
+        value
     };
-    route.headers.insert(name.to_string(), value);
+    route.values.entry(key).or_default().insert(name, value);
     Some(())
 }
 
-/// Any word of a header's name may give it away, as in `x-api-key-id`.
-fn is_credential(name: &str) -> bool {
-    name.split(['-', '_']).any(holds_secret)
-}
-
-/// Long runs of letters and digits are keys, whatever the header is called.
-fn looks_random(value: &str) -> bool {
-    value.len() >= 16 && value.contains(|c: char| c.is_ascii_digit()) && !value.contains('/')
-}
-
-/// The text that a regular expression spells out, if it is no more than that.
-fn literal(pattern: &str) -> Option<String> {
-    let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
-    let mut chars = pattern.strip_suffix('$').unwrap_or(pattern).chars();
-    let mut text = String::new();
-    while let Some(c) = chars.next() {
-        match c {
-            '\\' => text.push(chars.next().filter(char::is_ascii_punctuation)?),
-            _ if "[](){}|*+?^$".contains(c) || c.is_control() => return None,
-            _ => text.push(c),
-        }
-    }
-    Some(text)
+/// The name in a path such as `/files/{*rest}`.
+pub(super) fn rest_name<'a>(predicates: &[Call<'a>]) -> Option<&'a str> {
+    let paths = predicates
+        .iter()
+        .filter(|it| it.name.eq_ignore_ascii_case("path"));
+    (paths.flat_map(Call::values)).find_map(|path| path.rsplit_once("/{*")?.1.strip_suffix('}'))
 }

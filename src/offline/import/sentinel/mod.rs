@@ -7,24 +7,16 @@ mod system;
 
 use std::num::NonZeroU32;
 
-use anyhow::{Context, anyhow};
-
 use self::rule::{DASHBOARD, Invalid, Kind, Rule, SYSTEM};
+use super::EMPTY_FILE;
 use super::draft::{Draft, Route, Upstream, ant_path, split_url};
-use super::tree::{Node, Raw};
-use super::{EMPTY_FILE, Input};
+use super::tree::Node;
 use crate::offline::excerpt;
 use crate::policy::{Method, PathPattern};
 
-pub(super) fn import(
-    inputs: &[&Input],
-    cores: Option<NonZeroU32>,
-    draft: &mut Draft,
-) -> anyhow::Result<()> {
-    let parse = |input: &&Input| parse(input).with_context(|| input.name.clone());
-    let files: Vec<_> = inputs.iter().map(parse).collect::<Result<_, _>>()?;
+pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Draft) {
     let mut system = Vec::new();
-    for file in &files {
+    for file in files {
         let mut rules = Vec::new();
         collect(file, &mut rules);
         if rules.is_empty() {
@@ -67,17 +59,6 @@ pub(super) fn import(
         }
     }
     system::convert(&system, cores, draft);
-    Ok(())
-}
-
-fn parse(input: &Input) -> anyhow::Result<Node> {
-    let mut root = Node::root(&input.name);
-    if !input.text.trim().is_empty() {
-        let raw: Raw =
-            json5::from_str(&input.text).map_err(|error| anyhow!("not valid JSON: {error}"))?;
-        raw.fill(&mut root, 0)?;
-    }
-    Ok(root)
 }
 
 /// Finds the rules in a list, alone, or inside the dashboard's envelopes.
@@ -213,10 +194,14 @@ fn api_group(rule: Rule, draft: &mut Draft) -> Result<(), Invalid> {
         };
         match path {
             Some(path) => {
-                route.notes.exact(format!("pattern {pattern} -> path: {path}"));
+                route
+                    .notes
+                    .exact(format!("pattern {pattern} -> path: {path}"));
                 route.paths.push(path);
             }
-            None => route.notes.dropped(format!("pattern {pattern}: a path has no regular expressions, and only whole segments can be wildcards")),
+            None => route.notes.dropped(format!(
+                "pattern {pattern}: a path has no regular expressions, and `**` can only end one"
+            )),
         }
     }
     Ok(())

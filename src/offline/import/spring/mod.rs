@@ -21,6 +21,9 @@ const SECTIONS: [&str; 3] = [
     "spring.cloud.gateway",
 ];
 
+/// Enough for the largest source that is read.
+const MAX_NODES: usize = 1_000_000;
+
 /// One YAML document, or one part of a properties file.
 struct Document {
     root: Node,
@@ -82,7 +85,7 @@ fn parse(input: &Input) -> anyhow::Result<Vec<Node>> {
     documents.into_iter().map(node).collect()
 }
 
-fn yaml(text: &str) -> anyhow::Result<Vec<Raw>> {
+pub(super) fn yaml(text: &str) -> anyhow::Result<Vec<Raw>> {
     // Maven fills in `@name@` before Spring reads the file; as it stands, it is not YAML.
     let lines = text
         .split_inclusive('\n')
@@ -94,7 +97,7 @@ fn yaml(text: &str) -> anyhow::Result<Vec<Raw>> {
         strict_booleans: true,
         reject_unsupported_tags: false,
         strict_indentation: false,
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_events: 2 * MAX_NODES, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_multiple_with_options(&lines.collect::<String>(), options).map_err(|error| {
         // The snippet is left out, since the lines around a mistake may hold secrets.

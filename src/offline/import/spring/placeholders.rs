@@ -1,6 +1,7 @@
 //! `${NAME}` and `${NAME:default}`, filled from `--set`, from the files, or with the default.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use super::{SECTIONS, holds_secret};
 use crate::offline::import::report::Notes;
@@ -16,6 +17,8 @@ struct Resolver<'a> {
     defaulted: BTreeSet<String>,
     missing: BTreeSet<String>,
     lookups: u32,
+    /// The groups of a regular expression beside the value, which `${name}` refers to.
+    groups: Vec<&'a str>,
 }
 
 /// Fills the placeholders in what will be imported. One that has no value stays as `${NAME}`.
@@ -26,9 +29,13 @@ pub(super) fn resolve(root: &mut Node, variables: &BTreeMap<String, String>, not
         defaulted: BTreeSet::new(),
         missing: BTreeSet::new(),
         lookups: 0,
+        groups: Vec::new(),
     };
     let mut filled = Vec::new();
-    for section in SECTIONS {
+    for section in SECTIONS
+        .into_iter()
+        .chain(["server.port", "server.address"])
+    {
         if let Some(node) = root.at(section) {
             resolver.walk(
                 node,
@@ -69,10 +76,10 @@ pub(super) fn default_of<'a>(
     variables.get(name).map(String::as_str).or(default)
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     fn walk(
         &mut self,
-        node: &Node,
+        node: &'a Node,
         path: &mut Vec<String>,
         filled: &mut Vec<(Vec<String>, String)>,
     ) {
@@ -81,6 +88,17 @@ impl Resolver<'_> {
             filled.push((path.clone(), self.fill(value)));
         }
         for child in &node.children {
+            // A filter is one line of a list, or has its expression among its `args`.
+            let near = if node.is("args") {
+                &node.children
+            } else {
+                slice::from_ref(child)
+            };
+            self.groups = near
+                .iter()
+                .filter_map(Node::scalar)
+                .flat_map(groups)
+                .collect();
             path.push(child.key.clone());
             self.walk(child, path, filled);
             path.pop();
@@ -91,6 +109,11 @@ impl Resolver<'_> {
         let mut filled = String::new();
         while let Some((before, inner, after)) = split(text) {
             let (name, default) = name_and_default(inner);
+            if self.groups.contains(&inner) {
+                filled.extend([before, "${", inner, "}"]);
+                text = after;
+                continue;
+            }
             let in_files = steps(name).into_iter().try_fold(self.root, Node::child);
             let known =
                 (self.variables.get(name)).or(in_files.and_then(|node| node.value.as_ref()));
@@ -118,6 +141,12 @@ impl Resolver<'_> {
         }
         filled + text
     }
+}
+
+/// The names in each `(?<name>...)`.
+fn groups(regexp: &str) -> impl Iterator<Item = &str> {
+    let openings = regexp.split("(?<").skip(1);
+    openings.filter_map(|rest| Some(rest.split_once('>')?.0))
 }
 
 /// What is before, inside and after the first placeholder.

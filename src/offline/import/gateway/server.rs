@@ -1,0 +1,45 @@
+//! What the application did besides routing: its port, TLS and authentication.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use crate::offline::import::draft::Draft;
+use crate::offline::import::spring;
+use crate::offline::import::tree::Node;
+use crate::policy::Admin;
+
+/// Called once the gateway's routes, if any, are in the draft.
+pub(super) fn convert(config: &Node, draft: &mut Draft) {
+    if config.at("spring.security").is_some() {
+        draft.warnings.push("the source authenticates requests (spring.security), and this policy does NOT: it forwards them all. Keep whatever authenticates in front of corelane, or in each service");
+    }
+    let plain = config.text("server.ssl.enabled").and_then(spring::boolean) == Some(false);
+    if config.at("server.ssl").is_some() && !plain {
+        draft.warnings.push("the source serves TLS (server.ssl), and this policy does NOT. Export the certificate and its key as PEM, and add `tls: { cert: FILE, key: FILE }`");
+    }
+    let Some(port) = config.text("server.port") else {
+        return;
+    };
+    if draft.routes.is_empty() {
+        return (draft.notes)
+            .dropped("server.port: the source is no gateway, so the port stays its service's");
+    }
+    let is_free = |port: &u16| ![0, Admin::default().listen.0.port()].contains(port);
+    let Some(port) = port.parse().ok().filter(is_free) else {
+        return (draft.notes).dropped("server.port: not a fixed port that is free for clients");
+    };
+    let host: IpAddr = match config.text("server.address") {
+        _ if !draft.warnings.is_empty() => Ipv4Addr::LOCALHOST.into(),
+        Some(address) => address.parse().unwrap_or(Ipv4Addr::LOCALHOST.into()),
+        None => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let listen = *draft.listen.insert(SocketAddr::new(host, port));
+    if draft.warnings.is_empty() {
+        draft
+            .notes
+            .exact(format!("server.port -> listen: {listen}"));
+    } else {
+        draft.notes.todo(format!(
+            "server.port -> listen: {listen}, for this machine only; open it to others once the warnings are dealt with"
+        ));
+    }
+}

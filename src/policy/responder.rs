@@ -1,0 +1,94 @@
+//! Routes that the gateway answers itself. They are written under `routes`, and kept apart from
+//! those that are forwarded, so that no guard ever sees one.
+
+use std::collections::BTreeMap;
+
+use figment::value::{Dict, Value as Node};
+use http::header::LOCATION;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+
+use super::{Header, HeaderEdits, Match, Route, Static, Status, Text, Value};
+
+/// A route that the gateway answers itself. It is never shed.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Responder {
+    /// The requests that belong to this route. The most specific route wins.
+    #[serde(rename = "match")]
+    pub matches: Match,
+    /// The answer.
+    pub respond: Respond,
+    /// Changes to the answer's headers, on top of the gateway's.
+    #[serde(default)]
+    pub response_headers: HeaderEdits,
+}
+
+/// An answer of the gateway's own.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Respond {
+    /// Default: 200.
+    pub status: Status,
+    /// The body, which is sent as JSON if it is JSON, and otherwise as plain text.
+    pub body: Option<Text>,
+    /// Its headers, such as `Location` or `Content-Type`.
+    pub headers: BTreeMap<Header, Value>,
+}
+
+impl Respond {
+    /// The same answer as a `static` fallback would describe it.
+    pub fn as_static(&self) -> Static {
+        Static {
+            status: self.status,
+            body: self.body.clone(),
+            headers: self.headers.clone(),
+            ..Static::default()
+        }
+    }
+
+    /// What is wrong with it, each under its key.
+    pub(super) fn mistakes(&self) -> Vec<(&'static str, String)> {
+        let fixed = self.headers.keys().filter_map(Header::why_fixed);
+        let mut mistakes: Vec<_> = fixed.map(|why| ("headers", why)).collect();
+        match self.status.0.as_u16() {
+            status @ (204 | 205 | 304) if self.body.as_ref().is_some_and(|it| !it.is_empty()) => {
+                let why = format!("a {status} has no body; remove it, or use 200");
+                mistakes.push(("body", why));
+            }
+            status @ (301..=303 | 307 | 308) if !self.headers.contains_key(&Header(LOCATION)) => {
+                let why = format!("a {status} needs `headers: {{ location: URL }}`");
+                mistakes.push(("status", why));
+            }
+            _ => {}
+        }
+        mistakes
+    }
+}
+
+/// The routes that have `respond`, under the same key as in the file, so that errors name it.
+#[derive(Deserialize)]
+pub(super) struct Responders {
+    pub(super) routes: BTreeMap<String, Responder>,
+}
+
+/// Takes what [`Responders`] reads out of a whole policy.
+pub(super) fn take_from(policy: &mut Dict) -> Dict {
+    let responds = |_: &String, route: &mut Node| {
+        (route.as_dict()).is_some_and(|keys| keys.contains_key("respond"))
+    };
+    let taken = match policy.get_mut("routes") {
+        Some(Node::Dict(_, routes)) => routes.extract_if(.., responds).collect(),
+        _ => Dict::new(),
+    };
+    Dict::from([("routes".into(), taken.into())])
+}
+
+/// The schema of `routes`, which holds both kinds.
+pub(super) fn routes_schema(generator: &mut SchemaGenerator) -> Schema {
+    let kinds = [
+        generator.subschema_for::<Route>(),
+        generator.subschema_for::<Responder>(),
+    ];
+    json_schema!({ "type": "object", "additionalProperties": { "anyOf": kinds } })
+}

@@ -1,0 +1,57 @@
+//! What the gateway adds to a request, and the one step in which the policy edits it.
+//!
+//! A request's head stays the client's, since rate limits, CORS, cache keys and the deferred queue
+//! read it. `request_headers` change a copy, as each attempt is sent. So a credential that they set
+//! is never stored, and a deferred request gets the one that is in force when it is delivered.
+
+use std::borrow::Cow;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::inbound::Inbound;
+use crate::fields::{REQUEST_ID, tokens};
+use crate::gateway::Route;
+use crate::routing;
+
+const PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
+
+/// Gives a request an id, unless it has one.
+pub(super) fn identify(headers: &mut HeaderMap) {
+    let id = headers.entry(REQUEST_ID);
+    if !matches!(&id, http::header::Entry::Occupied(sent) if !sent.get().is_empty()) {
+        let mut digits = [0; 32];
+        let _ = hex::encode_to_slice(fastrand::u128(..).to_ne_bytes(), &mut digits);
+        if let Ok(fresh) = HeaderValue::from_bytes(&digits) {
+            match id {
+                http::header::Entry::Occupied(mut empty) => drop(empty.insert(fresh)),
+                http::header::Entry::Vacant(none) => drop(none.insert(fresh)),
+            }
+        }
+    }
+}
+
+/// Tells the upstream what `strip_prefix` removes, after what a trusted proxy removed before.
+/// It is one path, since servers disagree on what a list of them means.
+pub(super) fn announce_prefix(request: &mut Inbound, route: &Route) {
+    let Some(prefix) = &route.spec.strip_prefix else {
+        return;
+    };
+    let own = routing::stripped(prefix, request.head.uri.path());
+    let headers = &mut request.head.headers;
+    let earlier = tokens(headers, &PREFIX).map(|it| it.strip_suffix(b"/").unwrap_or(it));
+    let whole = earlier.chain([own.as_bytes()]).collect::<Vec<_>>().concat();
+    if !whole.is_empty()
+        && let Ok(whole) = HeaderValue::from_bytes(&whole)
+    {
+        headers.insert(PREFIX, whole);
+    }
+}
+
+/// The headers that an upstream of `route` gets.
+pub(super) fn for_upstream<'a>(headers: &'a HeaderMap, route: &Route) -> Cow<'a, HeaderMap> {
+    let mut headers = Cow::Borrowed(headers);
+    if let Some(edits) = &route.request_headers {
+        edits.apply(headers.to_mut());
+    }
+    headers
+}
