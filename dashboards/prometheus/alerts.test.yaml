@@ -140,3 +140,16 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: warning }
             exp_annotations: { summary: "a cannot reach Redis, so it shares no switches and defers nothing." }
+
+  - name: one replica has missed a renewal
+    interval: 1m
+    input_series:
+      - { series: 'corelane_certificate_expiry_seconds{file="shop.pem", instance="a"}', values: 864000x2 }
+      - { series: 'corelane_certificate_expiry_seconds{file="shop.pem", instance="b"}', values: 7776000x2 }
+      - { series: 'corelane_certificate_expiry_seconds{file="blog.pem", instance="a"}', values: 1296000x2 }
+    alert_rule_test:
+      - alertname: CorelaneCertificateExpiring
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { file: shop.pem, severity: warning }
+            exp_annotations: { summary: The certificate shop.pem has 10 days left. Renew it. }

@@ -100,3 +100,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot reach Redis, so it shares no switches and defers nothing."
+
+      - alert: CorelaneCertificateExpiring
+        expr: (min by (job, file) (corelane_certificate_expiry_seconds) - time()) / 86400 < 14
+        labels: { severity: warning }
+        annotations:
+          summary: 'The certificate {{ $labels.file }} has {{ printf "%.0f" $value }} days left. Renew it.'

@@ -50,6 +50,15 @@ cluster: {{ redis: '{}', name: test }}",
         redis.url().replace("http", "redis")
     );
     let setup = Setup::new(&shop.policy(&more)).env("CORELANE_DEFERRED_KEY", &"key ".repeat(10));
+    let pair = rcgen::generate_simple_self_signed(["gateway".to_owned()]).unwrap();
+    let pem = pair.cert.pem() + &pair.signing_key.serialize_pem();
+    let secure = format!(
+        "{{ servers = \"{}\", tls = {{ ca = a.pem, cert = a.pem, key = a.pem }} }}",
+        redis.url().replace("http", "https")
+    );
+    let setup = setup
+        .file("a.pem", pem)
+        .env("CORELANE__UPSTREAMS__SECURE", &secure);
     let gateway = setup.start().await;
     for path in ["/odd", "/odd", "/pay", "/tips/fail"] {
         assert_eq!(fetch(&gateway, path).await, 200);
