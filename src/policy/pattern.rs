@@ -132,34 +132,41 @@ impl fmt::Display for PathPattern {
     }
 }
 
-/// The path that a route forwards. Unlike a pattern, it may go on after its `**`.
+/// The path that a route forwards. Unlike a pattern, it may go on after a `**`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rewrite {
-    /// Up to and including any `**`.
-    pub path: PathPattern,
-    /// What follows that.
-    pub suffix: Option<PathPattern>,
-}
+pub struct Rewrite(Vec<PathPattern>);
 scalar!(Rewrite, "a path such as \"/v2/users/{id}/**\"");
 
 impl Rewrite {
-    /// The path, and then the suffix.
+    /// Each `**` repeats a client's text, so their number bounds the result.
+    const MAX_PARTS: usize = 4;
+
+    /// Its parts in order, of which all but the last end in `**`.
     pub fn parts(&self) -> impl Iterator<Item = &PathPattern> {
-        std::iter::once(&self.path).chain(&self.suffix)
+        self.0.iter()
     }
 }
 
 impl FromStr for Rewrite {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let end = text.find("/**/").map_or(text.len(), |at| at + "/**".len());
-        let (path, suffix) = text.split_at(end);
-        let suffix = Some(suffix).filter(|it| !it.trim_matches('/').is_empty());
-        Ok(Self {
-            path: path.parse()?,
-            suffix: suffix.map(str::parse).transpose()?,
-        })
+    fn from_str(mut text: &str) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        while let Some((_, after)) = text.split_once("/**/")
+            && !after.trim_matches('/').is_empty()
+        {
+            let (part, rest) = text.split_at(text.len() - after.len() - 1);
+            parts.push(part.parse()?);
+            text = rest;
+        }
+        parts.push(text.parse()?);
+        if parts.len() > Self::MAX_PARTS {
+            return Err(format!(
+                "a rewrite goes on after `**` at most {} times",
+                Self::MAX_PARTS - 1
+            ));
+        }
+        Ok(Self(parts))
     }
 }
 

@@ -43,15 +43,18 @@ pub fn forwarded(
     target: &PathAndQuery,
 ) -> Result<PathAndQuery, Unforwardable> {
     let mut path = match (template, &route.rewrite, &route.strip_prefix) {
-        (Some(template), ..) => fill(template, matched, target.path())?,
+        (Some(template), ..) => {
+            let mut path = String::new();
+            fill(&mut path, template, matched, target.path());
+            checked(path)?
+        }
         (None, Some(rewrite), _) => {
-            let start = fill(&rewrite.path, matched, target.path())?;
-            match &rewrite.suffix {
-                Some(end) => {
-                    start.trim_end_matches('/').to_owned() + &fill(end, matched, target.path())?
-                }
-                None => start,
+            let mut path = String::new();
+            for part in rewrite.parts() {
+                path.truncate(path.trim_end_matches('/').len());
+                fill(&mut path, part, matched, target.path());
             }
+            checked(path)?
         }
         (None, None, Some(prefix)) => after(target.path(), prefix.segments()).to_owned(),
         (None, None, None) => return Ok(target.clone()),
@@ -86,12 +89,7 @@ fn after(path: &str, count: usize) -> &str {
     })
 }
 
-fn fill(
-    template: &PathPattern,
-    matched: &PathPattern,
-    path: &str,
-) -> Result<String, Unforwardable> {
-    let mut filled = String::new();
+fn fill(filled: &mut String, template: &PathPattern, matched: &PathPattern, path: &str) {
     for segment in &template.segments {
         filled.push('/');
         match segment {
@@ -112,9 +110,12 @@ fn fill(
     } else if template.as_str().ends_with('/') {
         filled.push('/');
     }
-    // `{name}.pdf` finds `..` in `...pdf`.
-    path::check(&filled).or(Err(Unforwardable))?;
-    Ok(filled)
+}
+
+/// `{name}.pdf` finds `..` in `...pdf`.
+fn checked(path: String) -> Result<String, Unforwardable> {
+    path::check(&path).or(Err(Unforwardable))?;
+    Ok(path)
 }
 
 /// What `{name}` stands for in `path`, ready to be sent.

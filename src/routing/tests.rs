@@ -252,6 +252,7 @@ fn a_rewrite_can_use_a_part_of_a_segment_but_not_climb_with_it() {
         ),
         ("/o/{id}", "/o/{id}.json", "/o/7;v=1", Some("/o/7.json")),
         ("/{a}.{b}", "/{b}/{a}", "/x.tar.gz", Some("/gz/x.tar")),
+        ("/d/**", "/**/**/spec", "/d/a/", Some("/a/a/spec")),
         ("/f/{id}.pdf", "/store/{id}/raw", "/f/...pdf", None),
         ("/f/{id}.pdf", "/store/{id}/raw", "/f/a%2F...pdf", None),
     ] {

@@ -270,3 +270,24 @@ async fn swagger_2_is_read_and_a_spring_key_of_that_name_is_not() {
             .contains_key("a")
     );
 }
+
+#[tokio::test]
+async fn earlier_routes_keep_their_requests_on_a_later_routes_host() {
+    let text = "
+spring.cloud.gateway.routes:
+  - { id: pay, uri: 'grayLb://bank', predicates: [Path=/pay/**], filters: [StripPrefix=1] }
+  - { id: pay, uri: 'tcp://refunds', predicates: [Path=/refund] }
+  - { id: site, uri: 'tcp://site', predicates: [Host=h] }
+";
+    let setup = Setup::new("").file("a.yml", text);
+    let policy = printed(&setup.run(&["import", "a.yml", "--core", "pay"]).await);
+    assert_fates(
+        &policy,
+        &[
+            ("POST /pay/7", "pay-3 bank /7"),
+            ("POST /refund", "pay-2-2 unknown /refund"),
+            ("GET /", "site unknown-2 /"),
+        ],
+    );
+    assert_eq!(core(&policy), ["pay", "pay-2", "pay-2-2", "pay-3"]);
+}

@@ -3,6 +3,7 @@
 mod call;
 mod filters;
 mod headers;
+mod order;
 mod paths;
 mod predicates;
 mod server;
@@ -87,7 +88,7 @@ pub(super) fn import(
         let order = spec.text("order").and_then(|order| order.parse().ok());
         (order.unwrap_or(0_i64), spec.key.parse::<u32>().ok())
     });
-    let mut fallbacks = Vec::new();
+    let (mut fallbacks, mut ids) = (Vec::new(), Vec::new());
     for (section, spec) in specs {
         let unnamed = format!("route-{}", spec.key);
         let id = spec.text("id").unwrap_or(&unnamed);
@@ -98,6 +99,7 @@ pub(super) fn import(
             continue;
         }
         let index = draft.routes.len();
+        ids.push((index, id.to_owned()));
         let route = draft.add_route(id, id);
         route.comes_from(&format!(
             "the Spring Cloud Gateway route `{id}` in {}",
@@ -121,15 +123,20 @@ pub(super) fn import(
             connect_timeout: timeouts(section, spec, route),
         };
         let (name, notes) = address(spec.text("uri").unwrap_or_default(), upstream, draft);
-        draft.routes[index].upstream = name;
+        draft.routes[index].upstream = Some(name);
         draft.routes[index].notes.0.extend(notes.0);
         fallbacks.extend(wishes.fallbacks.into_iter().map(|uri| (index, uri)));
     }
     for (index, uri) in fallbacks {
         fallback(index, uri, draft);
     }
-    point_out_order(&mut draft.routes);
+    order::point_out(&mut draft.routes);
     point_out_sharing(draft);
+    // Routes may share an id, and `--core` then means them all.
+    for (index, id) in ids {
+        draft.routes[index].aliases.push(id);
+    }
+    order::keep_ahead_of_hosts(draft);
     server::convert(config, draft);
     Ok(())
 }
@@ -198,17 +205,20 @@ fn timeouts(section: &Node, spec: &Node, route: &mut Route) -> Option<Duration> 
 }
 
 /// The upstream for a route's `uri`.
-fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (Option<String>, Notes) {
+fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (String, Notes) {
     let mut notes = Notes::default();
+    // Applications add balancers of their own, such as `grayLb://`.
+    let is_balancer =
+        |scheme: &str| scheme.starts_with("lb:") || scheme.to_lowercase().ends_with("lb:");
     let service = uri
-        .strip_prefix("lb:")
-        .and_then(|rest| rest.split_once("//"));
+        .split_once("//")
+        .filter(|(scheme, _)| is_balancer(scheme));
     let service = service.and_then(|(_, rest)| rest.rsplit('@').next()?.split(['/', '?']).next());
     let name = if let Some(service) = service {
         notes.approximated(format!(
             "uri lb://{service} -> an upstream of that name, which needs its servers' addresses"
         ));
-        Some(draft.upstream(service, upstream))
+        draft.upstream(service, upstream)
     } else if let Some((origin, path)) = split_url(uri) {
         notes.exact(format!("uri -> the server {origin}"));
         if path != "/" {
@@ -217,21 +227,22 @@ fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (Option<String>,
         if uri.contains('@') {
             notes.dropped("the credentials in uri");
         }
-        Some(draft.server(origin, upstream))
-    } else if let Some((variable, _)) = uri
-        .rsplit('@')
-        .next()
-        .and_then(|it| it.split_once("${")?.1.split_once('}'))
-    {
-        let source = Some(uri.to_owned());
-        let name = draft.upstream(variable, Upstream { source, ..upstream });
-        notes.approximated(format!(
-            "uri -> the upstream `{name}`, which needs an address, since a variable has no value"
-        ));
-        Some(name)
+        draft.server(origin, upstream)
     } else {
-        notes.dropped("uri: not the address of an HTTP server");
-        None
+        let after_credentials = uri.rsplit('@').next().unwrap_or(uri);
+        let variable = after_credentials
+            .split_once("${")
+            .and_then(|(_, rest)| rest.split_once('}'));
+        let (name, why) = match variable {
+            Some((variable, _)) => (variable, "a variable in it has no value"),
+            None => ("unknown", "it is not the address of an HTTP server"),
+        };
+        let source = Some(uri.to_owned());
+        let name = draft.upstream(name, Upstream { source, ..upstream });
+        notes.approximated(format!(
+            "uri -> the upstream `{name}`, which needs an address, since {why}"
+        ));
+        name
     };
     (name, notes)
 }
@@ -280,32 +291,6 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
     let fallback = (name, Some(path));
     if !route.fallbacks.contains(&fallback) {
         route.fallbacks.push(fallback);
-    }
-}
-
-/// In the original the first route that matches wins, and here the most specific.
-fn point_out_order(routes: &mut [Route]) {
-    for index in 0..routes.len() {
-        let (earlier, route) = (&routes[..index], &routes[index]);
-        let hides = |first: &&Route| {
-            let within = |broad: &[String], narrow: &[String]| {
-                broad.is_empty()
-                    || narrow.is_empty()
-                    || narrow.iter().any(|item| broad.contains(item))
-            };
-            let covered = |path: &PathPattern| first.paths.iter().any(|broad| covers(broad, path));
-            first.values.is_empty()
-                && (first.hosts.is_empty() || first.hosts == route.hosts)
-                && within(&first.methods, &route.methods)
-                && route.paths.iter().any(covered)
-        };
-        if let Some(first) = earlier.iter().find(hides) {
-            let text = format!(
-                "order: the original gives these requests to the earlier route `{}`; here the most specific route wins",
-                first.name
-            );
-            routes[index].notes.approximated(text);
-        }
     }
 }
 
