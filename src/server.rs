@@ -16,6 +16,9 @@ use crate::tls::HTTP1;
 /// The kernel lowers it to `somaxconn`.
 const BACKLOG: u32 = 65_535;
 
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 128 << 10;
+
 /// A gateway that is serving.
 pub struct Server {
     /// Its state.
@@ -113,6 +116,10 @@ fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
             TcpSocket::new_v6()
         }?;
         socket.set_reuseaddr(true)?;
+        // Connections inherit it. The kernel would otherwise hold megabytes for a client that does
+        // not read, and a slow reader would look stalled until it had taken them.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT);
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };

@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 use crate::budget::{Budget, Share};
+use crate::memory::Memory;
 use crate::policy::{Limits, Priority};
 
 /// A connection, in the clear or over TLS.
@@ -27,6 +28,8 @@ pub struct Sockets {
     pub auxiliary: Arc<Budget>,
     /// Auxiliary tunnels.
     pub tunnels: Arc<Budget>,
+    /// What their buffers come out of.
+    pub memory: Arc<Memory>,
 }
 
 impl Sockets {
@@ -44,11 +47,13 @@ impl Sockets {
             clients: Arc::default(),
             auxiliary: Arc::default(),
             tunnels: Arc::default(),
+            memory: Memory::new(),
         })
     }
 
     /// Applies the policy's limits.
     pub fn configure(&self, limits: &Limits) {
+        self.memory.configure(limits);
         let connections = limits.connections.get() as usize;
         self.clients.set_limit(connections);
         let auxiliary = (3 * connections / 4).min(self.usable / 8 * 3).max(1);
@@ -78,7 +83,7 @@ impl Sockets {
         if used + 1 >= allowed - allowed / 8 {
             self.auxiliary.ask_back();
         }
-        (used < allowed).then(|| self.auxiliary.take(1))?
+        (used < allowed && self.memory.has_room_for(priority)).then(|| self.auxiliary.take(1))?
     }
 
     /// Whether another client must wait until a connection has been closed.

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::gateway::Loaded;
 use crate::policy::Source;
 use crate::server::Server;
-use crate::telemetry;
+use crate::{telemetry, vitals};
 
 #[derive(clap::Args)]
 pub(super) struct Run {
@@ -37,14 +37,19 @@ async fn serve(loaded: Loaded) -> anyhow::Result<()> {
     // By default a write beyond the file size limit kills the process; this makes it an error.
     let _too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
     let server = Server::start(&loaded).await?;
-    tokio::spawn(server.gateway.clone().keep_loaded(loaded, hangup));
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let reloading = server.gateway.clone().keep_loaded(loaded, hangup);
+    tokio::spawn(vitals::keep("reloading", reloading));
+    let ending = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        cause = vitals::death() => {
+            tracing::error!("stopping, since {cause}");
+            Err(cause)
+        }
+    };
     // Only Ctrl-C hurries the drain, since supervisors may repeat their SIGTERM.
     server.stop(async { _ = interrupt.recv().await }).await;
-    Ok(())
+    ending
 }
 
 /// The same on Linux, macOS and the BSDs.

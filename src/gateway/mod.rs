@@ -31,6 +31,7 @@ use crate::sockets::Sockets;
 use crate::state::State;
 use crate::telemetry::Telemetry;
 use crate::tls::Certificate;
+use crate::{memory, vitals};
 
 /// How long a new policy waits for its names to resolve before it takes traffic anyway.
 const RESOLVE_WAIT: Duration = Duration::from_secs(2);
@@ -77,7 +78,8 @@ impl Loaded {
     }
 
     /// The files that it looks at go into `seen`, even if it fails.
-    fn noting(source: Source, policy: Policy, seen: &mut Files) -> Result<Self, Invalid> {
+    fn noting(source: Source, mut policy: Policy, seen: &mut Files) -> Result<Self, Invalid> {
+        memory::fit(&mut policy.limits, memory::cgroup_limit());
         source.reject(&[policy.placeholders(), routing::unmet_expectations(&policy)].concat())?;
         let mut files = Files::default();
         let materials = Materials::read(&policy, &mut files);
@@ -154,7 +156,10 @@ impl Gateway {
         });
         gateway.apply_limits(policy);
         gauges::register(&gateway);
-        tokio::spawn(gateway.shedder.clone().run());
+        tokio::spawn(vitals::keep(
+            "the controller",
+            gateway.shedder.clone().run(),
+        ));
         Ok(gateway)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::runtime::Handle;
 use tokio::signal::unix::Signal;
+use tokio::task::JoinError;
 
 use super::snapshot::Parts;
 use super::watch::Watch;
@@ -42,10 +43,11 @@ impl Gateway {
             watch.next_change(&seen, &mut hangup).await;
             // A large policy takes a while, and this runtime also accepts connections.
             let reloading = tokio::task::spawn_blocking(move || (reloader.reload(), reloader));
-            let Ok(done) = reloading.await else {
-                return;
+            (seen, reloader) = match reloading.await.map_err(JoinError::try_into_panic) {
+                Ok(done) => done,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                Err(Err(_cancelled)) => return,
             };
-            (seen, reloader) = done;
         }
     }
 }

@@ -38,7 +38,8 @@ pub struct Snapshot {
     /// The instruments of requests that have no route.
     pub unrouted: Arc<Meters>,
     pub(super) upstreams: BTreeMap<String, Backend>,
-    store: Option<Arc<Store>>,
+    /// The cached answers, if any route has that fallback.
+    pub store: Option<Arc<Store>>,
 }
 
 pub(super) struct Backend {

@@ -11,6 +11,8 @@ use super::{Size, Time};
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// The whole process's resident memory. Default: 85% of the cgroup's limit, or 2GiB without one.
+    pub memory: Option<Size>,
     /// Client connections, further bounded by the descriptor limit. Default: 100000.
     pub connections: NonZeroU32,
     /// The request line and headers together. Default: 64KiB.
@@ -43,6 +45,7 @@ impl Default for Limits {
     fn default() -> Self {
         let count = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
         Self {
+            memory: None,
             connections: count(100_000),
             header_size: Size::kib(64),
             header_time: Time::secs(15),

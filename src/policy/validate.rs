@@ -102,6 +102,8 @@ fn gateway(place: &mut Place, policy: &Policy) {
     {
         place.report(&["workers"], format!("must be at most {MAX_WORKERS}"));
     }
+    let can_run = limits.memory.is_none_or(|memory| memory >= Size::mib(64));
+    place.require(can_run, &["limits", "memory"], "must be at least 64MiB");
     let header_fits = (Size::kib(8)..=Size::mib(1)).contains(&limits.header_size);
     place.require(
         header_fits,

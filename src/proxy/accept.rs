@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::{Budget, Share};
+use crate::memory::Fill;
 use crate::sockets::Sockets;
 
 /// How long to give the workers to close something, when there is no room or `accept` fails.
@@ -99,6 +100,11 @@ async fn wait_for_room(sockets: &Sockets) {
         sockets.make_room();
         tokio::time::sleep(PAUSE).await;
     }
+    // Slowed and not stopped, since the memory may be held by something that cannot give way.
+    if sockets.memory.is(Fill::Brink) {
+        sockets.memory.measure();
+        tokio::time::sleep(PAUSE).await;
+    }
 }
 
 async fn deal(
@@ -110,7 +116,8 @@ async fn deal(
 ) {
     // Ties go to each worker in turn.
     doors.rotate_left(1);
-    if let Some(door) = doors.iter().min_by_key(|door| door.connections.used()) {
+    let living = doors.iter().filter(|door| !door.arrivals.is_closed());
+    if let Some(door) = living.min_by_key(|door| door.connections.used()) {
         let shares = [
             sockets.open(),
             sockets.clients.force(1),

@@ -13,6 +13,9 @@ use crate::policy::Priority;
 use crate::stall::Inflow;
 use crate::upstream::Upload;
 
+/// Roughly the memory that a request takes, with its upstream connection.
+const COST: usize = 32 << 10;
+
 /// A request in progress on a connection.
 pub(super) struct Active {
     pub(super) client: Rc<Client>,
@@ -49,6 +52,7 @@ pub(super) enum Turn {
 impl Active {
     pub(super) fn begin(client: &Rc<Client>) -> Self {
         client.request_began();
+        client.worker.memory.count(COST);
         let key = client.worker.requests.borrow_mut().insert(Entry {
             client: client.clone(),
             priority: None,

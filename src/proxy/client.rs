@@ -15,6 +15,7 @@ use super::forwarded::Peer;
 use super::sign_in::SignIns;
 use super::worker::Worker;
 use crate::clock;
+use crate::memory::Fill;
 use crate::policy::Limits;
 use crate::stall::STALLED;
 use crate::upstream::Upload;
@@ -27,6 +28,12 @@ const FINISH_TIME: Duration = Duration::from_secs(5);
 /// is sent a GOAWAY, and if it goes on it is cut off.
 const CANCEL_BURST: u32 = 1000;
 const CANCELS_PER_SECOND: u32 = 100;
+/// An HTTP/1.1 connection gives back its buffers when it has been idle this long, or as soon as it
+/// is idle if it has read more than this.
+const RESTING: Duration = Duration::from_secs(1);
+const SMALL_READS: usize = 32 << 10;
+/// A head up to this size fits the buffer that every connection starts with.
+const SMALL_HEAD: usize = 8 << 10;
 /// The longest rest of a body that is read only to keep its connection.
 const MAX_SKIPPED: u64 = 256 << 10;
 
@@ -72,6 +79,11 @@ pub(super) struct Client {
     auxiliary: Cell<u32>,
     /// Whether the body of a request that has ended is still being read.
     skipping: Cell<bool>,
+    /// Bytes read since it last gave back its buffers, and of the head that is arriving.
+    read: Cell<usize>,
+    head_size: Cell<usize>,
+    /// Whether a sweep has found it idle with buffers.
+    has_idled: Cell<bool>,
     idle_since: Cell<Instant>,
     latest_was_core: Cell<bool>,
     cancelled: Cell<u32>,
@@ -105,6 +117,9 @@ impl Client {
             blocked_since: Cell::new(None),
             auxiliary: Cell::new(0),
             skipping: Cell::new(false),
+            read: Cell::new(0),
+            head_size: Cell::new(0),
+            has_idled: Cell::new(false),
             key: worker.clients.borrow_mut().insert(weak.clone()),
             requests: Cell::new(0),
             idle_since: Cell::new(now),
@@ -184,13 +199,45 @@ impl Client {
     pub(super) fn head_finished(&self) {
         self.unfinished.set(false);
         self.unfinished_since.set(None);
+        self.head_size.set(0);
+        self.has_idled.set(false);
     }
 
-    pub(super) fn has_read(&self) {
+    pub(super) fn has_read(&self, bytes: usize) {
         self.moved.set(true);
+        self.worker.memory.count(bytes);
+        self.read.update(|read| read.saturating_add(bytes));
         if self.requests.get() == 0 && self.usage.get() == Use::Http1 {
             self.unfinished.set(true);
+            self.head_size.update(|size| size.saturating_add(bytes));
         }
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked_since.get().is_some()
+    }
+
+    /// Whether it is waiting for the rest of a large head, for which there is no memory.
+    pub(super) fn holds_too_much(&self) -> bool {
+        self.head_size.get() > SMALL_HEAD
+            && !self.skipping.get()
+            && self.worker.memory.is(Fill::NoLow)
+    }
+
+    /// Whether it is between requests with buffers that have grown or are unused. Once it has said
+    /// so, they count as given back.
+    pub(super) fn gives_back_buffers(&self) -> bool {
+        let is_between = self.requests.get() == 0
+            && !(self.unfinished.get()
+                || self.skipping.get()
+                || self.unread_body.get()
+                || self.is_blocked());
+        let gives = is_between && (self.read.get() > SMALL_READS || self.has_idled.get());
+        if gives {
+            self.read.set(0);
+            self.has_idled.set(false);
+        }
+        gives
     }
 
     pub(super) fn has_written(&self, blocked: bool) {
@@ -235,6 +282,10 @@ impl Client {
 
     fn command(&self, order: Order) {
         self.order.set(order);
+        self.wake();
+    }
+
+    fn wake(&self) {
         if let Some(task) = self.task.get() {
             task.wake_by_ref();
         }
@@ -251,15 +302,19 @@ impl Client {
             self.unfinished_since.update(|since| since.or(Some(now)));
         }
         let since = |then| now.saturating_duration_since(then);
-        let (silent, blocked) = (
-            since(self.moved_at.get()),
-            self.blocked_since.get().is_some(),
-        );
+        let (silent, blocked) = (since(self.moved_at.get()), self.is_blocked());
         let idle = if self.requests.get() == 0 && !blocked {
             since(self.idle_since.get())
         } else {
             Duration::ZERO
         };
+        if idle >= RESTING
+            && self.read.get() > 0
+            && !self.is_http2()
+            && !self.has_idled.replace(true)
+        {
+            self.wake();
+        }
         let overdue = match (self.usage.get(), self.order.get()) {
             (Use::Tunnel, _) => silent >= limits.idle_tunnel.0,
             _ if blocked => silent >= limits.stalled_body.0,

@@ -2,35 +2,27 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::accept::Arrival;
 use super::active::Active;
 use super::client::{Client, Order, Use};
-use super::handle::handle;
 use super::wire::Wire;
 use super::worker::Worker;
-use super::{http2, proxy_protocol};
+use super::{http1, http2, proxy_protocol};
 use crate::budget::Share;
 use crate::clock;
 use crate::sockets::Stream;
 use crate::tls::HTTP2;
 
-/// What an HTTP/1.1 connection may buffer in each direction.
-const BUFFER: usize = 256 << 10;
-/// How long a client that is still sending gets to read its answer. Closing on unread data would
-/// reset the connection and could destroy that answer.
-const LINGER: Duration = Duration::from_secs(2);
+/// Roughly the memory that a connection takes, with TLS.
+const COST: usize = 32 << 10;
 /// How the HTTP/2 preface starts. No HTTP/1.1 method does.
 const PREFACE: &[u8; 3] = b"PRI";
 
@@ -51,6 +43,7 @@ pub(super) fn start(
         shares,
     }: Arrival,
 ) {
+    worker.memory.count(COST);
     let client = Client::register(worker, peer.ip(), port, clock::now());
     tokio::task::spawn_local(async move {
         let mut serving = pin!(serve(stream, &client));
@@ -79,7 +72,7 @@ async fn serve(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<(
         client.head_finished();
         Box::pin(http2::serve(wire, client)).await
     } else {
-        serve_http1(wire, client).await
+        http1::serve(wire, client).await
     }
 }
 
@@ -116,50 +109,8 @@ async fn open(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<Wi
     })
 }
 
-async fn serve_http1(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
-    let header_size = client.worker.gateway.policy().limits.header_size.bytes();
-    let service = service_fn(|request| Box::pin(handle(Active::begin(client), request)));
-    let mut connection = http1::Builder::new()
-        // The worker's sweep bounds the time for headers, without a timer for each request.
-        .header_read_timeout(None)
-        .max_header_size(header_size)
-        .max_buf_size(header_size.max(BUFFER))
-        .serve_connection(TokioIo::new(wire), service);
-    let mut finishing = false;
-    let served = poll_fn(|cx| {
-        let served = connection.poll_without_shutdown(cx);
-        // Only after a poll, so that a request which has just arrived is not dropped unread.
-        if served.is_pending()
-            && client.order.get() != Order::Serve
-            && !std::mem::replace(&mut finishing, true)
-        {
-            Pin::new(&mut connection).graceful_shutdown();
-            return connection.poll_without_shutdown(cx);
-        }
-        served
-    });
-    let served = served.await;
-    let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let mut wire = Wire {
-        ahead: read_buf,
-        ..io.into_inner()
-    };
-    if let (Ok(()), Some(tunnel)) = (&served, client.tunnel.take()) {
-        return Box::pin(tunnel.join(wire)).await;
-    }
-    wire.shutdown().await?;
-    if client.unread_body.get() || served.is_err_and(|error| error.is_parse()) {
-        Box::pin(tokio::time::timeout(
-            LINGER,
-            tokio::io::copy(&mut wire, &mut tokio::io::sink()),
-        ))
-        .await??;
-    }
-    Ok(())
-}
-
 impl Tunnel {
-    async fn join(mut self: Box<Self>, mut wire: Wire) -> io::Result<()> {
+    pub(super) async fn join(mut self: Box<Self>, mut wire: Wire) -> io::Result<()> {
         wire.client.usage.set(Use::Tunnel);
         let mut active = Active::begin(&wire.client);
         active.answered = true;

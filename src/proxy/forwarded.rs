@@ -1,13 +1,13 @@
 //! Who the client is, and how the upstream is told.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::client::Client;
 use super::headers::reads_as;
-use crate::fields::tokens;
+use crate::fields::{address, for_parameter, tokens};
 use crate::policy::Network;
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -116,19 +116,4 @@ fn append(headers: &mut HeaderMap, name: HeaderName, item: &[u8]) {
     if let Ok(line) = HeaderValue::from_bytes(&items.join(&b", "[..])) {
         headers.insert(name, line);
     }
-}
-
-fn for_parameter(element: &[u8]) -> Option<&[u8]> {
-    element.split(|&byte| byte == b';').find_map(|pair| {
-        let (name, value) = pair.trim_ascii().split_at_checked(4)?;
-        name.eq_ignore_ascii_case(b"for=").then_some(value)
-    })
-}
-
-/// `10.0.0.1`, `10.0.0.1:443`, `::1` or `"[::1]:443"`.
-fn address(item: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(item).ok()?.trim_matches('"');
-    let address = text.parse().map(|with_port: SocketAddr| with_port.ip());
-    let address = address.or_else(|_| text.trim_matches(['[', ']']).parse());
-    address.ok().map(|address| address.to_canonical())
 }

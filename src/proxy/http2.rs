@@ -19,8 +19,9 @@ use super::handle::handle;
 use super::wire::Wire;
 use crate::clock;
 
-/// What one stream may buffer in each direction.
+/// What one stream may buffer of its request, which bounds its speed, and of its answer.
 const BUFFER: u32 = 256 << 10;
+const SEND_BUFFER: usize = 64 << 10;
 /// After this many malformed streams the client is asked to open another connection. It is cut off
 /// only after as many again, plus twice its streams, which may all have been on their way.
 const MAX_MALFORMED: usize = 1000;
@@ -55,7 +56,7 @@ pub(super) async fn serve(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
         .max_pending_accept_reset_streams(streams as usize)
         .max_local_error_reset_streams(2 * (MAX_MALFORMED + streams as usize))
         .max_header_list_size(u32::try_from(limits.header_size.0).unwrap_or(u32::MAX))
-        .max_send_buf_size(BUFFER as usize)
+        .max_send_buf_size(SEND_BUFFER)
         .initial_stream_window_size(BUFFER)
         // Room for every stream, so that waiting auxiliary uploads cannot hold up a core one.
         .initial_connection_window_size(BUFFER.saturating_mul(streams).min(i32::MAX.unsigned_abs()))

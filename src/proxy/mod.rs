@@ -18,6 +18,7 @@ mod forwarded;
 mod grpc;
 mod handle;
 mod headers;
+mod http1;
 mod http2;
 mod inbound;
 mod preflight;
@@ -45,6 +46,7 @@ use tokio_util::sync::CancellationToken;
 use self::accept::Port;
 use crate::gateway::Gateway;
 use crate::tls::{HTTP1, HTTP2};
+use crate::vitals;
 
 /// The acceptor and the workers.
 pub struct Proxy {
@@ -76,12 +78,8 @@ impl Proxy {
             (0..gateway.workers).map(|index| worker::spawn(index, gateway.clone(), tls.clone()));
         let (doors, workers) = started.collect::<io::Result<_>>()?;
         let stop = CancellationToken::new();
-        tokio::spawn(accept::run(
-            listeners,
-            doors,
-            gateway.sockets.clone(),
-            stop.clone(),
-        ));
+        let accepting = accept::run(listeners, doors, gateway.sockets.clone(), stop.clone());
+        tokio::spawn(vitals::guard("the acceptor", accepting));
         Ok(Self { stop, workers })
     }
 

@@ -21,6 +21,7 @@ use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::cache::Recording;
 use crate::gateway::Route;
+use crate::memory::Fill;
 use crate::upstream::{Lease, Progress, Upload};
 
 /// The client must see the answer as broken, never as complete.
@@ -60,6 +61,8 @@ pub(super) struct Flow {
     /// None once it has ended, well or badly.
     relay: RefCell<Option<Relay>>,
     complete: Cell<bool>,
+    /// Whether hyper has been handed a piece, and may not have tried to write it.
+    awaits_write: Cell<bool>,
     /// What ends a gRPC answer that was broken off.
     last_words: Cell<Option<Box<HeaderMap>>>,
     /// Set while it waits for the upstream rather than the client.
@@ -85,6 +88,7 @@ impl Relay {
             Flow {
                 relay: RefCell::new(Some(self)),
                 complete: Cell::new(false),
+                awaits_write: Cell::new(false),
                 last_words: Cell::new(None),
                 reader: Cell::new(None),
                 quiet_since: Cell::new(None),
@@ -156,6 +160,18 @@ impl Flow {
             }
             return Poll::Ready((!self.complete.get()).then_some(Err(Broken)));
         };
+        let client = &active.client;
+        if client.worker.memory.is(Fill::Half) {
+            lease.read_little();
+            // Over HTTP/1.1 hyper would queue many pieces before it tried to write one. It asks
+            // again when a blocked write has gone through.
+            if !client.is_http2() && client.is_blocked() {
+                return Poll::Pending;
+            } else if !client.is_http2() && self.awaits_write.take() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
         let Poll::Ready(frame) = lease.poll_frame(cx) else {
             active.awaits(Turn::Body);
             self.reader.set(Some(cx.waker().clone()));
@@ -180,6 +196,8 @@ impl Flow {
         }
         let data = frame.as_ref().and_then(Frame::data_ref);
         if let Some(data) = data {
+            self.worker.memory.count(data.len());
+            self.awaits_write.set(true);
             *recording = recording
                 .take()
                 .and_then(|recording| recording.append(data));

@@ -32,6 +32,11 @@ impl Handling {
     ) -> Response<Answer> {
         let mut head = reply.head;
         head.version = Version::HTTP_11;
+        if head.status == StatusCode::UNAUTHORIZED
+            && let Some(store) = &self.active.client.worker.gateway.snapshot.load().store
+        {
+            store.reject(&self.request.head.headers);
+        }
         let mut recording = None;
         if let Some(cache) = route
             .cache()

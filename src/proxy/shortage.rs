@@ -12,13 +12,19 @@ use super::client::Client;
 use super::worker::Worker;
 use crate::clock;
 use crate::events::Kind;
+use crate::memory::Fill;
 use crate::policy::{Class, Priority};
 use crate::stall::STALLED;
 
 /// However short of room, a connection has this long to send a request.
 const GRACE: Duration = Duration::from_millis(100);
+const PAYERS_PATIENCE: Duration = Duration::from_secs(3);
 /// One round closes at most this share of a worker's connections and requests.
 const BATCH: usize = 32;
+/// The least time between two rounds. Memory takes longer to show what a round has freed.
+const PAUSE: Duration = Duration::from_millis(1);
+const MEMORY_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// The least time between a worker's events about one shortage.
 const QUIET: Duration = Duration::from_mins(1);
 
@@ -29,6 +35,7 @@ pub(super) enum Shortage {
     /// The part of the sockets that auxiliary requests may hold.
     AuxiliaryShare,
     KeptBodies(Class),
+    Memory,
 }
 
 /// The order in which clients go.
@@ -36,6 +43,8 @@ pub(super) enum Shortage {
 enum Rank {
     Idle,
     Stalled(Priority),
+    /// An auxiliary request that is doing nothing wrong, when memory is all but gone.
+    Moving(Priority),
     /// Stalled on a core route, or idle after one, and so likely to be about to pay again.
     Core,
     /// It has only just connected, or had its answer.
@@ -55,7 +64,8 @@ struct Candidate {
 }
 
 impl Shortage {
-    pub(super) const ALL: [Self; 4] = [
+    pub(super) const ALL: [Self; 5] = [
+        Self::Memory,
         Self::Sockets,
         Self::AuxiliaryShare,
         Self::KeptBodies(Class::Core),
@@ -68,35 +78,48 @@ impl Shortage {
         while demand.changed().await.is_ok() {
             let now = clock::now();
             let cut = self.make_room(&worker, now);
-            if cut > 0 && said.is_none_or(|said| now >= said + QUIET) {
+            let is_news = cut > 0 || (self == Self::Memory && worker.memory.is(Fill::Tight));
+            if is_news && said.is_none_or(|said| now >= said + QUIET) {
                 said = Some(now);
-                let message = format!(
-                    "short of {}: cutting off clients that have stopped sending or reading",
-                    self.name()
-                );
                 let events = worker.gateway.state.events();
-                events.emit(Kind::Gateway, "gateway", message, json!({ "cut": cut }));
+                events.emit(
+                    Kind::Gateway,
+                    "gateway",
+                    self.message(),
+                    json!({ "cut": cut }),
+                );
             }
             // Every refusal asks, and a round looks at every client.
-            tokio::time::sleep((4 * (clock::now() - now)).max(Duration::from_millis(1))).await;
+            let least = if self == Self::Memory {
+                MEMORY_PAUSE
+            } else {
+                PAUSE
+            };
+            tokio::time::sleep((4 * (clock::now() - now)).clamp(least, LONGEST_PAUSE)).await;
         }
     }
 
     fn demand(self, worker: &Worker) -> watch::Receiver<()> {
         let gateway = &worker.gateway;
         match self {
+            Self::Memory => gateway.sockets.memory.demand(),
             Self::Sockets => gateway.sockets.open.demand(),
             Self::AuxiliaryShare => gateway.sockets.auxiliary.demand(),
             Self::KeptBodies(class) => gateway.kept_bodies[class as usize].demand(),
         }
     }
 
-    fn name(self) -> &'static str {
-        match self {
-            Self::Sockets => "sockets (open files, or `limits.connections`)",
-            Self::AuxiliaryShare => "sockets for auxiliary requests",
-            Self::KeptBodies(_) => "`limits.kept_bodies`",
-        }
+    fn message(self) -> String {
+        let (what, also) = match self {
+            Self::Sockets => ("sockets (open files, or `limits.connections`)", ""),
+            Self::AuxiliaryShare => ("sockets for auxiliary requests", ""),
+            Self::KeptBodies(_) => ("`limits.kept_bodies`", ""),
+            Self::Memory => (
+                "memory (`limits.memory`)",
+                ", then refusing auxiliary requests",
+            ),
+        };
+        format!("short of {what}: cutting off clients that have stopped sending or reading{also}")
     }
 
     /// Returns how many requests were cut.
@@ -107,6 +130,11 @@ impl Shortage {
             Self::AuxiliaryShare => {
                 candidates = stalled_requests(worker, now);
                 candidates.retain(|candidate| candidate.rank != Rank::Core);
+            }
+            Self::Memory => {
+                // This also asks for the next round, if memory is still tight.
+                worker.memory.purge();
+                candidates = memory_holders(worker, now);
             }
             Self::Sockets => {
                 worker.pool.make_room(GRACE, now);
@@ -153,6 +181,37 @@ fn stalled_requests(worker: &Worker, now: Instant) -> Vec<Candidate> {
         })
     });
     stalled.collect()
+}
+
+/// Memory may stay tight for long, and a client in a handshake or a short pause holds little of
+/// it. So whoever may be paying gets more time, until the budget is nearly gone.
+fn memory_holders(worker: &Worker, now: Instant) -> Vec<Candidate> {
+    let patience = match &worker.memory {
+        memory if memory.is(Fill::Brink) => GRACE,
+        memory if memory.is(Fill::NoHigh) => STALLED,
+        memory if memory.is(Fill::Tight) => PAYERS_PATIENCE,
+        _ => return Vec::new(),
+    };
+    let mut candidates = stalled_requests(worker, now);
+    candidates.extend(idle_connections(worker, now));
+    candidates.retain(|it| matches!(it.rank, Rank::Stalled(_)) || it.quiet >= patience);
+    if worker.memory.is(Fill::Brink) {
+        candidates.extend(auxiliary_requests(worker));
+    }
+    candidates
+}
+
+fn auxiliary_requests(worker: &Worker) -> Vec<Candidate> {
+    let requests = worker.requests.borrow();
+    let uncut = requests.iter().filter(|(_, request)| !request.is_cut);
+    let auxiliary = uncut.filter_map(|(key, request)| {
+        Some(Candidate {
+            rank: Rank::Moving(request.priority?),
+            quiet: GRACE,
+            holder: Holder::Request(key),
+        })
+    });
+    auxiliary.collect()
 }
 
 fn idle_connections(worker: &Worker, now: Instant) -> Vec<Candidate> {

@@ -9,11 +9,14 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::client::Client;
+use crate::memory::Fill;
 use crate::sockets::Stream;
 
 /// Up to this size, the parts of a write are copied together: `send` skips the file layer that
 /// `writev` goes through.
 const SMALL: usize = 4 << 10;
+/// The most that is read at once while memory is short. hyper grows its buffer to fit the reads.
+const FRUGAL_READ: usize = 12 << 10;
 
 pub(super) struct Wire {
     pub(super) stream: Stream,
@@ -39,13 +42,19 @@ impl AsyncRead for Wire {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        if self.ahead.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        } else {
+        let before = buffer.filled().len();
+        if !self.ahead.is_empty() {
             let length = self.ahead.len().min(buffer.remaining());
             buffer.put_slice(&self.ahead.split_to(length));
+        } else if buffer.remaining() > FRUGAL_READ && self.client.worker.memory.is(Fill::Half) {
+            let mut piece = ReadBuf::new(buffer.initialize_unfilled_to(FRUGAL_READ));
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut piece))?;
+            let length = piece.filled().len();
+            buffer.advance(length);
+        } else {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         }
-        self.client.has_read();
+        self.client.has_read(buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }

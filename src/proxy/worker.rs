@@ -25,9 +25,10 @@ use super::courier::Deliveries;
 use super::relay::Flow;
 use super::retries::Retries;
 use super::shortage::Shortage;
-use crate::clock;
 use crate::gateway::Gateway;
+use crate::memory::Meter;
 use crate::upstream::Pool;
+use crate::{clock, vitals};
 
 const SWEEP: Duration = Duration::from_secs(1);
 const DRAIN_SWEEP: Duration = Duration::from_millis(10);
@@ -38,6 +39,7 @@ pub(super) struct Worker {
     pub(super) gateway: Arc<Gateway>,
     pub(super) pool: Pool,
     pub(super) retries: Retries,
+    pub(super) memory: Meter,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) clients: RefCell<Slab<Weak<Client>>>,
     pub(super) requests: RefCell<Slab<Entry>>,
@@ -62,7 +64,8 @@ pub(super) fn spawn(
             {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    runtime.block_on(Worker::new(gateway, tls).run(inbox, index == 0));
+                    let working = Worker::new(gateway, tls).run(inbox, index == 0);
+                    runtime.block_on(vitals::guard(&format!("worker-{index}"), working));
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
@@ -83,6 +86,7 @@ impl Worker {
         Rc::new(Self {
             pool: Pool::new(gateway.sockets.clone()),
             retries: Retries::default(),
+            memory: Meter::new(gateway.sockets.memory.clone(), gateway.workers),
             tls,
             clients: RefCell::default(),
             requests: RefCell::default(),
@@ -92,18 +96,16 @@ impl Worker {
     }
 
     async fn run(self: Rc<Self>, mut inbox: mpsc::Receiver<Arrival>, delivers: bool) {
-        spawn_local(self.gateway.shedder.clone().watch_worker());
+        let probe = self.gateway.shedder.clone().watch_worker();
+        spawn_local(vitals::guard("a worker's probe", probe));
         let stop = CancellationToken::new();
         let deliveries = delivers.then(|| {
-            spawn_local(
-                self.gateway
-                    .state
-                    .clone()
-                    .deliver(Deliveries(self.clone()), stop.clone()),
-            )
+            let state = self.gateway.state.clone();
+            let delivering = state.deliver(Deliveries(self.clone()), stop.clone());
+            spawn_local(vitals::guard("deferred delivery", delivering))
         });
         for shortage in Shortage::ALL {
-            spawn_local(shortage.relieve(self.clone()));
+            spawn_local(vitals::keep("making room", shortage.relieve(self.clone())));
         }
         let mut sweeps = tokio::time::interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -113,7 +115,10 @@ impl Worker {
                     Some(arrival) => connection::start(&self, arrival),
                     None => break,
                 },
-                _ = sweeps.tick() => self.sweep(false, clock::now()),
+                _ = sweeps.tick() => {
+                    self.sweep(false, clock::now());
+                    self.memory.tidy();
+                }
             }
         }
         stop.cancel();

@@ -24,6 +24,7 @@ pub use self::switches::{Effect, Rejected, Switch, Wish};
 pub use self::{deferred::*, folder::*, report::*};
 use crate::events::{Events, timestamp};
 use crate::policy::Policy;
+use crate::vitals;
 
 /// How long a stopping gateway waits for its stores, and for a Redis that is known to be down.
 const LEAVE_WAIT: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(300));
@@ -78,8 +79,9 @@ impl State {
         if let Some(cluster) = &cluster {
             cluster.join(restored.predecessor).await?;
         }
-        tokio::spawn(restored.journal.clone().keep());
-        tokio::spawn(restored.switches.clone().keep_time(now));
+        tokio::spawn(vitals::keep("the journal", restored.journal.clone().keep()));
+        let timer = restored.switches.clone().keep_time(now);
+        tokio::spawn(vitals::keep("the switches' timer", timer));
         Ok(Arc::new(Self {
             folder,
             replica,

@@ -11,6 +11,7 @@ mod metrics;
 mod observation;
 mod otlp;
 mod rate_cap;
+mod rejection;
 mod traces;
 
 use std::collections::BTreeMap;

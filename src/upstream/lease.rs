@@ -109,6 +109,13 @@ impl Lease {
         }
     }
 
+    /// Makes the next read a small one, to save memory.
+    pub fn read_little(&mut self) {
+        if let Held::Http1(link, _) = &mut self.0 {
+            link.shrink();
+        }
+    }
+
     /// The whole body, if it is empty or is known to have arrived already.
     pub fn take_whole(&mut self) -> Option<Bytes> {
         let arrived = match &mut self.0 {

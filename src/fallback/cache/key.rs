@@ -2,19 +2,21 @@
 
 use std::net::IpAddr;
 
-use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, VARY};
+use http::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, COOKIE,
+    FORWARDED, SET_COOKIE, VARY,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use ring::digest::{Context, SHA256};
 
-use crate::fields::tokens;
+use crate::fields::{address, for_parameter, tokens};
 
 /// A digest, so that keys have a fixed size and hold no credentials.
 pub(super) type Key = [u8; 32];
 
-/// Headers that differ from request to request and never say who is asking. The client's address
-/// stands in for the last two, whose tails list the proxies on the way.
-const HARMLESS: [&str; 28] = [
+/// Headers that differ from request to request and never say who is asking.
+const HARMLESS: [&str; 26] = [
     "b3",
     "cache-control",
     "cf-ray",
@@ -41,9 +43,24 @@ const HARMLESS: [&str; 28] = [
     "x-datadog-parent-id",
     "x-datadog-trace-id",
     "x-request-id",
-    "forwarded",
-    "x-forwarded-for",
 ];
+/// Headers by which a server learns which site and page were asked for. WSGI reads `_` as `-`.
+const PLACE: [&str; 11] = [
+    "host",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "x-forwarded-prefix",
+    "x-forwarded-proto",
+    "x-forwarded-scheme",
+    "x-forwarded-ssl",
+    "x-host",
+    "x-original-host",
+    "x-original-url",
+    "x-rewrite-url",
+];
+/// Parts of the names of headers that carry a caller's credentials.
+const CREDENTIAL: [&str; 7] = ["auth", "cookie", "jwt", "key", "secret", "session", "token"];
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 struct Digest(Context);
 
@@ -71,6 +88,38 @@ impl Digest {
         }
     }
 
+    /// The headers whose names are `wanted`, in a fixed order.
+    fn headers_named(&mut self, wanted: impl Fn(&str) -> bool, headers: &HeaderMap) {
+        let mut names: Vec<_> = headers
+            .keys()
+            .filter(|name| wanted(name.as_str()))
+            .collect();
+        names.sort_unstable_by_key(|name| name.as_str());
+        self.headers(names, headers);
+    }
+
+    /// A list of hops up to the client. A server may believe any of those, such as a user behind
+    /// an office's proxy. The rest are trusted proxies, which differ from request to request.
+    fn hops(&mut self, name: &HeaderName, headers: &HeaderMap, is_client: impl Fn(&[u8]) -> bool) {
+        let hops: Vec<_> = tokens(headers, name).collect();
+        let client = hops.iter().rposition(|hop| is_client(hop));
+        self.field(name);
+        self.field(hops[..client.unwrap_or(hops.len())].join(&b','));
+    }
+
+    /// What `Forwarded` says besides the addresses, such as `host` and `proto`.
+    fn forwarded_place(&mut self, headers: &HeaderMap) {
+        let pairs = tokens(headers, &FORWARDED).flat_map(|hop| hop.split(|&byte| byte == b';'));
+        let is_address = |pair: &&[u8]| {
+            let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
+            name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by")
+        };
+        let pairs = pairs
+            .map(<[u8]>::trim_ascii)
+            .filter(|pair| !is_address(pair));
+        self.field(pairs.collect::<Vec<_>>().join(&b';'));
+    }
+
     fn finish(self) -> Key {
         let mut key = Key::default();
         key.copy_from_slice(self.0.finish().as_ref());
@@ -87,29 +136,72 @@ pub(super) fn primary(scope: &str, shared: bool, head: &Parts, client: IpAddr) -
             .path_and_query()
             .map_or("", |target| target.as_str()),
     );
+    let headers = &head.headers;
+    digest.forwarded_place(headers);
     if shared {
-        let host = [
-            http::header::HOST,
-            HeaderName::from_static("x-forwarded-host"),
-        ];
-        digest.headers(&host, &head.headers);
+        digest.headers_named(|name| PLACE.contains(&&*name.replace('_', "-")), headers);
     } else {
+        let is_client = |hop: &[u8]| address(hop) == Some(client);
         digest.field(client.to_string());
-        let mut names: Vec<_> = head
-            .headers
-            .keys()
-            .filter(|name| !HARMLESS.contains(&name.as_str()))
-            .collect();
-        names.sort_unstable_by_key(|name| name.as_str());
-        digest.headers(names, &head.headers);
+        digest.hops(&FORWARDED_FOR, headers, is_client);
+        digest.hops(&FORWARDED, headers, |hop| {
+            for_parameter(hop).is_some_and(is_client)
+        });
+        let is_other =
+            |name: &str| !HARMLESS.contains(&name) && FORWARDED != name && FORWARDED_FOR != name;
+        digest.headers_named(is_other, headers);
     }
     digest.finish()
 }
 
+/// The key of a caller's credentials, on any route. Beside `Authorization` the others are left
+/// out, since they may be a whole application's, or differ from page to page.
+pub(super) fn credentials(request: &HeaderMap) -> Option<Key> {
+    let is_credential = |name: &str| {
+        if request.contains_key(AUTHORIZATION) {
+            AUTHORIZATION == name
+        } else {
+            let is_per_request = ["csrf", "xsrf", "idempotency"]
+                .iter()
+                .any(|it| name.contains(it));
+            !is_per_request && CREDENTIAL.iter().any(|part| name.contains(part))
+        }
+    };
+    let mut names = request.keys();
+    names.any(|name| is_credential(name.as_str())).then(|| {
+        let mut digest = Digest::new();
+        digest.field("credentials");
+        digest.headers_named(is_credential, request);
+        digest.finish()
+    })
+}
+
+/// Whether an answer gives a new cookie to a caller that only cookies tell from its neighbours.
+/// Its body may then hold that session's secrets, such as a CSRF token.
+pub(super) fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
+    fn pairs(line: &http::HeaderValue) -> impl Iterator<Item = &[u8]> {
+        let pairs = line.as_bytes().split(|&byte| byte == b';');
+        pairs.map(<[u8]>::trim_ascii)
+    }
+    let was_sent = |cookie: &[u8]| {
+        let mut sent = request.get_all(COOKIE).iter().flat_map(pairs);
+        sent.any(|pair| pair == cookie)
+    };
+    let lines = response.get_all(SET_COOKIE).iter();
+    let mut set = lines.filter_map(|line| pairs(line).next());
+    !request.contains_key(AUTHORIZATION) && set.any(|cookie| !was_sent(cookie))
+}
+
 /// The key of one variant of an answer that varies by `names`.
-pub(super) fn variant(primary: &Key, names: &[HeaderName], request: &HeaderMap) -> Key {
+pub(super) fn variant(
+    primary: &Key,
+    edition: u64,
+    names: &[HeaderName],
+    request: &HeaderMap,
+) -> Key {
     let mut digest = Digest::new();
     digest.field(primary);
+    digest.field(edition.to_le_bytes());
     digest.field(
         names
             .iter()

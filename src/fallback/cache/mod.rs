@@ -36,12 +36,18 @@ pub struct Store {
     events: Events,
 }
 
+/// An answer counts only while the entries that it depends on are the ones that it was stored
+/// under. So removing one withdraws all of its answers, and evicting one can never revive any.
 enum Entry {
-    Varies(Vec<HeaderName>),
+    /// The headers that a page varies by, and a random number that is part of its variants' keys.
+    Varies(Vec<HeaderName>, u64),
+    /// Credentials that have not been rejected since this random number was drawn.
+    Accepted(u64),
     Answer {
         headers: HeaderMap,
         body: Bytes,
         stored: Instant,
+        credentials: Option<(Key, u64)>,
     },
 }
 
@@ -71,7 +77,7 @@ pub struct CacheStatus {
 pub struct Recording {
     cache: Arc<Cache>,
     key: Key,
-    variants: Option<(Key, Vec<HeaderName>)>,
+    credentials: Option<(Key, u64)>,
     headers: HeaderMap,
     body: Vec<u8>,
     share: Share,
@@ -100,13 +106,48 @@ impl Store {
             events: events.clone(),
         })
     }
+
+    /// Withdraws every answer that was given to the credentials of a request that got 401.
+    pub fn reject(&self, request: &HeaderMap) {
+        if let Some(key) = key::credentials(request) {
+            self.entries.invalidate(&key);
+        }
+    }
+
+    fn accept(&self, request: &HeaderMap) -> Option<(Key, u64)> {
+        let key = key::credentials(request)?;
+        let fresh = || Arc::new(Entry::Accepted(fastrand::u64(..)));
+        match *self.entries.get_with(key, fresh) {
+            Entry::Accepted(number) => Some((key, number)),
+            _ => None,
+        }
+    }
+
+    fn still_accepts(&self, (key, number): &(Key, u64)) -> bool {
+        matches!(self.entries.get(key).as_deref(), Some(Entry::Accepted(own)) if own == number)
+    }
+
+    /// Where the answer to `request` goes, if it varies by `names`.
+    fn place(&self, primary: Key, names: Vec<HeaderName>, request: &HeaderMap) -> Key {
+        if names.is_empty() {
+            return primary;
+        }
+        let edition = match self.entries.get(&primary).as_deref() {
+            Some(Entry::Varies(own, edition)) if *own == names => *edition,
+            _ => fastrand::u64(..),
+        };
+        let key = key::variant(&primary, edition, &names, request);
+        (self.entries).insert(primary, Arc::new(Entry::Varies(names, edition)));
+        key
+    }
 }
 
 impl Entry {
     fn size(&self) -> usize {
         ENTRY_OVERHEAD
             + match self {
-                Self::Varies(names) => names
+                Self::Accepted(_) => 0,
+                Self::Varies(names, _) => names
                     .iter()
                     .map(|name| HEADER_OVERHEAD + name.as_str().len())
                     .sum(),
@@ -158,20 +199,24 @@ impl Cache {
     pub fn get(&self, head: &Parts, client: IpAddr, now: Instant) -> Option<Response<Bytes>> {
         let primary = key::primary(&self.scope, self.spec.shared, head, client);
         let mut entry = self.store.entries.get(&primary)?;
-        if let Entry::Varies(names) = &*entry {
-            entry = self
-                .store
-                .entries
-                .get(&key::variant(&primary, names, &head.headers))?;
+        if let Entry::Varies(names, edition) = &*entry {
+            entry =
+                self.store
+                    .entries
+                    .get(&key::variant(&primary, *edition, names, &head.headers))?;
         }
         let Entry::Answer {
             headers,
             body,
             stored,
+            credentials,
         } = &*entry
         else {
             return None;
         };
+        if credentials.is_some_and(|it| !self.store.still_accepts(&it)) {
+            return None;
+        }
         let age = Some(now.saturating_duration_since(*stored))
             .filter(|age| *age <= self.spec.max_age.0)?;
         let earlier = headers
@@ -191,19 +236,19 @@ impl Cache {
         client: IpAddr,
         answer: &http::response::Parts,
     ) -> Option<Box<Recording>> {
-        // An outage must not bring back what the upstream has since denied or withdrawn. On a
-        // shared route, one caller's denial says nothing about the others.
-        match answer.status.as_u16() {
-            401 | 403 if !self.spec.shared => self.forget(head, client),
-            410 => self.forget(head, client),
-            _ => {}
-        }
+        let (shared, request) = (self.spec.shared, &head.headers);
+        let primary = key::primary(&self.scope, shared, head, client);
         let varies_by = match answer.status {
-            StatusCode::OK => key::varies_by(&head.headers, &answer.headers),
+            StatusCode::OK if !shared && key::starts_session(request, &answer.headers) => {
+                Err("the upstream sets a new cookie")
+            }
+            StatusCode::OK => key::varies_by(request, &answer.headers),
             _ => Err("the upstream does not answer 200"),
         };
+        if varies_by.is_err() && self.is_withdrawn_by(answer.status) {
+            self.store.entries.invalidate(&primary);
+        }
         let names = varies_by.map_err(|why| self.skip(why)).ok()?;
-        let primary = key::primary(&self.scope, self.spec.shared, head, client);
         let kept = answer
             .headers
             .iter()
@@ -217,23 +262,21 @@ impl Cache {
         };
         Some(Box::new(Recording {
             cache: self.clone(),
-            key: if names.is_empty() {
-                primary
-            } else {
-                key::variant(&primary, &names, &head.headers)
-            },
-            variants: (!names.is_empty()).then_some((primary, names)),
+            key: self.store.place(primary, names, request),
+            credentials: (!shared).then(|| self.store.accept(request)).flatten(),
             headers: kept.filter_map(copy).collect(),
             body: Vec::new(),
             share: self.store.arriving.force(0),
         }))
     }
 
-    fn forget(&self, head: &Parts, client: IpAddr) {
-        let primary = key::primary(&self.scope, self.spec.shared, head, client);
-        let entries = &self.store.entries;
-        if let Some(Entry::Varies(names)) = entries.remove(&primary).as_deref() {
-            entries.invalidate(&key::variant(&primary, names, &head.headers));
+    /// An outage must not bring back what the upstream has since denied, moved or replaced. On a
+    /// shared route, only what it says of the page counts, and not what it says to one caller.
+    fn is_withdrawn_by(&self, status: StatusCode) -> bool {
+        match status.as_u16() {
+            301 | 308 | 404 | 410 | 451 => true,
+            206 | 304 | 408 | 412 | 416 | 425 | 429 | 500.. => false,
+            _ => !self.spec.shared,
         }
     }
 
@@ -286,11 +329,9 @@ impl Recording {
             headers: self.headers,
             body: self.body.into_boxed_slice().into(),
             stored: now,
+            credentials: self.credentials,
         };
         entries.insert(self.key, Arc::new(answer));
-        if let Some((primary, names)) = self.variants {
-            entries.insert(primary, Arc::new(Entry::Varies(names)));
-        }
         self.cache.status.lock().stored += 1;
     }
 }

@@ -100,7 +100,10 @@ impl Cluster {
             let message = "starting without Redis, with the switches that this replica last knew";
             self.tell(message.into(), json!({ "error": error }));
         }
-        *self.heart.lock() = Some(tokio::spawn(heart.run()));
+        *self.heart.lock() = Some(tokio::spawn(crate::vitals::guard(
+            "the exchange with Redis",
+            heart.run(),
+        )));
         Ok(())
     }
 

@@ -11,8 +11,8 @@ use super::Queue;
 use super::clerk::{Clerk, Job, Store};
 use super::ops::{Claim, Depth, Op, Reply};
 use super::seal::Key;
-use crate::clock;
 use crate::state::cluster::Trouble;
+use crate::{clock, vitals};
 
 /// The most operations that wait for the store.
 const MAX_WAITING: usize = 4096;
@@ -73,7 +73,9 @@ impl Shelf {
             stock: Arc::default(),
         };
         let clerk = Clerk::new(queue, store, shelf.stock.clone());
-        queue.runtime.spawn(clerk.run(inbox));
+        queue
+            .runtime
+            .spawn(vitals::guard("the deferred queue", clerk.run(inbox)));
         Arc::new(shelf)
     }
 

@@ -1,13 +1,18 @@
 //! Metrics over OTLP.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, BoundHistogram, Histogram, Meter, MeterProvider};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{self as sdk, InstrumentKind, SdkMeterProvider, Stream};
 
 use super::{BUCKETS, DURATION, DURATION_HELP, Instrument, Reader};
 use crate::telemetry::otlp::Env;
+use crate::telemetry::rejection::Rejections;
 
 /// The series that a metric may have beside those of the routes at the start.
 const SPARE_SERIES: usize = 2000;
@@ -37,7 +42,7 @@ impl Push {
         };
         let provider = SdkMeterProvider::builder()
             .with_resource(env.resource())
-            .with_periodic_exporter(exporter)
+            .with_periodic_exporter(Watched(exporter, Rejections::of("data points")))
             .with_view(limit)
             .build();
         Ok(Some(Self {
@@ -82,6 +87,27 @@ impl Push {
 
     pub(in crate::telemetry) fn shutdown(&self) {
         let _ = self.provider.shutdown();
+    }
+}
+
+/// Logs what the collector rejects.
+struct Watched(opentelemetry_otlp::MetricExporter, Rejections);
+
+impl PushMetricExporter for Watched {
+    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        self.1.during(self.0.export(metrics)).await.0
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn temporality(&self) -> sdk::Temporality {
+        self.0.temporality()
     }
 }
 

@@ -9,6 +9,8 @@ use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor,
 };
 
+use crate::telemetry::rejection::Rejections;
+
 /// The most spans that wait for the collector. Further ones are dropped.
 const MAX_WAITING: usize = 4096;
 
@@ -30,7 +32,10 @@ impl Outbox {
         let counts = Arc::<Counts>::default();
         let config = BatchConfigBuilder::default().with_max_queue_size(MAX_WAITING);
         Self {
-            processor: BatchSpanProcessor::new(Counted(exporter, counts.clone()), config.build()),
+            processor: BatchSpanProcessor::new(
+                Counted(exporter, counts.clone(), Rejections::of("spans")),
+                config.build(),
+            ),
             counts,
         }
     }
@@ -61,12 +66,15 @@ impl Outbox {
 
 /// Logs when the collector is lost and when it is back, where the SDK would log every batch.
 #[derive(Debug)]
-struct Counted(opentelemetry_otlp::SpanExporter, Arc<Counts>);
+struct Counted(opentelemetry_otlp::SpanExporter, Arc<Counts>, Rejections);
 
 impl SpanExporter for Counted {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        let (Self(exporter, counts), spans) = (self, batch.len());
-        let result = exporter.export(batch).await;
+        let (Self(exporter, counts, rejections), spans) = (self, batch.len());
+        let (result, rejected) = rejections.during(exporter.export(batch)).await;
+        counts
+            .dropped
+            .fetch_add(rejected.min(spans as u64), Relaxed);
         counts.waiting.fetch_sub(spans, Relaxed);
         if result.is_err() {
             counts.dropped.fetch_add(spans as u64, Relaxed);

@@ -164,11 +164,16 @@ impl Link {
         }
     }
 
-    /// Readies it for the pool, if it can take another request.
-    pub(super) fn recycle(&mut self) -> bool {
-        if self.buffer_size > MIN_BUFFER {
+    /// Lets go of a read buffer that has grown, unless it holds something that is yet to be parsed.
+    pub(super) fn shrink(&mut self) {
+        if self.buffer_size > MIN_BUFFER && self.buffer.is_empty() {
             (self.buffer, self.buffer_size) = (BytesMut::new(), MIN_BUFFER);
         }
+    }
+
+    /// Readies it for the pool, if it can take another request.
+    pub(super) fn recycle(&mut self) -> bool {
+        self.shrink();
         let nothing_extra = std::mem::take(&mut self.input).is_empty();
         nothing_extra
             && self.keep_alive == Some(true)

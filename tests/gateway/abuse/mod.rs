@@ -3,6 +3,7 @@
 mod clients;
 mod descriptors;
 mod keys;
+mod memory;
 mod soak;
 mod stalls;
 mod streams;

@@ -46,7 +46,8 @@ async fn replayed(
 async fn the_last_answer_is_replayed_with_its_age_and_without_its_cookie() {
     let (shop, gateway) = start("{}").await;
     let headers = [
-        ("reply-set-cookie", "sid=1"),
+        ("cookie", "lang=en; sid=1"),
+        ("reply-set-cookie", "sid=1; Max-Age=60"),
         ("reply-age", "100"),
         ("reply-etag", "\"1\""),
         ("reply-x-kept", "yes"),
@@ -63,7 +64,10 @@ async fn the_last_answer_is_replayed_with_its_age_and_without_its_cookie() {
         ["set-cookie", "etag", "cache-control", "x-kept"].map(|name| header(&response, name));
     assert_eq!(kept, ["", "", "no-store", "yes"]);
     assert!((100..200).contains(&header(&response, "age").parse::<u32>().unwrap()));
-    assert_eq!(response.text().await.unwrap(), "shop GET /a?b -");
+    assert_eq!(
+        response.text().await.unwrap(),
+        "shop GET /a?b lang=en; sid=1"
+    );
 }
 
 #[tokio::test]
@@ -249,7 +253,11 @@ async fn an_outage_does_not_bring_back_what_was_denied_or_withdrawn() {
     for (cached, later, expected) in [
         ("{}", 401, MISS),
         ("{}", 403, MISS),
+        ("{}", 404, MISS),
+        ("{}", 302, MISS),
+        ("{}", 304, HIT),
         ("{}", 429, HIT),
+        ("{ shared: true }", 404, MISS),
         ("{ shared: true }", 401, HIT),
         ("{ shared: true }", 410, MISS),
     ] {
@@ -263,4 +271,129 @@ async fn an_outage_does_not_bring_back_what_was_denied_or_withdrawn() {
             assert_eq!(verdict, expected, "{cached} {later} {headers:?}");
         }
     }
+}
+
+#[tokio::test]
+async fn what_a_trusted_proxy_passes_on_separates_callers_and_sites() {
+    const FOR: &str = "x-forwarded-for";
+    for (cached, name, first, second, expected) in [
+        (
+            "{}",
+            FOR,
+            "192.0.2.1, 198.51.100.9",
+            "192.0.2.2, 198.51.100.9",
+            MISS,
+        ),
+        (
+            "{}",
+            FOR,
+            "198.51.100.9:1000",
+            "198.51.100.9:2000, 127.0.0.1",
+            HIT,
+        ),
+        (
+            "{}",
+            "forwarded",
+            "for=192.0.2.1, for=198.51.100.9",
+            "for=192.0.2.2, for=198.51.100.9",
+            MISS,
+        ),
+        (
+            "{}",
+            "forwarded",
+            "for=192.0.2.1;by=_a",
+            "for=192.0.2.1;by=_b",
+            HIT,
+        ),
+        ("{}", "forwarded", "host=a.example", "host=b.example", MISS),
+        (
+            "{ shared: true }",
+            "forwarded",
+            "host=a.example",
+            "host=b.example",
+            MISS,
+        ),
+        (
+            "{ shared: true }",
+            "forwarded",
+            "for=192.0.2.1;host=a",
+            "for=192.0.2.2;host=a",
+            HIT,
+        ),
+        ("{ shared: true }", "x-forwarded-prefix", "/a", "/b", MISS),
+        (
+            "{ shared: true }",
+            "x_forwarded_host",
+            "a.example",
+            "b.example",
+            MISS,
+        ),
+    ] {
+        let (shop, gateway) = start(cached).await;
+        let verdict = replayed(
+            &shop,
+            &gateway,
+            ("/", &[(name, first)]),
+            ("/", &[(name, second)]),
+        )
+        .await;
+        assert_eq!(verdict, expected, "{cached} {name}: {second}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_starts_a_session_is_not_given_to_the_next_visitor() {
+    let (shop, gateway) = start("{}").await;
+    for (sent, expected) in [
+        (("accept", "*/*"), MISS),
+        (("cookie", "sid=expired"), MISS),
+        (("authorization", "ann"), HIT),
+    ] {
+        let headers = [sent, ("reply-set-cookie", "sid=new; HttpOnly")];
+        let verdict = replayed(&shop, &gateway, ("/", &headers), ("/", &headers)).await;
+        assert_eq!(verdict, expected, "{sent:?}");
+    }
+}
+
+#[tokio::test]
+async fn credentials_that_are_rejected_on_any_route_lose_their_answers() {
+    let shop = Service::start("shop").await;
+    let core = "\n  pay: { match: { path: /pay }, upstream: shop, class: core }";
+    let gateway = Gateway::start(&(policy(shop.url(), "{}") + core)).await;
+    for name in ["authorization", "cookie", "x-api-key"] {
+        let (ann, bob) = ([(name, "ann")], [(name, "bob")]);
+        for user in [&ann, &bob] {
+            assert_eq!(
+                replayed(&shop, &gateway, ("/me", user), ("/me", user)).await,
+                HIT
+            );
+        }
+        shop.answer_with(401);
+        send(gateway.request("POST", "/pay").header(name, "ann")).await;
+        // A page that needs no credentials does not restore them.
+        assert_eq!(
+            replayed(&shop, &gateway, ("/open", &ann), ("/me", &ann)).await,
+            MISS,
+            "{name}"
+        );
+        assert_eq!(send(request(&gateway, "/me", &bob)).await.0, HIT);
+    }
+}
+
+#[tokio::test]
+async fn no_variant_of_a_withdrawn_page_comes_back() {
+    let (shop, gateway) = start("{ shared: true }").await;
+    let asks = |language| {
+        [
+            ("reply-vary", "Accept-Language"),
+            ("accept-language", language),
+        ]
+    };
+    send(request(&gateway, "/", &asks("en"))).await;
+    shop.answer_with(410);
+    send(request(&gateway, "/", &asks("zh"))).await;
+    assert_eq!(
+        replayed(&shop, &gateway, ("/", &asks("zh")), ("/", &asks("en"))).await,
+        MISS
+    );
 }

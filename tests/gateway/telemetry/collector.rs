@@ -17,7 +17,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
     TraceService, TraceServiceServer,
 };
 use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
 };
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
@@ -35,12 +35,18 @@ use crate::support::{Setup, eventually, serve};
 pub(super) struct Collector {
     pub(super) traces: Arc<Mutex<Vec<ResourceSpans>>>,
     pub(super) metrics: Arc<Mutex<Vec<Metric>>>,
+    /// Why it rejects one span of each batch, if it does.
+    pub(super) objection: Option<&'static str>,
 }
 
 impl Collector {
     fn app(&self) -> Router {
         let (traces, metrics) = (self.clone(), self.clone());
-        let traces = async move |body: Bytes| traces.take_spans(Message::decode(body).unwrap());
+        let traces = async move |body: Bytes| {
+            traces
+                .take_spans(Message::decode(body).unwrap())
+                .encode_to_vec()
+        };
         let metrics = async move |body: Bytes| metrics.take_metrics(Message::decode(body).unwrap());
         let grpc = |service| format!("/opentelemetry.proto.collector.{service}/Export");
         Router::new()
@@ -93,8 +99,13 @@ impl Collector {
             .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", "own.key")
     }
 
-    fn take_spans(&self, request: ExportTraceServiceRequest) {
+    fn take_spans(&self, request: ExportTraceServiceRequest) -> ExportTraceServiceResponse {
         self.traces.lock().extend(request.resource_spans);
+        let partial_success = self.objection.map(|why| ExportTracePartialSuccess {
+            rejected_spans: 1,
+            error_message: why.into(),
+        });
+        ExportTraceServiceResponse { partial_success }
     }
 
     fn take_metrics(&self, request: ExportMetricsServiceRequest) {
@@ -157,8 +168,7 @@ impl TraceService for Collector {
         &self,
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        self.take_spans(request.into_inner());
-        Ok(Response::new(ExportTraceServiceResponse::default()))
+        Ok(Response::new(self.take_spans(request.into_inner())))
     }
 }
 

@@ -313,3 +313,29 @@ async fn the_callers_random_flag_is_passed_on_and_unknown_flags_are_not() {
         assert!(seen.ends_with(passed_on), "{seen}");
     }
 }
+
+#[tokio::test]
+async fn spans_that_the_collector_rejects_are_counted_and_logged_once() {
+    for protocol in PROTOCOLS {
+        let shop = Shop::start().await;
+        let collector = Collector {
+            objection: Some("over quota"),
+            ..Collector::default()
+        };
+        let gateway = collector
+            .behind(&shop.policy(""), protocol)
+            .await
+            .start()
+            .await;
+        eventually("several are counted", async || {
+            send_traced(&gateway, "/pay/7", &traceparent("01")).await;
+            metric(&gateway, "corelane_telemetry_dropped_total", "kind=span").await >= Some(3.0)
+        })
+        .await;
+        eventually("it is logged", async || {
+            gateway.log().contains("rejected 1 spans")
+        })
+        .await;
+        assert_eq!(gateway.log().matches("over quota").count(), 1);
+    }
+}
