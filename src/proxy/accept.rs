@@ -13,7 +13,6 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::{Budget, Share};
-use crate::memory::Fill;
 use crate::sockets::Sockets;
 
 /// How long to give the workers to close something, when there is no room or `accept` fails.
@@ -98,11 +97,6 @@ async fn next(listeners: &mut [(TcpListener, Port)]) -> io::Result<(TcpStream, S
 async fn wait_for_room(sockets: &Sockets) {
     while sockets.is_full() {
         sockets.make_room();
-        tokio::time::sleep(PAUSE).await;
-    }
-    // Slowed and not stopped, since the memory may be held by something that cannot give way.
-    if sockets.memory.is(Fill::Brink) {
-        sockets.memory.measure();
         tokio::time::sleep(PAUSE).await;
     }
 }

@@ -84,6 +84,8 @@ pub(super) struct Client {
     head_size: Cell<usize>,
     /// Whether a sweep has found it idle with buffers.
     has_idled: Cell<bool>,
+    /// Whether it has ever sent a request.
+    has_asked: Cell<bool>,
     idle_since: Cell<Instant>,
     latest_was_core: Cell<bool>,
     cancelled: Cell<u32>,
@@ -120,6 +122,7 @@ impl Client {
             read: Cell::new(0),
             head_size: Cell::new(0),
             has_idled: Cell::new(false),
+            has_asked: Cell::new(false),
             key: worker.clients.borrow_mut().insert(weak.clone()),
             requests: Cell::new(0),
             idle_since: Cell::new(now),
@@ -147,6 +150,7 @@ impl Client {
 
     pub(super) fn request_began(&self) {
         self.requests.update(|requests| requests + 1);
+        self.has_asked.set(true);
         if self.usage.get() != Use::Tunnel {
             self.latest_was_core.set(false);
         }
@@ -207,8 +211,8 @@ impl Client {
         self.moved.set(true);
         self.worker.memory.count(bytes);
         self.read.update(|read| read.saturating_add(bytes));
-        if self.requests.get() == 0 && self.usage.get() == Use::Http1 {
-            self.unfinished.set(true);
+        if self.requests.get() == 0 {
+            self.unfinished.update(|was| was || !self.is_http2());
             self.head_size.update(|size| size.saturating_add(bytes));
         }
     }
@@ -219,9 +223,13 @@ impl Client {
 
     /// Whether it is waiting for the rest of a large head, for which there is no memory.
     pub(super) fn holds_too_much(&self) -> bool {
-        self.head_size.get() > SMALL_HEAD
-            && !self.skipping.get()
-            && self.worker.memory.is(Fill::NoLow)
+        // What a used HTTP/2 connection reads between requests may also be the rest of a refused body.
+        let fill = if self.is_http2() && self.has_asked.get() {
+            Fill::Brink
+        } else {
+            Fill::NoLow
+        };
+        self.head_size.get() > SMALL_HEAD && !self.skipping.get() && self.worker.memory.is(fill)
     }
 
     /// Whether it is between requests with buffers that have grown or are unused. Once it has said

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Poll;
 
 use futures_util::FutureExt;
 use hyper::server::conn::http2::Builder;
@@ -67,7 +68,9 @@ pub(super) async fn serve(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
             Pin::new(&mut connection).graceful_shutdown();
         }
         let served = connection.poll_unpin(cx);
-        if cork.resets() >= MAX_MALFORMED {
+        if client.holds_too_much() {
+            return Poll::Ready(Ok(()));
+        } else if cork.resets() >= MAX_MALFORMED {
             client.finish(clock::now());
         }
         let _ = cork.poll_send(cx)?;

@@ -26,7 +26,7 @@ use super::relay::Flow;
 use super::retries::Retries;
 use super::shortage::Shortage;
 use crate::gateway::Gateway;
-use crate::memory::Meter;
+use crate::memory::{Fill, Meter};
 use crate::upstream::Pool;
 use crate::{clock, vitals};
 
@@ -34,6 +34,8 @@ const SWEEP: Duration = Duration::from_secs(1);
 const DRAIN_SWEEP: Duration = Duration::from_millis(10);
 /// Accepted connections that a worker has not picked up yet.
 const ARRIVALS: usize = 1024;
+const STARTED_AT_ONCE: u64 = 16;
+const BRINK_PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) struct Worker {
     pub(super) gateway: Arc<Gateway>,
@@ -109,10 +111,15 @@ impl Worker {
         }
         let mut sweeps = tokio::time::interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut started = 0;
         loop {
             tokio::select! {
                 arrival = inbox.recv() => match arrival {
-                    Some(arrival) => connection::start(&self, arrival),
+                    Some(arrival) => {
+                        connection::start(&self, arrival);
+                        started += 1;
+                        self.pace(started).await;
+                    }
                     None => break,
                 },
                 _ = sweeps.tick() => {
@@ -128,6 +135,16 @@ impl Worker {
         }
         if let Some(deliveries) = deliveries {
             let _ = deliveries.await;
+        }
+    }
+
+    /// Lets new connections take their memory before more are started, so that it is seen in time.
+    /// They are slowed and never stopped, since what holds the memory may be unable to give way.
+    async fn pace(&self, started: u64) {
+        if self.memory.is(Fill::Brink) {
+            tokio::time::sleep(BRINK_PAUSE).await;
+        } else if started.is_multiple_of(STARTED_AT_ONCE) {
+            tokio::task::yield_now().await;
         }
     }
 

@@ -6,8 +6,11 @@ use axum::routing::any;
 use futures_util::{StreamExt, stream};
 use tokio::io::AsyncWriteExt;
 
+use super::streams::get;
 use super::{endless, recovers, shop, takes_a_payment};
-use crate::proxy::kit::{GET, PAYMENT, Plan, Raw, ask, memory, outlast};
+use crate::proxy::kit::{
+    GET, HEADERS, PAYMENT, PREFACE, Plan, Raw, SETTINGS, ask, frame, memory, outlast,
+};
 use crate::support::{Gateway, eventually, serve};
 
 const BUDGET: u64 = 256;
@@ -34,10 +37,15 @@ fn upload(path: &str, length: usize, sent: usize) -> String {
 }
 
 /// Opens `count` connections, fifty at a time, that send `opening` and perhaps read one answer.
-async fn crowd(gateway: &Gateway, opening: &str, reads: bool, count: usize) -> Vec<Raw> {
+async fn crowd(
+    gateway: &Gateway,
+    opening: impl AsRef<[u8]>,
+    reads: bool,
+    count: usize,
+) -> Vec<Raw> {
     let one = async |_| {
         let mut client = Raw::open(gateway.address, "").await;
-        let _ = client.stream.write_all(opening.as_bytes()).await;
+        let _ = client.stream.write_all(opening.as_ref()).await;
         if reads {
             assert_eq!(client.message().await.status(), 200);
         }
@@ -51,7 +59,7 @@ async fn crowd(gateway: &Gateway, opening: &str, reads: bool, count: usize) -> V
 }
 
 /// Pays throughout, and afterwards expects the memory back.
-async fn stays_within_budget(opening: &str, reads: bool, count: usize) {
+async fn stays_within_budget(opening: impl AsRef<[u8]>, reads: bool, count: usize) {
     let gateway = start(&format!("memory: {BUDGET}MiB")).await;
     takes_a_payment(&gateway).await;
     let (before, mut paid) = (memory(&gateway), 0);
@@ -105,6 +113,27 @@ async fn stalled_downloads_stay_within_the_budget() {
 async fn unfinished_heads_stay_within_the_budget() {
     let head = format!("GET /pay HTTP/1.1\r\nCookie: {}", "x".repeat(63_000));
     stays_within_budget(&head, false, 6000).await;
+}
+
+#[tokio::test]
+#[ignore = "heavy"]
+async fn stalled_http2_streams_and_heads_stay_within_the_budget() {
+    const CONTINUATION: u8 = 9;
+    let preface = [PREFACE, &frame(SETTINGS, 0, 0, &[])].concat();
+    let downloads = (0..200).flat_map(|number| get(2 * number + 1, "/pay/endless"));
+    let downloads: Vec<_> = preface.iter().copied().chain(downloads).collect();
+    stays_within_budget(downloads, false, 5).await;
+    stays_within_budget(&preface, false, 8000).await;
+
+    // A literal field named `a`, whose value is 15,000 bytes long.
+    let field = [&b"\x00\x01a\x7f\x99\x74"[..], &vec![b'x'; 15_000]].concat();
+    let more = frame(CONTINUATION, 0, 1, &field).repeat(3);
+    stays_within_budget(
+        [preface, frame(HEADERS, 0, 1, &field), more].concat(),
+        false,
+        4000,
+    )
+    .await;
 }
 
 #[tokio::test]

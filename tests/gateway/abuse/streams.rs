@@ -7,7 +7,7 @@ use crate::proxy::kit::{
 };
 use crate::support::serve;
 
-fn get(stream: u32, path: &str) -> Vec<u8> {
+pub(super) fn get(stream: u32, path: &str) -> Vec<u8> {
     let length = u8::try_from(path.len()).unwrap();
     let block = [
         &[0x82, 0x86, 0x04, length],
