@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderName};
 
 /// What ties together the logs of one request in every service.
@@ -26,6 +27,17 @@ pub fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
 }
 
+/// The values of the cookie `name`, without the quotes that RFC 6265 allows around one.
+pub fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let lines = headers.get_all(COOKIE).into_iter();
+    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    pairs.filter_map(move |pair| {
+        match (pair.trim_ascii().strip_prefix(name.as_bytes())?).strip_prefix(b"=")? {
+            [b'"', value @ .., b'"'] | value => Some(value),
+        }
+    })
+}
+
 /// The `for` of one element of `Forwarded`.
 pub fn for_parameter(element: &[u8]) -> Option<&[u8]> {
     element.split(|&byte| byte == b';').find_map(|pair| {
@@ -40,4 +52,19 @@ pub fn address(item: &[u8]) -> Option<IpAddr> {
     let address = text.parse().map(|with_port: SocketAddr| with_port.ip());
     let address = address.or_else(|_| text.trim_matches(['[', ']']).parse());
     address.ok().map(|address| address.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cookie_is_found_by_its_whole_name_on_every_line() {
+        let mut headers = HeaderMap::new();
+        for line in ["xid=0; id2=0;id=1", "ID=0; id; id=\"2\" ; id=a=b"] {
+            headers.append(COOKIE, line.parse().unwrap());
+        }
+        let values: Vec<_> = cookies(&headers, "id").collect();
+        assert_eq!(values, [&b"1"[..], b"2", b"a=b"]);
+    }
 }

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::COOKIE;
 use http::request::Parts;
 
 use crate::admission::rate_limit::Limiter;
+use crate::fields::cookies;
 use crate::policy::{self, Limits, Per, Scope};
 
 /// The rate limit of one route.
@@ -72,16 +72,7 @@ impl RateLimit {
                         .hash_one(pairs.find(|(key, _)| *key == **name)?.1),
                 )
             }
-            Per::Cookie(name) => {
-                let lines = head.headers.get_all(COOKIE).iter();
-                let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-                let value = pairs.find_map(|pair| {
-                    pair.trim_ascii()
-                        .strip_prefix(name.as_bytes())?
-                        .strip_prefix(b"=")
-                });
-                Some(self.hasher.hash_one(value?))
-            }
+            Per::Cookie(name) => Some(self.hasher.hash_one(cookies(&head.headers, name).next()?)),
         }
     }
 }

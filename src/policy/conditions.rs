@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use http::HeaderMap;
-use http::header::COOKIE;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Header, HostPattern, List, Method, PathPattern, Text, Value};
+use crate::fields::cookies;
 
 /// Conditions that a request must all meet.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -78,16 +78,5 @@ fn agree<K: Ord>(own: &BTreeMap<K, Value>, theirs: &BTreeMap<K, Value>) -> bool 
     let covers = |a: &Value, b: &Value| a.accepts(b.prefix().unwrap_or(b.0.as_bytes()));
     own.iter().all(|(name, own)| {
         (theirs.get(name)).is_none_or(|theirs| covers(own, theirs) || covers(theirs, own))
-    })
-}
-
-/// The values of the cookie `name`, without the quotes that RFC 6265 allows around one.
-fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.get_all(COOKIE).into_iter();
-    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    pairs.filter_map(move |pair| {
-        match (pair.trim_ascii().strip_prefix(name.as_bytes())?).strip_prefix(b"=")? {
-            [b'"', value @ .., b'"'] | value => Some(value),
-        }
     })
 }

@@ -38,10 +38,14 @@ pub(super) fn announce_prefix(request: &mut Inbound, route: &Route) {
     };
     let own = routing::stripped(prefix, request.head.uri.path());
     let headers = &mut request.head.headers;
-    let earlier = tokens(headers, &PREFIX).map(|it| it.strip_suffix(b"/").unwrap_or(it));
-    let whole = earlier.chain([own.as_bytes()]).collect::<Vec<_>>().concat();
+    let whole = if headers.contains_key(PREFIX) {
+        let earlier = tokens(headers, &PREFIX).map(|it| it.strip_suffix(b"/").unwrap_or(it));
+        earlier.chain([own.as_bytes()]).collect::<Vec<_>>().concat()
+    } else {
+        own.into_bytes()
+    };
     if !whole.is_empty()
-        && let Ok(whole) = HeaderValue::from_bytes(&whole)
+        && let Ok(whole) = HeaderValue::try_from(whole)
     {
         headers.insert(PREFIX, whole);
     }
