@@ -28,6 +28,8 @@ pub struct Router {
     wildcard_hosts: HashMap<String, Node>,
     any_host: Node,
     conditions: Vec<Match>,
+    /// The position from which routes have `respond`.
+    first_responder: usize,
 }
 
 /// A route that matched.
@@ -73,6 +75,7 @@ impl Router {
         }
         Self {
             conditions,
+            first_responder: policy.routes.len(),
             ..router
         }
     }
@@ -93,16 +96,43 @@ impl Router {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         path::check(path)?;
         let accepts = |found: &Found| self.conditions[found.route].accepts(method, query, headers);
-        let search = |root: &Node| root.find(path::raw_segments(path), &accepts);
+        let found = self.search(host, path, &accepts);
+        let hidden = found.and_then(|found| self.hider(found, host, path, &accepts));
+        Ok(hidden.or(found))
+    }
+
+    fn search(&self, host: &str, path: &str, accepts: &impl Fn(&Found) -> bool) -> Option<Found> {
+        let search = |root: &Node| root.find(path::raw_segments(path), accepts);
         if !self.has_hosts() {
-            return Ok(search(&self.any_host));
+            return search(&self.any_host);
         }
         let host = host_name(host);
         let suffixes = host.match_indices('.').map(|(at, _)| &host[at..]);
         let mut roots = (self.exact_hosts.get(&*host).into_iter())
             .chain(suffixes.filter_map(|suffix| self.wildcard_hosts.get(suffix)))
             .chain([&self.any_host]);
-        Ok(roots.find_map(search))
+        roots.find_map(search)
+    }
+
+    /// The route with `respond` that hides `path` as some backends read it: WSGI serves
+    /// `/admin%2Fusers` as `/admin/users`. It must spell out more of the path than `found` does, or
+    /// a 404 for `/**` would take `/files/a%2Fb` from `/files/{name}`.
+    fn hider(
+        &self,
+        found: Found,
+        host: &str,
+        path: &str,
+        accepts: &impl Fn(&Found) -> bool,
+    ) -> Option<Found> {
+        if self.first_responder == self.conditions.len() {
+            return None;
+        }
+        let other = self.search(host, &path::fully_separated(path)?, accepts)?;
+        let spelt = |it: Found| {
+            let segments = self.conditions[it.route].path[it.pattern].segments.iter();
+            segments.filter(|it| !matches!(it, Segment::Any(_))).count()
+        };
+        (other.route >= self.first_responder && spelt(other) > spelt(found)).then_some(other)
     }
 }
 

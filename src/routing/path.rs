@@ -26,6 +26,14 @@ pub(super) fn decode(raw: &str) -> Cow<'_, [u8]> {
     percent_decode(&raw[..end]).into()
 }
 
+/// The path for a backend that takes `%2F` or a backslash for a separator, if it holds any.
+pub(super) fn fully_separated(path: &str) -> Option<String> {
+    path.contains(['%', '\\']).then_some(())?;
+    let spellings = ["%2F", "%2f", "%5C", "%5c", "\\"].into_iter();
+    let separated = spellings.fold(path.to_owned(), |path, it| path.replace(it, "/"));
+    (separated != path).then_some(separated)
+}
+
 /// Rejects dot segments, also behind separators that only some backends decode.
 pub(super) fn check(path: &str) -> Result<(), DotSegment> {
     if !path.bytes().any(|byte| byte == b'.' || byte == b'%') {

@@ -271,3 +271,27 @@ fn a_rewrite_can_use_a_part_of_a_segment_but_not_climb_with_it() {
         );
     }
 }
+
+#[test]
+fn an_escaped_slash_does_not_get_past_a_route_that_hides() {
+    let text = r#"
+upstreams: { shop: { servers: ["http://127.0.0.1:1"] } }
+routes:
+  app: { match: { path: /app/** }, upstream: shop, class: core }
+  file: { match: { path: "/files/{name}" }, upstream: shop, class: core }
+  admin: { match: { path: /app/admin/** }, respond: { status: 404 } }
+  rest: { match: { path: /** }, respond: { status: 404 } }
+"#;
+    let policy = Source::new("test.yaml", text).policy_with(&Figment::new());
+    let policy = policy.unwrap();
+    for (path, expected) in [
+        ("/app/admin%2Fusers", "admin"),
+        ("/app/%5cadmin\\users", "admin"),
+        ("/app/a%2Fadmin", "app"),
+        ("/files/a%2Fb", "file"),
+    ] {
+        let found = Router::new(&policy).find(&Method::GET, "h", path, &HeaderMap::new());
+        let name = policy.matches().nth(found.unwrap().unwrap().route);
+        assert_eq!(name.unwrap().0, expected, "{path}");
+    }
+}

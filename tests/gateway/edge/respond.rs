@@ -28,7 +28,13 @@ routes:
 async fn it_hides_redirects_and_answers_health_checks_with_no_upstream() {
     let upstream = Script::new();
     let gateway = Gateway::start(&policy(&upstream.url, r#"{"up":true}"#)).await;
-    for path in ["/actuator", "/actuator/env", "//%61ctuator;v=1/env"] {
+    for path in [
+        "/actuator",
+        "/actuator/env",
+        "//%61ctuator;v=1/env",
+        "/actuator%2Fenv",
+        "/%2factuator%5Cenv",
+    ] {
         let hidden = gateway.get(path).await;
         assert_eq!(
             (hidden.status().as_u16(), header(&hidden, "x-edge")),
@@ -67,7 +73,7 @@ async fn it_hides_redirects_and_answers_health_checks_with_no_upstream() {
         line.starts_with("corelane_requests_total{")
             && line.contains(r#"route="actuator""#)
             && line.contains(r#"outcome="ok""#)
-            && line.ends_with(" 3")
+            && line.ends_with(" 5")
     };
     assert!(metrics.lines().any(counted), "{metrics}");
     assert!(upstream.was_left_alone());
