@@ -1,5 +1,6 @@
 //! From a file to a checked [`Policy`], or to errors that name the file, line and key.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
@@ -22,6 +23,9 @@ const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 2_000_000;
 /// The most mistakes shown at once.
 const MAX_SHOWN: usize = 20;
+/// What text from a web page or an input method has for a space. To YAML they are letters.
+pub const ODD_SPACES: [char; 4] = ['\u{a0}', '\u{2007}', '\u{202f}', '\u{3000}'];
+const RETYPE: &str = "the line holds a no-break or full-width space; retype it with plain spaces";
 
 /// Why a policy cannot be used: a line for each mistake.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -134,6 +138,9 @@ impl Source {
             return Vec::new();
         }
         let outline: Outline = Yaml::from_str(&self.text).unwrap_or_default();
+        let odd_lines: BTreeSet<_> = ((1..).zip(self.text.lines()))
+            .filter_map(|(number, line)| has_odd_space_after_key(line).then_some(number))
+            .collect();
         let describe = |Problem { path, message }: &Problem| {
             let (file, key) = (self.path.display(), dotted(path));
             if path.is_empty() {
@@ -142,9 +149,11 @@ impl Source {
                 let variable = path.join("__").to_uppercase();
                 format!("{ENV_PREFIX}{variable} in the environment: {key}: {message}")
             } else {
+                let line = outline.line(path).unwrap_or(1);
+                let hint = odd_lines.contains(&line).then(|| format!("; {RETYPE}"));
                 format!(
-                    "{file}:{}: {key}: {message}",
-                    outline.line(path).unwrap_or(1)
+                    "{file}:{line}: {key}: {message}{}",
+                    hint.unwrap_or_default()
                 )
             }
         };
@@ -185,6 +194,12 @@ fn extract(layers: &Figment) -> Result<Policy, Problem> {
     Ok(policy)
 }
 
+/// Such a line may well be YAML, but `key: value` is then one piece of text.
+fn has_odd_space_after_key(line: &str) -> bool {
+    let mut after_colons = line.split(':').skip(1);
+    after_colons.any(|rest| rest.starts_with(ODD_SPACES))
+}
+
 fn is_tab_indented(line: &str) -> bool {
     line.trim_start_matches(' ').starts_with('\t')
 }
@@ -194,8 +209,8 @@ fn syntax_hint(line: &str) -> Option<String> {
     let mut words = line.split([' ', ',', '[', ']']);
     if is_tab_indented(line) {
         Some("indent with spaces, not tabs".into())
-    } else if line.contains(['\u{a0}', '\u{3000}']) {
-        Some("the line holds a no-break or full-width space; retype it with plain spaces".into())
+    } else if line.contains(ODD_SPACES) {
+        Some(RETYPE.into())
     } else if line.starts_with("```") {
         Some("remove the Markdown fence".into())
     } else if let Some(path) = words

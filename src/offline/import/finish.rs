@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::draft::{Draft, Route, distinct};
-use super::{nesting, rewriting};
+use super::{gateway, nesting, rewriting};
 use crate::offline::{printable, whole};
 use crate::policy::{List, MAX_BREAKERS, Match, PLACEHOLDER, Time, Value, unknown};
 
@@ -16,7 +16,11 @@ const GENEROUS_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// `gateways` is how many of the draft's first routes are Spring Cloud Gateway's.
 pub(super) fn finish(draft: &mut Draft, gateways: usize, core: &[String]) -> anyhow::Result<()> {
-    nesting::nest(draft, gateways);
+    // Only now, so that a twin has the Sentinel rules that name its route.
+    let twins = gateway::twins_for_hosts(&draft.routes[..gateways]);
+    let with_twins = gateways + twins.len();
+    draft.routes.splice(gateways..gateways, twins);
+    nesting::nest(draft, with_twins);
     mark_core(draft, core)?;
     let routes = std::mem::take(&mut draft.routes).into_iter();
     draft.routes = routes.flat_map(rewriting::resolve).collect();

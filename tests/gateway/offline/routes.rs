@@ -105,6 +105,10 @@ async fn authentication_and_tls_that_are_left_behind_are_said_loudly() {
             "server.ssl.key-store-password: hunter2",
             Some("WARNING: the source serves TLS"),
         ),
+        (
+            "spring.cloud.gateway.default-filters: [AdminAuthFilter=hunter2]",
+            Some("WARNING: the source authenticates"),
+        ),
         ("server.ssl.enabled: false", None),
     ] {
         let ran = import_text("a.yml", format!("{routes}\n{line}")).await;
@@ -279,7 +283,12 @@ spring.cloud.gateway.routes:
   - { id: pay, uri: 'tcp://refunds', predicates: [Path=/refund] }
   - { id: site, uri: 'tcp://site', predicates: [Host=h] }
 ";
-    let setup = Setup::new("").file("a.yml", text);
+    let rules = r#"[{ "resource": "pay", "resourceMode": 0, "count": 5 }]"#;
+    let setup = Setup::new("").file("a.yml", text).file("flow.json", rules);
+    let limited = printed(&setup.run(&["import", "a.yml", "flow.json"]).await);
+    let limit = &limited.routes["pay"].rate_limit;
+    assert!(limit.is_some() && *limit == limited.routes["pay-3"].rate_limit);
+
     let policy = printed(&setup.run(&["import", "a.yml", "--core", "pay"]).await);
     assert_fates(
         &policy,
@@ -290,4 +299,76 @@ spring.cloud.gateway.routes:
         ],
     );
     assert_eq!(core(&policy), ["pay", "pay-2", "pay-2-2", "pay-3"]);
+}
+
+#[tokio::test]
+async fn the_report_names_requests_that_would_go_elsewhere() {
+    let text = "
+spring.cloud.gateway:
+  discovery.locator.enabled: true
+  routes:
+    - { id: canary, uri: 'lb://new', predicates: [Path=/api/**, 'Header=X-Canary, 1'] }
+    - { id: cart, uri: 'lb://cart', predicates: [Path=/api/cart/**] }
+    - { id: api, uri: 'lb://old', predicates: [Path=/api/**] }
+";
+    let report = import_text("a.yml", text).await.stderr;
+    assert_says(
+        &report,
+        &[
+            "the earlier route `canary` those of these requests that meet its conditions",
+            "gives every registered service a route",
+        ],
+    );
+    assert_eq!(report.matches("order: ").count(), 1, "{report}");
+}
+
+#[tokio::test]
+async fn a_prefix_that_the_original_withholds_is_not_sent() {
+    let text = "
+spring.cloud.gateway:
+  x-forwarded: { prefix-enabled: false, port-append: false }
+  routes: [{ id: a, uri: 'lb://a', predicates: [Path=/a/**], filters: [StripPrefix=1] }]
+";
+    let ran = import_text("a.yml", text).await;
+    assert_says(
+        &ran.stdout,
+        &["request_headers: { remove: [x-forwarded-prefix] }"],
+    );
+    assert_says(&ran.stderr, &["x-forwarded.port-append: not imported"]);
+}
+
+#[tokio::test]
+async fn a_file_pasted_with_no_break_spaces_imports_as_a_clean_one() {
+    let text =
+        "server:\n  port: 8222\n  \n  # TLS\n  ssl: { bundle: a }\nspring.cloud.gateway.routes:
+  - id: a\n    uri : lb://a\n    predicates:\n      - Path=/a, /b\n";
+    let clean = import_text("a.yml", text).await;
+    assert_eq!(printed(&clean).listen.0.to_string(), "127.0.0.1:8222");
+    for (plain, odd) in [
+        (" ", "\u{a0}"),
+        (": ", ":\u{a0}"),
+        ("  ", "\u{3000}\u{202f}"),
+    ] {
+        let pasted = import_text("a.yml", text.replace(plain, odd)).await;
+        assert_eq!(pasted.stdout, clean.stdout, "{odd:?}: {}", pasted.stderr);
+    }
+}
+
+#[tokio::test]
+async fn prose_and_schemas_do_not_stop_an_openapi_import() {
+    let text = "
+openapi: 3.0.3
+info:
+  description: |
+    \u{a0}Pasted from a letter,
+    with its spaces.
+paths:
+  /pay:
+    post:
+      operationId: pay
+      parameters: [{ name: sum, schema: { maximum: .inf } }]
+      responses: { 200: { description: Paid } }
+";
+    let policy = printed(&import_text("api.yaml", text).await);
+    assert_fates(&policy, &[("POST /pay", "pay api /pay")]);
 }

@@ -219,6 +219,11 @@ async fn nothing_that_is_written_is_dropped_or_taken_for_something_else() {
             "sets `upgrade`",
         ),
         ("upstreams:", "workers:\u{a0}1\nupstreams:", "no-break"),
+        (
+            "upstreams:",
+            "request_headers: { set:\u{a0}x }\nupstreams:",
+            "no-break",
+        ),
     ] {
         rejects(from, to, &[message]).await;
     }

@@ -8,13 +8,16 @@ use crate::offline::import::spring;
 use crate::offline::import::write::statuses_text;
 
 const BREAKER_KEYS: [&str; 5] = ["name", "id", "fallbackUri", "fallbackPath", "statusCodes"];
-/// Parts of the names of filters that answer in the upstream's place, or check who is calling.
-const GUARDS: [&str; 6] = ["SetStatus", "Redirect", "Auth", "Jwt", "JWT", "Token"];
+/// Parts of the names of filters that answer in the upstream's place.
+const ANSWERING: [&str; 2] = ["SetStatus", "Redirect"];
+/// Parts of the names of filters that check who is calling.
+const AUTHENTICATING: [&str; 6] = ["Auth", "Jwt", "JWT", "Token", "ApiKey", "Login"];
 
 /// What the filters ask for beyond the route itself.
 #[derive(Default)]
 pub(super) struct Wishes<'a> {
     pub(super) preserve_host: bool,
+    pub(super) authenticates: bool,
     /// Fallback addresses, the innermost breaker's first.
     pub(super) fallbacks: Vec<&'a str>,
 }
@@ -71,7 +74,9 @@ pub(super) fn convert<'a>(
                 if label.contains("Path") {
                     lost_path(&label, route);
                 }
-                if GUARDS.iter().any(|word| label.contains(word)) {
+                let names = |words: &[&str]| words.iter().any(|word| label.contains(word));
+                wishes.authenticates |= names(&AUTHENTICATING);
+                if names(&AUTHENTICATING) || names(&ANSWERING) {
                     route.notes.todo(format!(
                         "{label} may have kept requests from the upstream, and corelane forwards them all; see that the upstream guards itself"
                     ));

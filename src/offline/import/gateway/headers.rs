@@ -3,6 +3,8 @@
 use super::call::Call;
 use super::text::may_be_secret;
 use crate::offline::import::draft::Route;
+use crate::offline::import::spring;
+use crate::offline::import::tree::Node;
 use crate::policy::{Header, PLACEHOLDER, Value};
 
 /// Converts `AddRequestHeader`, `RemoveResponseHeader` and the four like them.
@@ -55,6 +57,15 @@ pub(super) fn convert(call: &Call, route: &mut Route) {
         route.notes.ignored(format!(
             "{label} {name}: the original ends the value at its first comma"
         ));
+    }
+}
+
+/// `strip_prefix` sends `X-Forwarded-Prefix`, which the gateway's settings in `section` may turn off.
+pub(super) fn withhold_prefix(section: &Node, route: &mut Route) {
+    let enabled = section.text("x-forwarded.prefix-enabled");
+    if enabled.and_then(spring::boolean) == Some(false) && !route.steps.is_empty() {
+        (route.request_headers.entry("x-forwarded-prefix".into())).or_default();
+        (route.notes).exact("x-forwarded.prefix-enabled false -> request_headers.remove");
     }
 }
 

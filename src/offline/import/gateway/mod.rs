@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::call::Call;
+pub(super) use self::order::twins_for_hosts;
 use super::draft::{Draft, Route, Upstream, ant_path, covers, split_url};
 use super::report::{Notes, nearest};
 use super::resilience4j::Library;
@@ -27,7 +28,14 @@ const PREFIXES: [&str; 4] = [
     "spring.cloud.gateway.server.webmvc",
     "spring.cloud.gateway.mvc",
 ];
-const SECTION_KEYS: [&str; 5] = ["routes", "default-filters", "httpclient", "server", "mvc"];
+const SECTION_KEYS: [&str; 6] = [
+    "routes",
+    "default-filters",
+    "httpclient",
+    "x-forwarded",
+    "server",
+    "mvc",
+];
 const ROUTE_KEYS: [&str; 7] = [
     "id",
     "uri",
@@ -88,7 +96,7 @@ pub(super) fn import(
         let order = spec.text("order").and_then(|order| order.parse().ok());
         (order.unwrap_or(0_i64), spec.key.parse::<u32>().ok())
     });
-    let (mut fallbacks, mut ids) = (Vec::new(), Vec::new());
+    let (mut fallbacks, mut ids, mut authenticates) = (Vec::new(), Vec::new(), false);
     for (section, spec) in specs {
         let unnamed = format!("route-{}", spec.key);
         let id = spec.text("id").unwrap_or(&unnamed);
@@ -116,6 +124,8 @@ pub(super) fn import(
             (library, timed),
             route,
         )?;
+        authenticates |= wishes.authenticates;
+        headers::withhold_prefix(section, route);
         let upstream = Upstream {
             server: None,
             source: None,
@@ -136,8 +146,7 @@ pub(super) fn import(
     for (index, id) in ids {
         draft.routes[index].aliases.push(id);
     }
-    order::keep_ahead_of_hosts(draft);
-    server::convert(config, draft);
+    server::convert(config, authenticates, draft);
     Ok(())
 }
 
@@ -152,13 +161,24 @@ fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
             None => notes.dropped(format!("{prefix}.{}: not imported", node.key)),
         }
     }
-    let imported = |node: &&Node| node.is("connect-timeout") || node.is("response-timeout");
-    for node in section
-        .below("httpclient")
-        .iter()
-        .filter(|node| !imported(node))
+    for (key, imported) in [
+        ("httpclient", &["connect-timeout", "response-timeout"][..]),
+        ("x-forwarded", &["prefix-enabled"]),
+    ] {
+        for node in section.below(key) {
+            if !imported.iter().any(|known| node.is(known)) {
+                notes.dropped(format!("{prefix}.{key}.{}: not imported", node.key));
+            }
+        }
+    }
+    if section
+        .text("discovery.locator.enabled")
+        .and_then(spring::boolean)
+        == Some(true)
     {
-        notes.dropped(format!("{prefix}.httpclient.{}: not imported", node.key));
+        notes.todo(format!(
+            "{prefix}.discovery.locator gives every registered service a route; for each that clients use, add one for `/SERVICE/**` with `strip_prefix: 1`"
+        ));
     }
     if !has_stored
         && section.below("routes").is_empty()

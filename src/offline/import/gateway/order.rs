@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::offline::import::draft::{Draft, Route, covers};
+use crate::offline::import::draft::{Route, covers};
 use crate::policy::PathPattern;
 
 /// In the original the first route that matches wins, and here the most specific.
@@ -15,15 +15,23 @@ pub(super) fn point_out(routes: &mut [Route]) {
                     || narrow.is_empty()
                     || narrow.iter().any(|item| broad.contains(item))
             };
-            let covered = |path: &PathPattern| first.paths.iter().any(|broad| covers(broad, path));
-            first.values.is_empty()
-                && (first.hosts.is_empty() || first.hosts == route.hosts)
+            // On the same path a route with conditions wins here too.
+            let takes = |broad: &PathPattern, path: &PathPattern| {
+                covers(broad, path) && (first.values.is_empty() || !covers(path, broad))
+            };
+            let covered = |path: &PathPattern| first.paths.iter().any(|broad| takes(broad, path));
+            (first.hosts.is_empty() || first.hosts == route.hosts)
                 && within(&first.methods, &route.methods)
                 && route.paths.iter().any(covered)
         };
         if let Some(first) = earlier.iter().find(hides) {
+            let which = if first.values.is_empty() {
+                "these requests"
+            } else {
+                "those of these requests that meet its conditions"
+            };
             let text = format!(
-                "order: the original gives these requests to the earlier route `{}`; here the most specific route wins",
+                "order: the original gives the earlier route `{}` {which}; here the most specific route wins",
                 first.name
             );
             routes[index].notes.approximated(text);
@@ -32,11 +40,9 @@ pub(super) fn point_out(routes: &mut [Route]) {
 }
 
 /// Here a host outranks a path, so a last route for all of one host would take that host's requests
-/// from every earlier route that names none. Those get a twin for the host.
-pub(super) fn keep_ahead_of_hosts(draft: &mut Draft) {
-    let count = draft.routes.len();
-    for index in 0..count {
-        let route = &draft.routes[index];
+/// from every earlier route that names none. Returns a twin of each such route for those hosts.
+pub(in crate::offline::import) fn twins_for_hosts(routes: &[Route]) -> Vec<Route> {
+    let twin = |(index, route): (usize, &Route)| {
         let takes_from_it = |later: &&Route| {
             let is_narrower = |path: &PathPattern| {
                 later
@@ -46,10 +52,10 @@ pub(super) fn keep_ahead_of_hosts(draft: &mut Draft) {
             };
             route.hosts.is_empty() && route.paths.iter().any(is_narrower)
         };
-        let later = draft.routes[index + 1..count].iter().filter(takes_from_it);
+        let later = routes[index + 1..].iter().filter(takes_from_it);
         let hosts: BTreeSet<_> = later.flat_map(|it| it.hosts.iter().cloned()).collect();
         if hosts.is_empty() {
-            continue;
+            return None;
         }
         let mut twin = Route {
             hosts: hosts.into_iter().collect(),
@@ -59,11 +65,7 @@ pub(super) fn keep_ahead_of_hosts(draft: &mut Draft) {
             "order: this repeats `{}` for hosts that a later route names, which would otherwise win; breakers and limits count the two apart",
             route.name
         ));
-        twin.aliases.push(route.name.clone());
-        let added = draft.add_route(&twin.name, &twin.name);
-        *added = Route {
-            name: std::mem::take(&mut added.name),
-            ..twin
-        };
-    }
+        Some(twin)
+    };
+    routes.iter().enumerate().filter_map(twin).collect()
 }

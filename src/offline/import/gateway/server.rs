@@ -7,10 +7,13 @@ use crate::offline::import::spring;
 use crate::offline::import::tree::Node;
 use crate::policy::Admin;
 
-/// Called once the gateway's routes, if any, are in the draft.
-pub(super) fn convert(config: &Node, draft: &mut Draft) {
+/// Called once the gateway's routes, if any, are in the draft. `filters_authenticate` if any
+/// of them has a filter that checks who is calling.
+pub(super) fn convert(config: &Node, filters_authenticate: bool, draft: &mut Draft) {
     if config.at("spring.security").is_some() {
         draft.warnings.push("the source authenticates requests (spring.security), and this policy does NOT: it forwards them all. Keep whatever authenticates in front of corelane, or in each service");
+    } else if filters_authenticate {
+        draft.warnings.push("the source authenticates requests (in the filters that the routes' to-dos name), and this policy does NOT: it forwards them all. Keep whatever authenticates in front of corelane, or in each service");
     }
     let plain = config.text("server.ssl.enabled").and_then(spring::boolean) == Some(false);
     if config.at("server.ssl").is_some() && !plain {

@@ -13,6 +13,7 @@ use super::report::{Notes, nearest};
 use super::tree::{MAX_DEPTH, Node, Raw};
 use super::{EMPTY_FILE, Format, Input, Options};
 use crate::offline::excerpt;
+use crate::policy::ODD_SPACES;
 
 /// The parts of a configuration that hold anything to import.
 const SECTIONS: [&str; 3] = [
@@ -86,17 +87,17 @@ fn parse(input: &Input) -> anyhow::Result<Vec<Node>> {
 }
 
 pub(super) fn yaml(text: &str) -> anyhow::Result<Vec<Raw>> {
+    let lines = text.split_inclusive('\n').map(respaced);
     // Maven fills in `@name@` before Spring reads the file; as it stands, it is not YAML.
-    let lines = text
-        .split_inclusive('\n')
-        .map(|line| match line.split_once(": @") {
-            Some((key, rest)) if rest.contains('@') => format!("{key}: _@{rest}"),
-            _ => line.to_owned(),
-        });
+    let lines = lines.map(|line| match line.split_once(": @") {
+        Some((key, rest)) if rest.contains('@') => format!("{key}: _@{rest}"),
+        _ => line,
+    });
     let options = serde_saphyr::options! {
         strict_booleans: true,
         reject_unsupported_tags: false,
         strict_indentation: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_events: 2 * MAX_NODES, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_multiple_with_options(&lines.collect::<String>(), options).map_err(|error| {
@@ -105,6 +106,21 @@ pub(super) fn yaml(text: &str) -> anyhow::Result<Vec<Raw>> {
             (error.without_snippet()).render_with_formatter(&serde_saphyr::UserMessageFormatter);
         anyhow!("not valid YAML: {}", crate::offline::printable(&cause))
     })
+}
+
+/// A line with plain spaces, if it is a key, an item, a comment or blank. Others may be prose in a
+/// block, where more indentation would be a mistake.
+fn respaced(line: &str) -> String {
+    let mut words = line.split_whitespace();
+    let Some(first) = words.next() else {
+        return "\n".into();
+    };
+    let is_key = first.ends_with(':') || words.next() == Some(":");
+    if is_key || first == "-" || first.starts_with('#') {
+        line.replace(ODD_SPACES, " ")
+    } else {
+        line.into()
+    }
 }
 
 fn properties(text: &str) -> anyhow::Result<Vec<Raw>> {
