@@ -206,17 +206,16 @@ impl Reader<'_> {
     ) -> Result<UpstreamTls, Problem> {
         self.digests.clear();
         let roots = match &spec.ca {
-            Some(ca) => self.parse(place, "ca", ca, |pem| tls::authorities(&pem))?,
-            None => {
-                tls::system_authorities().map_err(|cause| Problem::new(place, cause.to_string()))?
-            }
+            Some(ca) => self.parse(place, "ca", ca, |pem| tls::Authorities::from_pem(&pem))?,
+            None => tls::Authorities::of_system()
+                .map_err(|cause| Problem::new(place, cause.to_string()))?,
         };
         let pair = spec.cert.as_ref().zip(spec.key.as_ref());
         let identity = pair
             .map(|(cert, key)| self.identity(place, cert, key))
             .transpose()?;
         Ok(UpstreamTls {
-            config: tls::client(roots, identity.map(|(identity, _)| identity))
+            config: tls::Client::new(roots, identity.map(|(identity, _)| identity))
                 .map_err(|cause| Problem::new(place, cause.to_string()))?,
             files: std::mem::take(&mut self.digests),
         })

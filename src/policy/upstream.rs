@@ -13,7 +13,7 @@ use super::{Bulkhead, Host, List, Load, Origin, Text, Time};
 pub struct Upstream {
     /// Its servers. A name stands for every address that it resolves to.
     pub servers: List<Origin>,
-    /// Default: HTTP/1.1 in the clear, and what the server offers over TLS.
+    /// Default: HTTP/1.1, but over TLS, HTTP/2 for gRPC.
     pub protocol: Option<Protocol>,
     /// The `Host` header to send. Default: the client's.
     pub host: Option<Host>,

@@ -65,6 +65,7 @@ impl Courier for Deliveries {
         let want = Want {
             class: Class::Auxiliary,
             protocol: upstream.spec.protocol,
+            grpc: false,
             repeatable: false,
         };
         let mut refused = Vec::new();

@@ -151,13 +151,13 @@ impl Exchange<'_> {
 
     fn want(&self) -> Want {
         let protocol = match self.request.kind {
-            // Any client can call its request gRPC, so that must not choose the protocol.
             Kind::Plain | Kind::Grpc(_) => self.target.upstream.spec.protocol,
             Kind::WebSocket => Some(Protocol::Http1),
         };
         Want {
             class: self.route.spec.class,
             protocol,
+            grpc: matches!(self.request.kind, Kind::Grpc(_)),
             repeatable: self.repeatable,
         }
     }

@@ -1,10 +1,10 @@
 //! Opens a connection to a server.
 
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use url::Host;
 
 use super::{Server, Upstream};
@@ -16,7 +16,7 @@ pub(super) async fn connect(
     server: &Server,
     protocols: &[&[u8]],
 ) -> io::Result<Stream> {
-    let tcp = TcpStream::connect(server.address).await?;
+    let tcp = open(server).await?;
     tcp.set_nodelay(true)?;
     if !server.origin.tls {
         return Ok(Stream::Left(tcp));
@@ -25,12 +25,27 @@ pub(super) async fn connect(
         .tls
         .as_ref()
         .ok_or_else(|| io::Error::other("no TLS settings"))?;
-    let connector = TlsConnector::from(tls.config.clone());
-    let offering = connector.with_alpn(protocols.iter().map(|name| name.to_vec()).collect());
-    let stream = offering
-        .connect(server_name(upstream, server)?, tcp)
-        .await?;
+    let name = server_name(upstream, server)?;
+    let stream = tls.config.connect(name, protocols, tcp).await?;
     Ok(Stream::Right(Box::new(stream.into())))
+}
+
+/// `localhost` is one server with two addresses, and many programs listen on only one of them.
+async fn open(server: &Server) -> io::Result<TcpStream> {
+    match TcpStream::connect(server.address).await {
+        Err(cause)
+            if server.address.ip() == Ipv4Addr::LOCALHOST && is_localhost(&server.origin.host) =>
+        {
+            let other = (Ipv6Addr::LOCALHOST, server.address.port());
+            TcpStream::connect(other).await.or(Err(cause))
+        }
+        opened => opened,
+    }
+}
+
+/// RFC 6761, section 6.3: names under `localhost` are the local machine too.
+fn is_localhost(host: &Host) -> bool {
+    matches!(host, Host::Domain(name) if name.trim_end_matches('.').rsplit('.').next() == Some("localhost"))
 }
 
 /// The name that the server must prove. It never comes from a client's request.

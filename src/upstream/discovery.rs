@@ -2,13 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use hickory_resolver::Resolver;
-use hickory_resolver::config::LookupIpStrategy;
 use serde_json::json;
 use url::Host;
 
+use super::resolver::{Lookups, NoAnswer};
 use super::{Server, Upstream};
 use crate::clock;
 use crate::events::Kind;
@@ -18,8 +17,9 @@ use crate::policy::Origin;
 /// repeated after the shorter.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
 const MAX_REFRESH: Duration = Duration::from_secs(30);
-/// The most addresses taken from one name.
-const MAX_ADDRESSES: usize = 1024;
+/// How long a name that no longer exists keeps its addresses. Overload can make every pod of a
+/// Service unready for a moment, but other pods may inherit their addresses later.
+const GRACE: Duration = Duration::from_secs(30);
 
 pub(super) fn start(upstream: &Arc<Upstream>, previous: Option<&Vec<Arc<Server>>>) {
     for origin in upstream.spec.servers.iter() {
@@ -73,46 +73,92 @@ impl Upstream {
     }
 }
 
+/// What the lookups of a name have come to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    Resolves,
+    /// The resolver fails, which says nothing about the name.
+    Unknown,
+    /// It has not existed since then.
+    Missing(Instant),
+    /// It has been missing for longer than [`GRACE`].
+    Gone,
+}
+
+impl Standing {
+    fn after(self, failure: Option<&NoAnswer>, now: Instant) -> Self {
+        match (self, failure) {
+            (_, None) => Self::Resolves,
+            (Self::Missing(since), _) if now >= since + GRACE => Self::Gone,
+            (Self::Missing(_) | Self::Gone, _) => self,
+            (_, Some(NoAnswer::Gone)) => Self::Missing(now),
+            (_, Some(NoAnswer::Failed(_))) => Self::Unknown,
+        }
+    }
+
+    fn describe(self, name: &str, failure: Option<&NoAnswer>) -> String {
+        let (Some(cause), grace) = (failure, GRACE.as_secs()) else {
+            return format!("{name} resolves again");
+        };
+        let kept = match self {
+            Self::Gone => {
+                return format!("{name} has not existed for {grace}s, so it has no servers");
+            }
+            Self::Missing(_) => format!(" for {grace}s"),
+            Self::Resolves | Self::Unknown => String::new(),
+        };
+        format!("{name} does not resolve, so it keeps any addresses that it had{kept}: {cause}")
+    }
+}
+
 async fn keep_resolved(upstream: Weak<Upstream>, origin: Origin) {
-    let (name, mut failing) = (origin.host.to_string(), false);
+    let name = origin.host.to_string();
+    let (mut lookups, mut standing) = (Lookups::of(name.clone()), Standing::Resolves);
     loop {
-        let answer = look_up(&name).await;
+        let answer = lookups.next().await;
         let Some(upstream) = upstream.upgrade() else {
             return;
         };
-        if std::mem::replace(&mut failing, answer.is_err()) != answer.is_err() {
-            let message = match &answer {
-                Ok(_) => format!("{name} resolves again"),
-                Err(cause) => format!(
-                    "{name} does not resolve, so it keeps any addresses that it had: {cause}"
-                ),
-            };
-            upstream.events.emit(
-                Kind::Server,
-                &upstream.name,
-                message,
-                json!({ "name": name }),
-            );
+        let (failure, now, before) = (answer.as_ref().err(), clock::now(), standing);
+        standing = before.after(failure, now);
+        match &answer {
+            Ok(answer) => upstream.set_addresses(&origin, &answer.addresses),
+            Err(_) if standing == Standing::Gone => upstream.set_addresses(&origin, &[]),
+            Err(_) => {}
         }
-        let valid_for = answer.map_or(MIN_REFRESH, |(addresses, valid_for)| {
-            upstream.set_addresses(&origin, &addresses);
-            valid_for
-        });
+        if standing != before {
+            let (message, figures) = (standing.describe(&name, failure), json!({ "name": name }));
+            (upstream.events).emit(Kind::Server, &upstream.name, message, figures);
+        }
         drop(upstream);
+        let valid_for = answer.map_or(MIN_REFRESH, |answer| answer.valid_for(now));
         tokio::time::sleep(valid_for.clamp(MIN_REFRESH, MAX_REFRESH)).await;
     }
 }
 
-/// The resolver is built each time, so that edits to `resolv.conf` and `hosts` are seen.
-async fn look_up(name: &str) -> anyhow::Result<(Vec<IpAddr>, Duration)> {
-    let mut builder = Resolver::builder_tokio()?;
-    // A dual-stack server would otherwise count as two.
-    builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4thenIpv6;
-    let answer = builder.build()?.lookup_ip(name).await?;
-    let addresses: Vec<_> = answer.iter().take(MAX_ADDRESSES).collect();
-    anyhow::ensure!(!addresses.is_empty(), "the answer holds no address");
-    Ok((
-        addresses,
-        answer.valid_until().saturating_duration_since(clock::now()),
-    ))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_is_said_not_to_exist_runs_out_of_grace() {
+        let (epoch, failed) = (clock::now(), NoAnswer::Failed("timed out".into()));
+        let (gone, failed) = (Some(&NoAnswer::Gone), Some(&failed));
+        let at = |seconds| epoch + Duration::from_secs(seconds);
+        let mut standing = Standing::Resolves;
+        for (seconds, failure, expected) in [
+            (0, failed, Standing::Unknown),
+            (100, failed, Standing::Unknown),
+            (101, gone, Standing::Missing(at(101))),
+            (130, None, Standing::Resolves),
+            (131, gone, Standing::Missing(at(131))),
+            (160, failed, Standing::Missing(at(131))),
+            (161, gone, Standing::Gone),
+            (162, failed, Standing::Gone),
+            (163, None, Standing::Resolves),
+        ] {
+            standing = standing.after(failure, at(seconds));
+            assert_eq!(standing, expected, "at {seconds}s");
+        }
+    }
 }

@@ -1,12 +1,9 @@
-//! An HTTP/2 connection to a server, shared by the requests of one class on one worker.
+//! One call on an HTTP/2 connection.
 
-use std::cell::{Cell, RefCell};
 use std::error::Error;
-use std::io;
 use std::pin::Pin;
-use std::rc::{Rc, Weak};
+use std::rc::Weak;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -18,113 +15,40 @@ use http::{Request, Response, Uri};
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
-use hyper::client::conn::http2::{Builder, Connection, SendRequest};
-use hyper_util::rt::{TokioIo, TokioTimer};
 
+use super::channel::Slot;
 use super::{Outgoing, Replay, SendError};
-use crate::budget::Share;
-use crate::local::Local;
-use crate::sockets::Stream;
+use crate::clock;
 
-/// What one slow reader can make the gateway buffer.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// The protocol's largest, so that slow readers cannot hold up the other streams.
-const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
-/// Beyond this many streams, or the server's own limit, another connection is opened.
-const MAX_STREAMS: usize = 256;
-/// gRPC servers hang up on a client that pings more often than every five minutes.
-const PING_INTERVAL: Duration = Duration::from_secs(310);
-
-pub(super) struct Channel {
-    sender: SendRequest<Replay>,
-    /// Owned by the task that drives it. Only it knows the server's limit on streams.
-    connection: Weak<RefCell<Connection<TokioIo<Stream>, Replay, Local>>>,
-    /// Set when it must take no new request.
-    pub(super) retired: Cell<bool>,
-    /// Sweeps since it was last used.
-    pub(super) idle_sweeps: Cell<u32>,
-}
-
-impl Channel {
-    /// Returns once the server's settings have arrived. Until then it is unknown how many streams
-    /// the server takes, or whether it speaks HTTP/2 at all.
-    pub(super) async fn new(stream: Stream, socket: Share) -> io::Result<Rc<Self>> {
-        let (sender, connection) = Builder::new(Local)
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL)
-            .initial_max_send_streams(0)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_header_list_size(256 << 10)
-            // One route's malformed answers must not cost the other streams their connection.
-            .max_local_error_reset_streams(None)
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(io::Error::other)?;
-        let connection = Rc::new(RefCell::new(connection));
-        let channel = Rc::new(Self {
-            sender,
-            connection: Rc::downgrade(&connection),
-            retired: Cell::new(false),
-            idle_sweeps: Cell::new(0),
-        });
-        tokio::task::spawn_local(async move {
-            let _ = std::future::poll_fn(|cx| connection.borrow_mut().poll_unpin(cx)).await;
-            drop(socket);
-        });
-        // hyper has no way to await the settings.
-        while channel.max_streams() == 0 {
-            if !channel.is_open() {
-                return Err(io::Error::other("it does not speak HTTP/2"));
-            }
-            tokio::time::sleep(Duration::from_micros(1)).await;
-        }
-        Ok(channel)
-    }
-
-    fn max_streams(&self) -> usize {
-        let limit = self
-            .connection
-            .upgrade()
-            .map(|connection| connection.borrow().current_max_send_streams());
-        limit.unwrap_or(0).min(MAX_STREAMS)
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        !self.retired.get() && !self.sender.is_closed()
-    }
-
-    /// The pool holds one reference, and each request another.
-    pub(super) fn streams(self: &Rc<Self>) -> usize {
-        Rc::strong_count(self) - 1
-    }
-
-    pub(super) fn has_room(self: &Rc<Self>) -> bool {
-        self.is_open() && self.streams() < self.max_streams()
-    }
-}
-
-/// One request on a channel.
+/// Dropping it before the response has ended cancels the call.
 pub(super) struct Exchange {
-    pub(super) channel: Rc<Channel>,
+    pub(super) slot: Slot,
     stage: Stage,
+    /// Alive while the request's body is being sent.
+    upload: Weak<()>,
+    /// Whether the server has broken off its answer.
+    is_broken: bool,
 }
 
 enum Stage {
-    Unsent,
+    /// Before the request, and after it has failed.
+    NoStream,
     Sent(LocalBoxFuture<'static, Result<Response<Incoming>, SendError>>),
     Answered(Incoming),
 }
 
 impl Exchange {
-    pub(super) fn on(channel: Rc<Channel>) -> Self {
+    pub(super) fn on(slot: Slot) -> Self {
         Self {
-            channel,
-            stage: Stage::Unsent,
+            slot,
+            stage: Stage::NoStream,
+            upload: Weak::new(),
+            is_broken: false,
         }
     }
 
-    pub(super) fn send(&mut self, head: &Outgoing, body: Replay) -> http::Result<()> {
+    pub(super) fn send(&mut self, head: &Outgoing, mut body: Replay) -> http::Result<()> {
+        self.upload = body.watch();
         let uri = Uri::builder().scheme(if head.tls {
             Scheme::HTTPS
         } else {
@@ -147,7 +71,7 @@ impl Exchange {
                 SendError::Broken(error.into_error().into())
             }
         };
-        let response = self.channel.sender.clone().try_send_request(request);
+        let response = self.slot.sender().try_send_request(request);
         self.stage = Stage::Sent(Box::pin(async move { response.await.map_err(translate) }));
         Ok(())
     }
@@ -158,7 +82,10 @@ impl Exchange {
                 "no request is waiting for a response",
             )));
         };
-        let (head, body) = ready!(response.poll_unpin(cx))?.into_parts();
+        let response = ready!(response.poll_unpin(cx));
+        self.slot.stop_waiting();
+        self.stage = Stage::NoStream;
+        let (head, body) = response?.into_parts();
         self.stage = Stage::Answered(body);
         Poll::Ready(Ok(head))
     }
@@ -168,15 +95,34 @@ impl Exchange {
         cx: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         match &mut self.stage {
-            Stage::Answered(body) => Pin::new(body).poll_frame(cx),
-            Stage::Unsent | Stage::Sent(_) => Poll::Ready(None),
+            Stage::Answered(body) => {
+                let frame = ready!(Pin::new(body).poll_frame(cx));
+                self.is_broken |= matches!(frame, Some(Err(_)));
+                Poll::Ready(frame)
+            }
+            Stage::NoStream | Stage::Sent(_) => Poll::Ready(None),
         }
     }
 
     pub(super) fn body(&self) -> Option<&Incoming> {
         match &self.stage {
             Stage::Answered(body) => Some(body),
-            Stage::Unsent | Stage::Sent(_) => None,
+            Stage::NoStream | Stage::Sent(_) => None,
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        match std::mem::replace(&mut self.stage, Stage::NoStream) {
+            Stage::NoStream => {}
+            Stage::Answered(body)
+                if self.is_broken
+                    || body.is_end_stream()
+                    || body.size_hint().exact() == Some(0) => {}
+            // An upload must stop at once, or a request that was given up could still be completed.
+            _ if self.upload.strong_count() > 0 => self.slot.cancel(None, clock::now()),
+            stream => self.slot.cancel(Some(Box::new(stream)), clock::now()),
         }
     }
 }

@@ -144,10 +144,10 @@ impl Lease {
         }
     }
 
-    /// Hands the connection back, if the exchange on it is complete.
+    /// Hands the connection back, if the exchange on it is complete and it is not due to retire.
     pub fn release(self, now: Instant) {
         if let Held::Http1(mut link, connections) = self.0
-            && link.recycle()
+            && link.recycle(now)
         {
             connections.put_back(link, now);
         }
@@ -167,7 +167,7 @@ impl Lease {
     /// Keeps later requests off a connection that may be dead or closing.
     pub fn retire(self) {
         if let Held::Http2(exchange) = self.0 {
-            exchange.channel.retired.set(true);
+            exchange.slot.retire();
         }
     }
 

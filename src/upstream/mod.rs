@@ -3,6 +3,7 @@
 //! [`Upstream`] and [`Server`] are shared among workers. Connections are not: each worker has its
 //! own [`Pool`].
 
+mod channel;
 mod dial;
 mod discovery;
 mod health;
@@ -10,13 +11,13 @@ pub mod http1;
 mod http2;
 mod lease;
 mod pool;
+mod resolver;
 mod server;
 mod upload;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use rustls::ClientConfig;
 
 pub use self::lease::{Lease, Outgoing, SendError};
 pub use self::pool::{Pool, Want};
@@ -40,7 +41,7 @@ pub struct Upstream {
 #[derive(Clone)]
 pub struct UpstreamTls {
     /// The settings.
-    pub config: Arc<ClientConfig>,
+    pub config: crate::tls::Client,
     /// A digest of the files behind them.
     pub files: Vec<u8>,
 }

@@ -2,31 +2,41 @@
 //!
 //! A core request never waits for a connection that auxiliary traffic holds: HTTP/1.1 connections
 //! are opened as needed, and each class has HTTP/2 connections of its own.
+//!
+//! Connections retire after about a minute. A balancer of connections, such as a Kubernetes
+//! `ClusterIP`, would otherwise never move a busy gateway's traffic to a new pod.
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::rc::Rc;
+use std::ops::Range;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::channel::{Channel, MAX_STREAMS};
 use super::http1::Link;
-use super::http2::{Channel, Exchange};
+use super::http2::Exchange;
 use super::lease::{Held, Lease};
 use super::{Server, Upstream, dial};
-
+use crate::clock;
 use crate::policy::{Class, Protocol};
 use crate::sockets::{self, Sockets, Stream};
-use crate::tls::{HTTP1, HTTP2};
+use crate::tls::{self, HTTP1, HTTP2};
 
 /// Below the 5 s after which Node, Apache and uvicorn close an idle connection.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 /// For a request that cannot be sent twice, and so must not meet a server that is closing: below
 /// gunicorn's 2 s.
 const MAX_IDLE_UNREPEATABLE: Duration = Duration::from_secs(1);
-/// HTTP/2 closes with a GOAWAY that says what was processed, so it may idle longer.
-const MAX_IDLE_SWEEPS: u32 = 60;
+/// An HTTP/2 connection can die without a sign, and gRPC servers forbid asking with pings. So a core
+/// call takes only one on which something has arrived this recently.
+const MAX_SILENCE_CORE: Duration = Duration::from_secs(2);
+/// Other calls take the risk, and the first that is given up retires the connection.
+const MAX_SILENCE: Duration = Duration::from_mins(1);
+/// A connection retires at a random age in this range, so that they do not all go at once.
+const LIFETIME_MILLIS: Range<u64> = 45_000..65_000;
 /// For a connection on which a user has signed in, and would have to again on another.
 const MAX_IDLE_PRIVATE: Duration = Duration::from_mins(1);
 /// How long to give the workers to close idle connections, when no descriptor is left.
@@ -36,9 +46,8 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(5);
 pub struct Pool {
     servers: RefCell<HashMap<u64, Rc<Connections>>>,
     sockets: Arc<Sockets>,
-    /// How long an HTTP/1.1 connection may idle, and still take a request that cannot be repeated.
-    max_idle: Duration,
-    max_idle_unrepeatable: Duration,
+    /// Whether a user has signed in on its connections, which are then kept for as long as possible.
+    is_private: bool,
 }
 
 #[derive(Default)]
@@ -46,10 +55,10 @@ pub(super) struct Connections {
     /// The most recently used is last.
     idle: RefCell<Vec<(Box<Link>, Instant)>>,
     channels: [RefCell<Vec<Rc<Channel>>>; 2],
-    /// Held while an HTTP/2 connection is opened, so that a burst of requests shares it.
-    dialing: [tokio::sync::Mutex<()>; 2],
-    /// Whether the server has chosen HTTP/2 when it was offered both.
-    chose_http2: Cell<bool>,
+    /// The latest queue of requests that wait for a new HTTP/2 connection.
+    dialing: [RefCell<Weak<tokio::sync::Mutex<()>>>; 2],
+    /// The protocol that a TLS server has insisted on, when the gateway preferred the other.
+    insists_on: Cell<Option<Protocol>>,
 }
 
 /// The connection that a request needs.
@@ -57,8 +66,10 @@ pub(super) struct Connections {
 pub struct Want {
     /// Its class.
     pub class: Class,
-    /// None leaves the choice to a TLS server.
+    /// The protocol that it must have, if any.
     pub protocol: Option<Protocol>,
+    /// Whether it is a gRPC call, which otherwise gets HTTP/2 from a TLS server that has it.
+    pub grpc: bool,
     /// Whether the request could be sent again if the connection turned out to be closing.
     pub repeatable: bool,
 }
@@ -69,16 +80,14 @@ impl Pool {
         Self {
             servers: RefCell::default(),
             sockets,
-            max_idle: MAX_IDLE,
-            max_idle_unrepeatable: MAX_IDLE_UNREPEATABLE,
+            is_private: false,
         }
     }
 
     /// An empty pool for the connections of one client.
     pub fn private(sockets: Arc<Sockets>) -> Self {
         Self {
-            max_idle: MAX_IDLE_PRIVATE,
-            max_idle_unrepeatable: MAX_IDLE_PRIVATE,
+            is_private: true,
             ..Self::new(sockets)
         }
     }
@@ -92,17 +101,10 @@ impl Pool {
     pub fn reuse(&self, server: &Server, want: Want, now: Instant) -> Option<Lease> {
         let servers = self.servers.borrow();
         let connections = servers.get(&server.id)?;
-        if want.protocol != Some(Protocol::Http1) {
-            let channel = connections.channel(want.class);
-            if channel.is_some() || want.protocol.is_some() {
-                return channel;
-            }
+        if connections.protocol(server, want) == Protocol::Http2 {
+            return self.channel(connections, want.class, now);
         }
-        let max_idle = if want.repeatable {
-            self.max_idle
-        } else {
-            self.max_idle_unrepeatable
-        };
+        let max_idle = self.max_idle(want.repeatable);
         let mut idle = connections.idle.borrow_mut();
         while let Some((mut link, _)) = idle.pop_if(|(_, since)| now < *since + max_idle) {
             if link.is_quiet() {
@@ -110,6 +112,31 @@ impl Pool {
             }
         }
         None
+    }
+
+    /// How long an HTTP/1.1 connection may idle, and still take a request.
+    fn max_idle(&self, repeatable: bool) -> Duration {
+        match (self.is_private, repeatable) {
+            (true, _) => MAX_IDLE_PRIVATE,
+            (false, true) => MAX_IDLE,
+            (false, false) => MAX_IDLE_UNREPEATABLE,
+        }
+    }
+
+    /// How long an HTTP/2 connection may be silent, and still take a call.
+    fn max_silence(&self, class: Class) -> Duration {
+        match (self.is_private, class) {
+            (true, _) => MAX_IDLE_PRIVATE,
+            (false, Class::Core) => MAX_SILENCE_CORE,
+            (false, Class::Auxiliary) => MAX_SILENCE,
+        }
+    }
+
+    fn channel(&self, connections: &Connections, class: Class, now: Instant) -> Option<Lease> {
+        let channels = connections.channels[class as usize].borrow();
+        let max_silence = self.max_silence(class);
+        let channel = channels.iter().find(|it| it.has_room(max_silence, now))?;
+        Some(Lease(Held::Http2(Exchange::on(channel.slot()).into())))
     }
 
     /// A new connection to `server`, if one can be made by `deadline`. If not, the server is ejected.
@@ -120,7 +147,7 @@ impl Pool {
         want: Want,
         deadline: Instant,
     ) -> Option<Lease> {
-        let (started, short) = (crate::clock::now(), Cell::new(false));
+        let (started, short) = (clock::now(), Cell::new(false));
         let dialing = async {
             loop {
                 match self.dial(upstream, server, want).await {
@@ -135,7 +162,7 @@ impl Pool {
             Ok(Ok(lease)) => return Some(lease),
             // It is there, but speaks only HTTP/2, and this request is for a WebSocket.
             Ok(Err(cause))
-                if cause.kind() == io::ErrorKind::InvalidData
+                if tls::rejects_protocols(&cause)
                     && want.protocol == Some(Protocol::Http1)
                     && upstream.may_speak_http2() =>
             {
@@ -160,70 +187,59 @@ impl Pool {
             .entry(server.id)
             .or_default()
             .clone();
-        let (protocols, shared): (&[_], _) = match want.protocol {
-            Some(Protocol::Http1) => (&[HTTP1], false),
-            Some(Protocol::Http2) => (&[HTTP2], true),
-            None => (&[HTTP2, HTTP1], connections.chose_http2.get()),
-        };
+        let is_shared = || connections.protocol(server, want) == Protocol::Http2;
+        let queue = is_shared().then(|| connections.queue(want.class));
         let mut _turn = None;
-        if shared {
-            _turn = Some(connections.dialing[want.class as usize].lock().await);
-            if let Some(channel) = connections.channel(want.class) {
-                return Ok(channel);
+        if let Some(queue) = &queue {
+            // The request in front may have found that the server has no HTTP/2.
+            _turn = Some(queue.lock().await).filter(|_| is_shared());
+            if is_shared()
+                && let Some(lease) = self.channel(&connections, want.class, clock::now())
+            {
+                return Ok(lease);
             }
         }
         let socket = self.sockets.open();
-        let stream = dial::connect(upstream, server, protocols).await?;
-        let chose_http2 =
-            matches!(&stream, Stream::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(HTTP2));
-        if want.protocol.is_none() {
-            connections.chose_http2.set(chose_http2);
+        let (stream, protocol) = connections.negotiate(upstream, server, want).await?;
+        let lifetime = Duration::from_millis(fastrand::u64(LIFETIME_MILLIS));
+        let retire_at = (!self.is_private).then(|| clock::now() + lifetime);
+        if protocol == Protocol::Http1 {
+            let link = Link::new(stream, socket, retire_at);
+            return Ok(Lease(Held::Http1(link, connections.clone())));
         }
-        if chose_http2 || want.protocol == Some(Protocol::Http2) {
-            let channel = Channel::new(stream, socket).await?;
-            connections.channels[want.class as usize]
-                .borrow_mut()
-                .push(channel.clone());
-            return Ok(Lease(Held::Http2(Exchange::on(channel).into())));
-        }
-        let link = Link::new(stream, socket);
-        Ok(Lease(Held::Http1(link, connections.clone())))
+        let channel = Channel::new(stream, socket, retire_at).await?;
+        let exchange = Exchange::on(channel.slot()).into();
+        let channels = &connections.channels[want.class as usize];
+        channels.borrow_mut().push(channel);
+        Ok(Lease(Held::Http2(exchange)))
     }
 
-    /// Once a second: closes connections that have idled too long or that the server has closed.
+    /// Once a second: closes connections that have idled too long, have retired, or that the server
+    /// has closed.
     pub fn sweep(&self, now: Instant) {
-        self.close_idle(self.max_idle, now);
+        self.close_idle(self.max_idle(true), now);
         self.servers.borrow_mut().retain(|_, connections| {
             let mut in_use =
                 Rc::strong_count(connections) > 1 || !connections.idle.borrow().is_empty();
-            for channels in &connections.channels {
-                channels.borrow_mut().retain(|channel| {
-                    let sweeps = if channel.streams() > 0 {
-                        0
-                    } else {
-                        channel.idle_sweeps.get() + 1
-                    };
-                    channel.idle_sweeps.set(sweeps);
-                    channel.is_open() && sweeps < MAX_IDLE_SWEEPS
+            for class in [Class::Core, Class::Auxiliary] {
+                let mut channels = connections.channels[class as usize].borrow_mut();
+                channels.retain(|channel| {
+                    channel.sweep(now);
+                    channel.is_needed(self.max_silence(class), now)
                 });
-                in_use |= !channels.borrow().is_empty();
+                in_use |= !channels.is_empty();
             }
             in_use
         });
     }
 
-    /// Closes the connections that have been idle for `grace`, or for HTTP/2 since a sweep.
+    /// Closes the connections that have been idle for `grace`.
     pub fn make_room(&self, grace: Duration, now: Instant) {
         self.close_idle(grace, now);
-        for channels in self
-            .servers
-            .borrow()
-            .values()
-            .flat_map(|connections| &connections.channels)
-        {
-            channels
-                .borrow_mut()
-                .retain(|channel| channel.idle_sweeps.get() == 0);
+        for connections in self.servers.borrow().values() {
+            for channels in &connections.channels {
+                (channels.borrow_mut()).retain(|channel| channel.is_needed(grace, now));
+            }
         }
     }
 
@@ -241,10 +257,61 @@ impl Connections {
         self.idle.borrow_mut().push((link, now));
     }
 
-    fn channel(&self, class: Class) -> Option<Lease> {
-        let channels = self.channels[class as usize].borrow();
-        let channel = channels.iter().find(|channel| channel.has_room())?;
-        channel.idle_sweeps.set(0);
-        Some(Lease(Held::Http2(Exchange::on(channel.clone()).into())))
+    /// The protocol to ask `server` for. Any client can call its request gRPC, so that counts only
+    /// over TLS, where the server can decline.
+    fn protocol(&self, server: &Server, want: Want) -> Protocol {
+        let preferred = if want.grpc && server.origin.tls {
+            Protocol::Http2
+        } else {
+            Protocol::Http1
+        };
+        (want.protocol.or(self.insists_on.get())).unwrap_or(preferred)
+    }
+
+    /// Connects, and says which protocol the connection speaks.
+    async fn negotiate(
+        &self,
+        upstream: &Upstream,
+        server: &Server,
+        want: Want,
+    ) -> io::Result<(Stream, Protocol)> {
+        let offer = |protocols| dial::connect(upstream, server, protocols);
+        match want.protocol {
+            Some(Protocol::Http1) => return Ok((offer(&[HTTP1]).await?, Protocol::Http1)),
+            Some(Protocol::Http2) => return Ok((offer(&[HTTP2]).await?, Protocol::Http2)),
+            None if !server.origin.tls => return Ok((offer(&[]).await?, Protocol::Http1)),
+            None => {}
+        }
+        // A server that is offered both takes HTTP/2, whatever their order.
+        let (stream, preferred) = if want.grpc {
+            (offer(&[HTTP2, HTTP1]).await?, Protocol::Http2)
+        } else {
+            match offer(&[HTTP1]).await {
+                Err(cause) if tls::rejects_protocols(&cause) => {
+                    (offer(&[HTTP2]).await?, Protocol::Http1)
+                }
+                stream => (stream?, Protocol::Http1),
+            }
+        };
+        let chosen = match &stream {
+            Stream::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(HTTP2) => Protocol::Http2,
+            _ => Protocol::Http1,
+        };
+        if chosen != preferred {
+            self.insists_on.set(Some(chosen));
+        } else if self.insists_on.get() != Some(chosen) {
+            self.insists_on.set(None);
+        }
+        Ok((stream, chosen))
+    }
+
+    /// The queue to wait in for a new HTTP/2 connection. Its first request dials, and the others
+    /// share what that opens. A burst forms as many queues as it needs connections.
+    fn queue(&self, class: Class) -> Rc<tokio::sync::Mutex<()>> {
+        let mut latest = self.dialing[class as usize].borrow_mut();
+        let has_room = latest.strong_count() < MAX_STREAMS;
+        let queue = latest.upgrade().filter(|_| has_room).unwrap_or_default();
+        *latest = Rc::downgrade(&queue);
+        queue
     }
 }

@@ -14,6 +14,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use http::Method;
@@ -26,6 +27,7 @@ use self::response::{Framing, Malformed, Step};
 use super::{Outgoing, Replay, SendError};
 use crate::budget::Share;
 use crate::sockets::Stream;
+use crate::tls;
 
 /// The read buffer starts at the first size, and grows to the second while a large body keeps it
 /// full. That is also the most that a response's head, a chunk's size line or trailers may take.
@@ -42,13 +44,15 @@ pub(super) struct Link {
     buffer_size: usize,
     framing: Framing,
     is_head: bool,
-    /// Whether the latest response allows another request; none before the first.
-    keep_alive: Option<bool>,
+    /// Whether the latest response allows another request.
+    keep_alive: bool,
+    has_answered: bool,
+    retire_at: Option<Instant>,
     socket: Share,
 }
 
 impl Link {
-    pub(super) fn new(stream: Stream, socket: Share) -> Box<Self> {
+    pub(super) fn new(stream: Stream, socket: Share, retire_at: Option<Instant>) -> Box<Self> {
         Box::new(Self {
             stream,
             sender: Sender::default(),
@@ -57,7 +61,9 @@ impl Link {
             buffer_size: MIN_BUFFER,
             framing: Framing::Done,
             is_head: false,
-            keep_alive: None,
+            keep_alive: false,
+            has_answered: false,
+            retire_at,
             socket,
         })
     }
@@ -76,7 +82,7 @@ impl Link {
         };
         match socket2::SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]) {
             // On a new connection these may be TLS session tickets.
-            Ok(1..) => self.keep_alive.is_some(),
+            Ok(1..) => self.has_answered,
             Ok(0) => true,
             Err(error) => error.kind() != io::ErrorKind::WouldBlock,
         }
@@ -90,7 +96,7 @@ impl Link {
             )));
         }
         self.is_head = request.method == Method::HEAD;
-        self.keep_alive = Some(false);
+        self.keep_alive = false;
         self.sender.start(request, body);
         Ok(())
     }
@@ -101,7 +107,8 @@ impl Link {
             ready!(self.poll_parsed(cx, |link| response::head(&mut link.input, link.is_head)));
         Poll::Ready(match head {
             Ok(Some(head)) => {
-                (self.framing, self.keep_alive) = (head.framing, Some(head.keep_alive));
+                (self.framing, self.keep_alive) = (head.framing, head.keep_alive);
+                self.has_answered = true;
                 Ok(head.parts)
             }
             missing => {
@@ -109,11 +116,18 @@ impl Link {
                 Err(match cause.downcast::<Malformed>() {
                     Ok(cause) if !self.sender.withdraw() => SendError::Malformed(cause.into()),
                     Ok(cause) => SendError::unprocessed(cause),
-                    Err(cause) if self.sender.withdraw() => SendError::unprocessed(cause),
+                    Err(cause) if self.sender.withdraw() || self.was_turned_away(&cause) => {
+                        SendError::unprocessed(cause)
+                    }
                     Err(cause) => SendError::Broken(cause.into()),
                 })
             }
         })
+    }
+
+    /// A slow server's verdict on the gateway's certificate comes after the first request has left.
+    fn was_turned_away(&self, cause: &io::Error) -> bool {
+        !self.has_answered && tls::rejects_client(cause)
     }
 
     pub(super) fn is_sending(&self) -> bool {
@@ -172,11 +186,12 @@ impl Link {
     }
 
     /// Readies it for the pool, if it can take another request.
-    pub(super) fn recycle(&mut self) -> bool {
+    pub(super) fn recycle(&mut self, now: Instant) -> bool {
         self.shrink();
         let nothing_extra = std::mem::take(&mut self.input).is_empty();
         nothing_extra
-            && self.keep_alive == Some(true)
+            && self.retire_at.is_none_or(|at| now < at)
+            && self.keep_alive
             && self.is_end_stream()
             && self.sender.is_done()
     }

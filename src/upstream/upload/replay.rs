@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,6 +17,7 @@ pub struct Replay {
     attempt: u32,
     position: usize,
     sent_trailers: bool,
+    watched: Option<Rc<()>>,
 }
 
 impl Replay {
@@ -27,7 +28,13 @@ impl Replay {
             source,
             position: 0,
             sent_trailers: false,
+            watched: None,
         }
+    }
+
+    /// A reference that lives for as long as this reading does.
+    pub fn watch(&mut self) -> Weak<()> {
+        Rc::downgrade(self.watched.get_or_insert_default())
     }
 
     /// Returns the first piece, of which nothing could be sent, for the next attempt.

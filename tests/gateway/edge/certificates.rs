@@ -5,7 +5,6 @@ use std::fs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use super::{Pair, redirect_address};
 use crate::proxy::kit::{Plan, Raw, Script, soon};
@@ -22,11 +21,11 @@ fn plan(names: &[&str]) -> Plan {
 
 /// Whether a client that asks for `name`, and trusts only `pair`, accepts the gateway.
 async fn proves(gateway: &Gateway, name: &str, pair: &Pair) -> bool {
-    let roots = corelane::tls::authorities(pair.cert.as_bytes()).unwrap();
-    let connector = TlsConnector::from(corelane::tls::client(roots, None).unwrap());
+    let roots = corelane::tls::Authorities::from_pem(pair.cert.as_bytes()).unwrap();
+    let connector = corelane::tls::Client::new(roots, None).unwrap();
     let tcp = TcpStream::connect(gateway.address).await.unwrap();
     let name = ServerName::try_from(name.to_owned()).unwrap();
-    soon(connector.connect(name, tcp)).await.is_ok()
+    soon(connector.connect(name, &[], tcp)).await.is_ok()
 }
 
 /// Whether a client that asks for `host` and checks nothing is shown `pair`.

@@ -2,12 +2,14 @@
 
 mod answers;
 mod bodies;
+mod channels;
 mod connections;
 mod dns;
 mod early;
 mod grpc;
 mod headers;
 pub(crate) mod kit;
+mod lifetime;
 mod outcomes;
 mod peers;
 mod retries;
@@ -16,4 +18,5 @@ mod servers;
 mod shutdown;
 mod sign_in;
 mod tls;
+mod trust;
 mod upgrades;

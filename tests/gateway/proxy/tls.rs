@@ -3,16 +3,17 @@
 use std::io;
 use std::sync::Arc;
 
+use corelane::tls::{Authorities, Client};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
 use serde_json::json;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::kit::{GET, Http2, PAYMENT, Plan, Raw, Script, ask, echo, ejected, request, seen, soon};
 use crate::support::{Gateway, Setup, client, eventually, serve};
@@ -33,7 +34,7 @@ impl Authority {
     }
 
     /// A certificate and its key, as PEM.
-    fn issue(&self, name: &str) -> (String, String) {
+    pub(super) fn issue(&self, name: &str) -> (String, String) {
         let (params, key) = (
             CertificateParams::new([name.into()]).unwrap(),
             KeyPair::generate().unwrap(),
@@ -64,42 +65,63 @@ impl Authority {
         gateway: &Gateway,
         protocols: &[&str],
     ) -> io::Result<TlsStream<TcpStream>> {
-        let mut config =
-            Arc::unwrap_or_clone(corelane::tls::client(self.roots().into(), None).unwrap());
-        config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+        let client = Client::new(
+            Authorities::from_pem(self.0.pem().as_bytes()).unwrap(),
+            None,
+        );
+        let protocols: Vec<_> = protocols.iter().map(|name| name.as_bytes()).collect();
         let tcp = TcpStream::connect(gateway.address).await?;
-        soon(TlsConnector::from(Arc::new(config)).connect(gateway.address.ip().into(), tcp)).await
+        soon(
+            client
+                .unwrap()
+                .connect(gateway.address.ip().into(), &protocols, tcp),
+        )
+        .await
     }
 
     /// [`echo`] behind TLS, which admits only the holders of a certificate from `clients`, if given.
     async fn upstream(&self, name: &str, protocols: &[&str], clients: Option<&Self>) -> String {
-        let provider = CryptoProvider::get_default().unwrap();
-        let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
-            WebPkiClientVerifier::builder_with_provider(clients.roots().into(), provider.clone())
-                .build()
-                .unwrap()
-        });
-        let (cert, key) = self.issue(name);
-        let chain = vec![CertificateDer::from_pem_slice(cert.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-        let config = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions();
-        let config = config.unwrap().with_client_cert_verifier(verifier);
-        let mut config = config.with_single_cert(chain, key).unwrap();
-        config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
-        let acceptor = TlsAcceptor::from(Arc::new(config));
-        let inner = serve(echo()).await.replace("http://", "");
-        let url = Script::new().play(move |raw| {
-            let (accepting, inner) = (acceptor.accept(raw.stream), inner.clone());
-            async move {
-                if let Ok(mut outer) = accepting.await {
-                    let mut inner = TcpStream::connect(inner).await.unwrap();
-                    let _ = tokio::io::copy_bidirectional(&mut outer, &mut inner).await;
-                }
-            }
-        });
-        url.replace("http", "https")
+        let version = &rustls::version::TLS13;
+        echo_behind(acceptor(&self.issue(name), protocols, clients, version)).await
     }
+}
+
+/// A server's side of TLS, with a certificate and its key as PEM.
+pub(super) fn acceptor(
+    (cert, key): &(String, String),
+    protocols: &[&str],
+    clients: Option<&Authority>,
+    version: &'static SupportedProtocolVersion,
+) -> TlsAcceptor {
+    corelane::tls::install_provider();
+    let provider = CryptoProvider::get_default().unwrap();
+    let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
+        WebPkiClientVerifier::builder_with_provider(clients.roots().into(), provider.clone())
+            .build()
+            .unwrap()
+    });
+    let chain = vec![CertificateDer::from_pem_slice(cert.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+    let config =
+        ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]);
+    let config = config.unwrap().with_client_cert_verifier(verifier);
+    let mut config = config.with_single_cert(chain, key).unwrap();
+    config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+    TlsAcceptor::from(Arc::new(config))
+}
+
+pub(super) async fn echo_behind(acceptor: TlsAcceptor) -> String {
+    let inner = serve(echo()).await.replace("http://", "");
+    let url = Script::new().play(move |raw| {
+        let (accepting, inner) = (acceptor.accept(raw.stream), inner.clone());
+        async move {
+            if let Ok(mut outer) = accepting.await {
+                let mut inner = TcpStream::connect(inner).await.unwrap();
+                let _ = tokio::io::copy_bidirectional(&mut outer, &mut inner).await;
+            }
+        }
+    });
+    url.replace("http", "https")
 }
 
 #[tokio::test]
@@ -170,20 +192,25 @@ async fn a_renewed_certificate_is_picked_up_and_open_connections_stay() {
 }
 
 #[tokio::test]
-async fn a_tls_upstream_chooses_its_version_unless_the_policy_does() {
-    let authority = Authority::new();
-    for (offered, setting, version) in [
-        (&["h2", "http/1.1"][..], "", "HTTP/2.0"),
-        (&["h2", "http/1.1"], ", protocol: http1", "HTTP/1.1"),
-        (&[], "", "HTTP/1.1"),
+async fn only_grpc_gets_http2_over_tls_unless_the_policy_or_the_server_insists() {
+    let (authority, old, new) = (Authority::new(), "HTTP/1.1", "HTTP/2.0");
+    let both = &["h2", "http/1.1"][..];
+    for (offered, setting, plain, grpc) in [
+        (both, "", old, new),
+        (both, ", protocol: http1", old, old),
+        (both, ", protocol: http2", new, new),
+        (&["h2"], "", new, new),
+        (&["http/1.1"], "", old, old),
+        (&[], "", old, old),
     ] {
         let plan = Plan::new(&[&authority.upstream("127.0.0.1", offered, None).await]);
         let plan = plan.upstream(&format!("tls: {{ ca: ca.pem }}{setting}"));
         let gateway = authority.equip(plan.setup()).start().await;
-        assert_eq!(
-            seen(gateway.request("POST", "/pay").body("1.00")).await["version"],
-            version
-        );
+        for (kind, version) in [("text/plain", plain), ("application/grpc", grpc)].repeat(2) {
+            let request = gateway.request("POST", "/pay").header("content-type", kind);
+            let seen = seen(request.body("1.00")).await;
+            assert_eq!(seen["version"], version, "{kind} to {offered:?}{setting}");
+        }
     }
 }
 

@@ -144,6 +144,13 @@ impl Raw {
         }
     }
 
+    /// Exchanges the HTTP/2 prefaces, as a server.
+    pub(crate) async fn greet_http2(&mut self) {
+        assert_eq!(self.take(PREFACE.len()).await.unwrap(), PREFACE);
+        self.send([frame(SETTINGS, 0, 0, &[]), frame(SETTINGS, 1, 0, &[])].concat())
+            .await;
+    }
+
     /// Reads one request to its end, and returns its stream and its body.
     pub(crate) async fn stream(&mut self) -> (u32, Vec<u8>) {
         let mut frame = self.frame_of(HEADERS).await.unwrap();
@@ -165,9 +172,7 @@ impl Script {
     /// Accepts a connection, and exchanges the HTTP/2 prefaces.
     pub(crate) async fn accept_http2(&self) -> Raw {
         let mut raw = self.accept().await;
-        assert_eq!(raw.take(PREFACE.len()).await.unwrap(), PREFACE);
-        raw.send([frame(SETTINGS, 0, 0, &[]), frame(SETTINGS, 1, 0, &[])].concat())
-            .await;
+        raw.greet_http2().await;
         raw
     }
 }

@@ -1,18 +1,24 @@
 //! TLS settings from PEM text.
 
-use std::sync::{Arc, LazyLock};
+mod authorities;
+mod client;
+
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use jiff::Timestamp;
+use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
+
+pub use self::authorities::Authorities;
+pub use self::client::{Client, rejects_client, rejects_protocols};
 
 /// The ALPN name of HTTP/1.1.
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -52,45 +58,6 @@ pub fn identity(
     Ok(Arc::new(
         identity.context("it does not go with the certificate")?,
     ))
-}
-
-/// The authorities in a PEM file.
-pub fn authorities(pem: &[u8]) -> anyhow::Result<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(pem)? {
-        roots.add(certificate)?;
-    }
-    Ok(Arc::new(roots))
-}
-
-/// The authorities that the system trusts.
-pub fn system_authorities() -> anyhow::Result<Arc<RootCertStore>> {
-    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Arc::new(roots)
-    });
-    ensure!(
-        !ROOTS.is_empty(),
-        "this system trusts no authority; install its CA certificates, or name one in `tls.ca`"
-    );
-    Ok(ROOTS.clone())
-}
-
-/// Settings for connections to an upstream.
-pub fn client(
-    roots: Arc<RootCertStore>,
-    identity: Option<Arc<CertifiedKey>>,
-) -> Result<Arc<ClientConfig>, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    Ok(Arc::new(match identity {
-        Some(identity) => {
-            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
-        }
-        None => builder.with_no_client_auth(),
-    }))
 }
 
 /// What a certificate says of itself.
