@@ -4,7 +4,10 @@
 # Redis address through its environment, which overrides this file.
 
 upstreams:
-  shop: { servers: ["http://shop.default.svc.cluster.local:8080"] }
+  # A headless Service (`clusterIP: None`), so that the gateway sees each pod and can avoid a sick one.
+  # Give it `publishNotReadyAddresses: true`, so that the name stays when overload makes every pod
+  # unready. docs/kubernetes.md has the manifest.
+  shop: { servers: ["http://shop-pods.default.svc.cluster.local:8080"] }
 
 routes:
   pay: { match: { path: /pay/** }, upstream: shop, class: core }

@@ -8,15 +8,18 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::ensure;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme,
+};
 use x509_parser::certificate::X509Certificate;
 
 use super::{certificates, provider};
 
-/// The certificates that an upstream's servers are verified against.
+/// The certificates that servers are verified against.
 #[derive(Debug)]
 pub struct Authorities {
     certificates: Vec<CertificateDer<'static>>,
@@ -46,6 +49,16 @@ impl Authorities {
             Authorities::new(certificates, roots)
         });
         (FOUND.as_ref().cloned()).map_err(|cause| anyhow::anyhow!("{cause}"))
+    }
+
+    /// The start of the settings for a client that trusts them.
+    pub fn client_config(
+        self: Arc<Self>,
+    ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+        Ok(ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(self))
     }
 
     fn new(

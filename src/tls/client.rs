@@ -12,13 +12,13 @@ use std::time::Duration;
 use rustls::client::ResolvesClientCert;
 use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
-use rustls::{AlertDescription, ClientConfig, HandshakeKind, ProtocolVersion, SignatureScheme};
+use rustls::{AlertDescription, HandshakeKind, ProtocolVersion, SignatureScheme};
 use tokio::io::AsyncBufRead;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::{Authorities, provider};
+use super::Authorities;
 use crate::clock;
 
 /// A server's verdict on the gateway's certificate takes a round trip and a signature check, as the
@@ -51,10 +51,8 @@ impl Client {
             key: identity,
             wanted: AtomicBool::new(false),
         });
-        let config = ClientConfig::builder_with_provider(provider().into())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(authorities)
+        let config = authorities
+            .client_config()?
             .with_client_cert_resolver(identity.clone());
         Ok(Self {
             connector: Arc::new(config).into(),

@@ -75,9 +75,8 @@ impl Target {
             builder = builder.resolve("localhost", ([127, 0, 0, 1], 0).into());
         }
         if let Some(path) = &self.ca {
-            let authorities =
-                authorities(path).with_context(|| format!("cannot use {}", path.display()));
-            builder = builder.tls_certs_only(authorities?);
+            let config = trusting(path).with_context(|| format!("cannot use {}", path.display()));
+            builder = builder.tls_backend_preconfigured(config?);
         } else if !origin.tls {
             builder = builder.tls_certs_only([]);
         }
@@ -154,12 +153,9 @@ impl Target {
     }
 }
 
-fn authorities(path: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
-    let found = crate::tls::certificates(&std::fs::read(path)?)?;
-    found
-        .iter()
-        .map(|der| Ok(reqwest::Certificate::from_der(der)?))
-        .collect()
+fn trusting(ca: &Path) -> anyhow::Result<rustls::ClientConfig> {
+    let authorities = crate::tls::Authorities::from_pem(&std::fs::read(ca)?)?;
+    Ok(authorities.client_config()?.with_no_client_auth())
 }
 
 struct Token {

@@ -189,13 +189,16 @@ async fn the_generated_token_goes_only_to_its_own_gateway() {
 
 #[tokio::test]
 async fn the_admin_port_can_use_tls() {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    // Marked as an authority, as `openssl req -x509` does.
+    let mut params = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let key = rcgen::KeyPair::generate().unwrap();
     let text = policy(
         &Shop::start().await.url,
         "admin: { tls: { cert: cert.pem, key: key.pem } }",
     );
-    let setup = Setup::new(&text).file("cert.pem", made.cert.pem());
-    let setup = setup.file("key.pem", made.signing_key.serialize_pem());
+    let setup = Setup::new(&text).file("cert.pem", params.self_signed(&key).unwrap().pem());
+    let setup = setup.file("key.pem", key.serialize_pem());
     let gateway = setup.without_env("CORELANE_ADMIN_TOKEN").start().await;
 
     let url = gateway.admin_url.replace("127.0.0.1", "localhost");
