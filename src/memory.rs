@@ -36,7 +36,7 @@ pub enum Fill {
     NoLow = 75,
     /// Normal ones too.
     NoNormal = 80,
-    /// High ones too.
+    /// High ones too, and only small unfinished heads are waited for.
     NoHigh = 85,
     /// Auxiliary requests in progress are cut, and new connections are slowed.
     Brink = 92,

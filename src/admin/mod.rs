@@ -80,7 +80,8 @@ pub fn serve(
     if let Err(error) = gateway.state.files().write(ADMIN_URL, &url) {
         tracing::warn!("commands will need the admin URL and token: {error:#}");
     }
-    tokio::spawn(listener::serve(listener, tls, router(gateway, tokens)));
+    let serving = listener::serve(listener, tls, router(gateway, tokens));
+    tokio::spawn(crate::vitals::keep("the admin port", serving));
     Ok(Admin { url, token })
 }
 

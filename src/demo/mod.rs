@@ -28,6 +28,7 @@ use self::load::Load;
 use self::shop::Shop;
 use self::view::{Links, View};
 use crate::server::Server;
+use crate::vitals;
 
 /// No customer is real, so the exit does not wait for an 8-second lookup.
 const MAX_DRAIN: Duration = Duration::from_millis(700);
@@ -48,13 +49,15 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
     let load = Arc::new(Load::new(client, bare.clone()));
     let customers = town.spawn(load.clone().run());
     let director = Director::new(&server.gateway, &load, [&guarded, &bare], &view);
-    tokio::select! {
-        () = director.run() => {}
-        () = stop => {}
-    }
+    let ending = tokio::select! {
+        () = director.run() => Ok(()),
+        () = stop => Ok(()),
+        cause = vitals::death() => Err(cause),
+    };
     customers.abort();
     let shown = view.close().await;
     server.stop(tokio::time::sleep(MAX_DRAIN)).await;
     folder.close().context("cannot remove the state folder")?;
+    ending?;
     Ok(shown?)
 }

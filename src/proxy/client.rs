@@ -34,6 +34,8 @@ const RESTING: Duration = Duration::from_secs(1);
 const SMALL_READS: usize = 32 << 10;
 /// A head up to this size fits the buffer that every connection starts with.
 const SMALL_HEAD: usize = 8 << 10;
+/// A payment with many cookies or a Kerberos ticket may have a head of this size, in several packets.
+const USUAL_HEAD: usize = 32 << 10;
 /// The longest rest of a body that is read only to keep its connection.
 const MAX_SKIPPED: u64 = 256 << 10;
 
@@ -226,6 +228,8 @@ impl Client {
         // What a used HTTP/2 connection reads between requests may also be the rest of a refused body.
         let fill = if self.is_http2() && self.has_asked.get() {
             Fill::Brink
+        } else if self.head_size.get() <= USUAL_HEAD {
+            Fill::NoHigh
         } else {
             Fill::NoLow
         };

@@ -1,5 +1,7 @@
 //! Gathers what an HTTP/2 connection writes in one turn into one system call. h2 flushes after
 //! every DATA frame, and a write costs more than all the rest of a small response.
+//!
+//! All of the connection's bytes pass here, so this is also where they are screened and counted.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
@@ -7,9 +9,11 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::resets::Resets;
+use super::screen::Screen;
 use super::wire::Wire;
 
 /// A write waits while this much is gathered.
@@ -23,6 +27,9 @@ struct Corked {
     wire: Wire,
     gathered: Vec<u8>,
     resets: Resets,
+    screen: Screen,
+    /// What the screen has let through, and h2 has yet to read.
+    screened: Bytes,
 }
 
 impl Cork {
@@ -31,6 +38,8 @@ impl Cork {
             wire,
             gathered: Vec::new(),
             resets: Resets::default(),
+            screen: Screen::new(),
+            screened: Bytes::new(),
         })))
     }
 
@@ -59,7 +68,19 @@ impl AsyncRead for Cork {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.borrow_mut().wire).poll_read(cx, buffer)
+        let (corked, before) = (&mut *self.0.borrow_mut(), buffer.filled().len());
+        while corked.screened.is_empty() {
+            ready!(Pin::new(&mut corked.wire).poll_read(cx, buffer))?;
+            let fresh = Some(&buffer.filled()[before..]).filter(|fresh| !fresh.is_empty());
+            let Some(instead) = fresh.and_then(|fresh| corked.screen.filter(fresh)) else {
+                return Poll::Ready(Ok(()));
+            };
+            buffer.set_filled(before);
+            corked.screened = instead.into();
+        }
+        let length = corked.screened.len().min(buffer.remaining());
+        buffer.put_slice(&corked.screened.split_to(length));
+        Poll::Ready(Ok(()))
     }
 }
 

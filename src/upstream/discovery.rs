@@ -35,7 +35,8 @@ pub(super) fn start(upstream: &Arc<Upstream>, previous: Option<&Vec<Arc<Server>>
                     origin,
                     &known.map(|server| server.address.ip()).collect::<Vec<_>>(),
                 );
-                tokio::spawn(keep_resolved(Arc::downgrade(upstream), origin.clone()));
+                let resolving = keep_resolved(Arc::downgrade(upstream), origin.clone());
+                tokio::spawn(crate::vitals::guard("resolving names", resolving));
             }
         }
     }

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use ring::digest::{Context, SHA256};
 
-use crate::fields::{address, for_parameter, tokens};
+use crate::fields::{address, for_parameter, lists, tokens};
 
 /// A digest, so that keys have a fixed size and hold no credentials.
 pub(super) type Key = [u8; 32];
@@ -176,9 +176,24 @@ pub(super) fn credentials(request: &HeaderMap) -> Option<Key> {
     })
 }
 
+/// Why an answer's cookies keep it from being stored. Its body may hold their session's secrets,
+/// such as a CSRF token, which must not reach anyone else.
+pub(super) fn check_cookies(
+    shared: bool,
+    request: &HeaderMap,
+    response: &HeaderMap,
+) -> Result<(), &'static str> {
+    if shared && response.contains_key(SET_COOKIE) && !lists(response, &CACHE_CONTROL, "public") {
+        Err("the upstream sets a cookie, without Cache-Control: public")
+    } else if !shared && starts_session(request, response) {
+        Err("the upstream sets a new cookie")
+    } else {
+        Ok(())
+    }
+}
+
 /// Whether an answer gives a new cookie to a caller that only cookies tell from its neighbours.
-/// Its body may then hold that session's secrets, such as a CSRF token.
-pub(super) fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
+fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
     fn pairs(line: &http::HeaderValue) -> impl Iterator<Item = &[u8]> {
         let pairs = line.as_bytes().split(|&byte| byte == b';');
         pairs.map(<[u8]>::trim_ascii)

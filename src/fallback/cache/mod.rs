@@ -239,10 +239,8 @@ impl Cache {
         let (shared, request) = (self.spec.shared, &head.headers);
         let primary = key::primary(&self.scope, shared, head, client);
         let varies_by = match answer.status {
-            StatusCode::OK if !shared && key::starts_session(request, &answer.headers) => {
-                Err("the upstream sets a new cookie")
-            }
-            StatusCode::OK => key::varies_by(request, &answer.headers),
+            StatusCode::OK => key::check_cookies(shared, request, &answer.headers)
+                .and_then(|()| key::varies_by(request, &answer.headers)),
             _ => Err("the upstream does not answer 200"),
         };
         if varies_by.is_err() && self.is_withdrawn_by(answer.status) {

@@ -47,8 +47,13 @@ impl Queue {
                     })
                 };
                 for route in routes {
-                    let start =
-                        |(_, route): &(bool, String)| spawn_local(lane(route).run(stop.clone()));
+                    let start = |(_, route): &(bool, String)| {
+                        let delivering = lane(route).run(stop.clone());
+                        spawn_local(crate::vitals::guard(
+                            "a route's deferred delivery",
+                            delivering,
+                        ))
+                    };
                     lanes
                         .entry((store.is_shared, route))
                         .or_insert_with_key(start);

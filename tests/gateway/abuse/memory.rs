@@ -111,8 +111,10 @@ async fn stalled_downloads_stay_within_the_budget() {
 #[tokio::test]
 #[ignore = "heavy"]
 async fn unfinished_heads_stay_within_the_budget() {
-    let head = format!("GET /pay HTTP/1.1\r\nCookie: {}", "x".repeat(63_000));
-    stays_within_budget(&head, false, 6000).await;
+    for size in [63_000, 32_000] {
+        let head = format!("GET /pay HTTP/1.1\r\nCookie: {}", "x".repeat(size));
+        stays_within_budget(&head, false, 6000).await;
+    }
 }
 
 #[tokio::test]
@@ -171,10 +173,16 @@ async fn a_full_budget_refuses_auxiliary_requests_and_still_takes_payments() {
         Vec::new(),
     );
     while ask(&gateway, GET.replace("pay", "extra")).await.verdict() != (503, "bulkhead-full") {
-        held.extend(crowd(&gateway, &hanging, false, 20).await);
+        held.extend(crowd(&gateway, &hanging, false, 4).await);
         assert!(held.len() < 3000);
     }
     takes_a_payment(&gateway).await;
+    let cookies = format!("shop\r\nCookie: {}", "x".repeat(16_000));
+    let payment = PAYMENT.replace("shop", &cookies);
+    let (start, rest) = payment.split_at(14_000);
+    let mut payer = Raw::open(gateway.address, start).await;
+    outlast(50).await;
+    assert_eq!(payer.ask(rest).await.status(), 200);
     eventually("it says so", async || {
         gateway.log().contains("short of memory")
     })

@@ -46,6 +46,34 @@ async fn malformed_urls_retire_a_connection_without_costing_a_payment_its_answer
 }
 
 #[tokio::test]
+async fn a_url_that_is_not_utf8_or_a_control_character_costs_no_payment_its_answer() {
+    const DATA: u8 = 0;
+    let upstream = Script::new();
+    let gateway = upstream.plan().start().await;
+    let (mut client, mut server) = upstream.call(&gateway, opening("/pay")).await;
+    let mut latin1 = Vec::new();
+    httlib_huffman::encode(b"/search?q=caf\xe9", &mut latin1).unwrap();
+    latin1.splice(..0, [0x04, 0x80 | u8::try_from(latin1.len()).unwrap()]);
+    // The first URL enters the table, and the second refers to it there.
+    let fields: [&[u8]; 4] = [
+        b"\x44\x06/?q=\xb6\xab",
+        b"\xbf",
+        &latin1,
+        b"\x84\x00\x01a\x03b\x7fc",
+    ];
+    for (stream, fields) in (3..).step_by(2).zip(fields) {
+        let block = [b"\x83\x86\x41\x04shop", fields].concat();
+        let head = frame(HEADERS, END_HEADERS, stream, &block);
+        client
+            .send([head, frame(DATA, END_STREAM, stream, b"1")].concat())
+            .await;
+        while client.frame_of(RST_STREAM).await.unwrap().stream != stream {}
+    }
+    server.answer(OK).await;
+    assert_eq!(client.frame_of(HEADERS).await.unwrap().stream, 1);
+}
+
+#[tokio::test]
 async fn hundreds_of_auxiliary_streams_leave_one_for_a_payment() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let plan = Plan::new(&[&serve(shop()).await]).routes("timeout: 10m");

@@ -356,6 +356,21 @@ async fn an_answer_that_starts_a_session_is_not_given_to_the_next_visitor() {
 }
 
 #[tokio::test]
+async fn an_answer_that_sets_a_cookie_is_shared_only_if_it_is_public() {
+    let (shop, gateway) = start("{ shared: true }").await;
+    for (also, expected) in [
+        (("accept", "*/*"), MISS),
+        (("cookie", "sid=ann"), MISS),
+        (("authorization", "ann"), MISS),
+        (("reply-cache-control", "max-age=5, Public"), HIT),
+    ] {
+        let headers = [also, ("reply-set-cookie", "sid=ann")];
+        let verdict = replayed(&shop, &gateway, ("/", &headers), ("/", &[])).await;
+        assert_eq!(verdict, expected, "{also:?}");
+    }
+}
+
+#[tokio::test]
 async fn credentials_that_are_rejected_on_any_route_lose_their_answers() {
     let shop = Service::start("shop").await;
     let core = "\n  pay: { match: { path: /pay }, upstream: shop, class: core }";
