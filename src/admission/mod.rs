@@ -4,6 +4,15 @@
 pub mod breaker;
 pub mod overload;
 pub mod rate_limit;
+pub mod servers;
+pub mod shapes;
+
+/// A length of time, or a moment counted from any fixed start. These decisions are mostly
+/// statistics over times, so they keep them as floats.
+pub type Seconds = f64;
+
+/// The moment of something that has not happened: everything is long after it.
+const NEVER: Seconds = f64::NEG_INFINITY;
 
 /// What a finished call says about its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -109,7 +109,7 @@ impl Materials {
                 Some(reader.listener(&["admin", "tls"], std::slice::from_ref(tls))?);
         }
         for (name, upstream) in &policy.upstreams {
-            if upstream.servers.iter().any(|server| server.tls) {
+            if upstream.origins().any(|server| server.tls) {
                 let tls = reader.upstream(&["upstreams", name, "tls"], &upstream.tls)?;
                 materials.upstream_tls.insert(name.clone(), tls);
             }

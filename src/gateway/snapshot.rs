@@ -192,6 +192,7 @@ pub(super) fn build(
                 spec,
                 tls,
                 old.map(|old| &old.upstream),
+                parts.shedder.roster(name),
                 parts.state.events(),
             ),
             bulkhead: spec

@@ -13,7 +13,6 @@ use crate::guards::{breakers::BreakerStatus, shedder};
 use crate::policy::{Class, Mode, Priority};
 use crate::reason::FallbackKind;
 use crate::telemetry::Traffic;
-use crate::upstream::ServerStatus;
 use crate::{clock, state};
 
 /// The gateway at one moment.
@@ -81,6 +80,9 @@ pub struct RouteStatus {
     pub traffic: Traffic,
     /// Its breakers.
     pub breakers: Vec<BreakerStatus>,
+    /// The default breakers of its endpoints, where they refuse some calls.
+    #[serde(default)]
+    pub endpoint_breakers: Vec<BreakerStatus>,
     /// Its bulkhead.
     pub bulkhead: Option<BulkheadStatus>,
     /// Its fallbacks, in order.
@@ -95,7 +97,7 @@ pub struct UpstreamStatus {
     /// Its name.
     pub name: String,
     /// The addresses that it resolves to.
-    pub servers: Vec<ServerStatus>,
+    pub servers: Vec<shedder::ServerStatus>,
     /// Its bulkhead.
     pub bulkhead: Option<BulkheadStatus>,
 }
@@ -139,6 +141,7 @@ impl Route {
             switched_off: self.is_off(),
             traffic: self.meters.traffic(),
             breakers: self.target.breakers.status(clock::now()),
+            endpoint_breakers: self.target.breakers.troubled(clock::now()),
             bulkhead: self.target.bulkheads[0]
                 .as_ref()
                 .map(|bulkhead| bulkhead.status()),

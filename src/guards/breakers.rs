@@ -1,22 +1,25 @@
 //! A route's breakers, shared among workers: one short lock to ask, and one to report.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::admission::Outcome;
-use crate::admission::breaker::{Change, Panel, Settings, Ticket};
-pub use crate::admission::breaker::{Refusal as Open, State};
+use crate::admission::breaker::{Board, Change, Pass, Settings, View, Which};
+pub use crate::admission::breaker::{Finished, Refusal as Open, State};
+use crate::admission::shapes::{Asked, Shape};
 use crate::clock;
 use crate::events::{Events, Kind};
 use crate::policy::{Class, Mode, Route};
 
-/// The breakers of one route.
+/// The breakers of one route, and its endpoints.
 pub struct Breakers {
-    panel: Mutex<Panel>,
+    board: Mutex<Board>,
+    /// The endpoint of the request that was deferred last.
+    deferring: AtomicU64,
     rules: Rules,
     /// One moment on both clocks, which turns an `Instant` into time since the epoch.
     origin: (Instant, Duration),
@@ -28,6 +31,8 @@ pub struct Breakers {
 struct Rules {
     route: String,
     settings: Vec<Settings>,
+    /// Whether that is the default breaker, which each endpoint has too.
+    default: bool,
     /// The same, as `status` shows them.
     described: Vec<String>,
     timeout: Duration,
@@ -58,11 +63,27 @@ pub struct BreakerStatus {
     pub admitting: f64,
     /// Its effective settings, on one line.
     pub settings: String,
+    /// The endpoint that these figures are for, if the default breaker refuses only some.
+    #[serde(default)]
+    pub endpoint: Option<String>,
 }
+
+/// What the breakers say to a request.
+pub struct Ruling {
+    /// Its endpoint.
+    pub endpoint: Shape,
+    /// Where its result goes.
+    pub permit: Permit,
+    /// Why it is refused, if it is.
+    pub open: Option<Open>,
+}
+
+/// A transition, with the endpoint whose breaker made it.
+type Transition = (usize, Option<Arc<str>>, Change);
 
 /// Leave to make one call. Dropping it unsettled means that the call never happened.
 #[must_use = "dropping a permit gives it back"]
-pub struct Permit(Option<(Arc<Breakers>, Ticket)>);
+pub struct Permit(Option<(Arc<Breakers>, Pass)>);
 
 impl Breakers {
     /// The breakers of the route `name`, carrying over the state of `previous` on a reload.
@@ -78,6 +99,7 @@ impl Breakers {
         let rules = Rules {
             route: name.to_owned(),
             settings: route.breaker_settings(),
+            default: route.breakers.is_none(),
             described: breakers.iter().map(ToString::to_string).collect(),
             timeout: route.timeout.0,
             watching: match (route.class, route.mode) {
@@ -86,11 +108,16 @@ impl Breakers {
                 _ => None,
             },
         };
-        let mut panel = Panel::new(&rules.settings, rules.timeout, fastrand::u64(..));
+        let mut board = Board::new(
+            &rules.settings,
+            rules.default,
+            rules.timeout,
+            fastrand::u64(..),
+        );
         let origin = match previous {
             Some(previous) if previous.rules == rules => return Arc::clone(previous),
             Some(previous) => {
-                panel.inherit(&previous.panel.lock());
+                board.inherit(&previous.board.lock());
                 previous.origin
             }
             None => (
@@ -99,66 +126,85 @@ impl Breakers {
             ),
         };
         Arc::new(Self {
-            panel: Mutex::new(panel),
+            board: Mutex::new(board),
+            deferring: AtomicU64::new(previous.map_or(0, |old| old.deferring.load(Relaxed))),
             rules,
             origin,
             events: events.clone(),
         })
     }
 
-    /// Asks every breaker. Core and shadow routes ask too, and go on without a permit if refused.
-    pub fn admit(self: &Arc<Self>, now: Instant) -> Result<Permit, Open> {
-        if self.rules.settings.is_empty() {
-            return Ok(Permit(None));
-        }
-        let ticket = self.decide(now, |panel, now, changes| {
-            panel.admit(now, |index, change| changes.push((index, change)))
-        })?;
-        Ok(Permit(Some((Arc::clone(self), ticket))))
+    /// Asks every breaker. Core and shadow routes ask too, and go on if refused.
+    pub fn admit(self: &Arc<Self>, asked: Asked, now: Instant) -> Ruling {
+        self.decide(now, |board, now, changed| {
+            let (endpoint, pass, open) = board.admit(asked, now, changed);
+            Ruling {
+                endpoint: endpoint.clone(),
+                permit: Permit((!pass.is_moot()).then(|| (Arc::clone(self), pass))),
+                open,
+            }
+        })
+    }
+
+    /// A request for `endpoint` has been deferred.
+    pub fn deferred(&self, endpoint: u64) {
+        self.deferring.store(endpoint, Relaxed);
+    }
+
+    /// Whether deliveries should wait for the breaker of the endpoint that they are likely to be for.
+    pub fn holds_deliveries(&self, now: Instant) -> bool {
+        let endpoint = self.deferring.load(Relaxed);
+        self.decide(now, |board, now, _| board.is_resting(endpoint, now))
     }
 
     /// Each breaker's state.
     pub fn status(&self, now: Instant) -> Vec<BreakerStatus> {
-        let views = self.decide(now, |panel, now, changes| {
-            panel.view(now, |index, change| changes.push((index, change)))
-        });
+        let views = self.decide(now, |board, now, changed| board.view(now, changed));
         let views = views.into_iter().zip(&self.rules.described);
-        let statuses = views.map(|(view, settings)| BreakerStatus {
-            state: view.state,
-            opened: view.opened,
-            half_opened: view.half_opened,
-            closed: view.closed,
-            calls: view.tally.calls,
-            failures: view.tally.failures,
-            slow: view.tally.slow,
-            probe_in_ms: view.open_for.map(millis),
-            admitting: view.share,
-            settings: settings.clone(),
-        });
-        statuses.collect()
+        views
+            .map(|((view, endpoint), settings)| status(view, endpoint, settings))
+            .collect()
+    }
+
+    /// The endpoints whose own breaker refuses some calls.
+    pub fn troubled(&self, now: Instant) -> Vec<BreakerStatus> {
+        let views = self
+            .decide(now, |board, now, _| board.troubled(now))
+            .into_iter();
+        let mut statuses: Vec<_> = views
+            .map(|(endpoint, view)| status(view, Some(endpoint), &self.rules.described[0]))
+            .collect();
+        statuses.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
+        statuses
     }
 
     /// Runs `decision` under the lock, and reports its transitions once the lock is released.
     fn decide<T>(
         &self,
         now: Instant,
-        decision: impl FnOnce(&mut Panel, Duration, &mut Vec<(usize, Change)>) -> T,
+        decision: impl FnOnce(&mut Board, Duration, &mut dyn FnMut(Which, Change)) -> T,
     ) -> T {
         let now = self.origin.1 + now.saturating_duration_since(self.origin.0);
         let mut changes = Vec::new();
-        let decided = decision(&mut self.panel.lock(), now, &mut changes);
-        for (index, change) in changes {
-            self.report(index, &change);
+        let decided = decision(&mut self.board.lock(), now, &mut |which, change| {
+            changes.push(match which {
+                Which::Route(index) => (index, None, change),
+                Which::Endpoint(shape) => (0, Some(shape.text.clone()), change),
+            });
+        });
+        for transition in changes {
+            self.report(transition);
         }
         decided
     }
 
     #[cold]
-    fn report(&self, index: usize, change: &Change) {
+    fn report(&self, (index, endpoint, change): Transition) {
         let rules = &self.rules;
-        let which = match rules.settings.len() {
-            1 => "The breaker".to_owned(),
-            count => format!("Breaker {} of {count}", index + 1),
+        let which = match (&endpoint, rules.settings.len()) {
+            (Some(endpoint), _) => format!("The breaker of {endpoint}"),
+            (None, 1) => "The breaker".to_owned(),
+            (None, count) => format!("Breaker {} of {count}", index + 1),
         };
         let message = match rules.watching {
             Some(why) => format!("{which} {change}. Nothing is refused: {why}."),
@@ -166,6 +212,7 @@ impl Breakers {
         };
         let mut figures = json!({
             "breaker": index,
+            "endpoint": endpoint.as_deref(),
             "from": change.from,
             "to": change.to,
             "calls": change.tally.calls,
@@ -183,6 +230,22 @@ impl Breakers {
     }
 }
 
+fn status(view: View, endpoint: Option<Shape>, settings: &str) -> BreakerStatus {
+    BreakerStatus {
+        state: view.state,
+        opened: view.opened,
+        half_opened: view.half_opened,
+        closed: view.closed,
+        calls: view.tally.calls,
+        failures: view.tally.failures,
+        slow: view.tally.slow,
+        probe_in_ms: view.open_for.map(millis),
+        admitting: view.share,
+        settings: settings.to_owned(),
+        endpoint: endpoint.map(|shape| shape.text.to_string()),
+    }
+}
+
 fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
@@ -190,16 +253,14 @@ fn millis(time: Duration) -> u64 {
 impl Permit {
     /// Whether a half-open breaker is waiting for this call.
     pub fn is_probe(&self) -> bool {
-        self.0.as_ref().is_some_and(|(_, ticket)| ticket.probe)
+        self.0.as_ref().is_some_and(|(_, pass)| pass.is_probe())
     }
 
-    /// Records the result. `latency` runs from the end of the upload to the response headers, or
-    /// to the failure or the client's leaving.
-    pub fn settle(mut self, outcome: Outcome, latency: Duration, now: Instant) {
-        if let Some((breakers, ticket)) = self.0.take() {
-            breakers.decide(now, |panel, now, changes| {
-                let changed = |index, change| changes.push((index, change));
-                panel.settle(ticket, outcome, latency, now, changed);
+    /// Records the result.
+    pub fn settle(mut self, result: Finished, now: Instant) {
+        if let Some((breakers, pass)) = self.0.take() {
+            breakers.decide(now, |board, now, changed| {
+                board.settle(pass, result, now, changed);
             });
         }
     }
@@ -207,10 +268,10 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some((breakers, ticket)) = &self.0
-            && ticket.probe
+        if let Some((breakers, pass)) = &self.0
+            && pass.is_probe()
         {
-            breakers.panel.lock().release(*ticket);
+            breakers.board.lock().release(*pass);
         }
     }
 }

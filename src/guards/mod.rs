@@ -3,5 +3,6 @@
 
 pub mod breakers;
 pub mod bulkhead;
+pub mod caller;
 pub mod rate_limit;
 pub mod shedder;

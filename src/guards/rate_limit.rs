@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use http::request::Parts;
 
+use super::caller::network;
 use crate::admission::rate_limit::Limiter;
 use crate::fields::cookies;
 use crate::policy::{self, Limits, Per, Scope};
@@ -74,13 +75,5 @@ impl RateLimit {
             }
             Per::Cookie(name) => Some(self.hasher.hash_one(cookies(&head.headers, name).next()?)),
         }
-    }
-}
-
-/// One IPv6 subscriber holds a whole /64.
-fn network(client: IpAddr) -> IpAddr {
-    match client {
-        IpAddr::V4(_) => client,
-        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
     }
 }

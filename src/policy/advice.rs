@@ -138,8 +138,8 @@ fn shared_fate(policy: &Policy, replaced: &str, alternate: &str) -> Option<Strin
         policy.upstreams.get(replaced)?,
         policy.upstreams.get(alternate)?,
     );
-    let mut servers = second.servers.iter();
-    if let Some(server) = servers.find(|server| first.servers.contains(server)) {
+    let mut servers = second.origins();
+    if let Some(server) = servers.find(|server| first.origins().any(|own| own == *server)) {
         return Some(format!(
             "`{alternate}` shares the server {server} with `{replaced}`, which it stands in for, so both fail together; name an upstream with other `servers`, or use a `static` or `cached` fallback"
         ));

@@ -21,6 +21,7 @@ mod placeholders;
 mod problem;
 mod responder;
 mod route;
+mod server;
 mod shape;
 mod ties;
 mod timeout;
@@ -37,9 +38,29 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::{
-    breaker::*, conditions::*, edits::*, expectation::*, failure::*, fallback::*, limits::*,
-    list::*, load::*, logs::*, mixed::*, operation::*, overload::*, pattern::*, placeholders::*,
-    problem::*, responder::*, route::*, timeout::*, units::*, upstream::*, words::*,
+    breaker::*,
+    conditions::*,
+    edits::*,
+    expectation::*,
+    failure::*,
+    fallback::*,
+    limits::*,
+    list::*,
+    load::*,
+    logs::*,
+    mixed::*,
+    operation::*,
+    overload::*,
+    pattern::*,
+    placeholders::*,
+    problem::*,
+    responder::*,
+    route::*,
+    server::{Health, HealthCheck, HealthPath, Server, WeightedServer},
+    timeout::*,
+    units::*,
+    upstream::*,
+    words::*,
 };
 
 /// A corelane policy.

@@ -17,7 +17,7 @@ impl Policy {
         };
         let is_unfilled = |value: &Value| value.0 == PLACEHOLDER;
         for (name, upstream) in &self.upstreams {
-            let mut hosts = upstream.servers.iter().map(|it| it.host.to_string());
+            let mut hosts = upstream.origins().map(|it| it.host.to_string());
             let found = hosts.any(|host| host.split('.').any(|label| label == PLACEHOLDER));
             report(found, &["upstreams", name, "servers"], "the address");
         }

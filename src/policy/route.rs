@@ -23,6 +23,10 @@ pub struct Route {
     pub class: Class,
     /// Low is shed first. Default: normal.
     pub priority: Option<Priority>,
+    /// On a core route, `queue` makes requests wait at the gateway while core traffic alone is
+    /// more than the service can do. Default: forward.
+    #[serde(default)]
+    pub over_capacity: OverCapacity,
     /// The switch that turns this route off; routes may share one. Default: the route's name.
     pub switch: Option<Text>,
     /// Shadow decides and reports, but lets everything through. Default: the gateway's mode.
@@ -177,6 +181,17 @@ pub struct RateLimit {
     /// Whether the rate is for each replica, or divided among the live ones. Default: replica.
     #[serde(default)]
     pub scope: Scope,
+}
+
+/// What a core route does when core traffic alone is more than its service can do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OverCapacity {
+    /// Every request is forwarded at once.
+    #[default]
+    Forward,
+    /// Requests wait at the gateway, light callers and new requests first, up to the timeout.
+    Queue,
 }
 
 /// Who gets a rate limit of their own.

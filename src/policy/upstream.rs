@@ -5,14 +5,19 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Bulkhead, Host, List, Load, Origin, Text, Time};
+use super::{Bulkhead, Health, Host, List, Load, Origin, Server, Text, Time};
 
 /// A service behind the gateway.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upstream {
     /// Its servers. A name stands for every address that it resolves to.
-    pub servers: List<Origin>,
+    pub servers: List<Server>,
+    /// Asks each server whether it is ready: a path such as `/ready`, or the longer form.
+    pub health: Option<Health>,
+    /// Keeps each caller on one server while that is well, alike on every replica.
+    #[serde(default)]
+    pub sticky: bool,
     /// Default: HTTP/1.1, but over TLS, HTTP/2 for gRPC.
     pub protocol: Option<Protocol>,
     /// The `Host` header to send. Default: the client's.
@@ -31,6 +36,32 @@ pub struct Upstream {
     /// How the service reports its own load.
     #[serde(default)]
     pub load: Load,
+}
+
+impl Upstream {
+    /// The URLs of its servers, each once.
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        let urls = self.servers.iter().map(|server| &server.url);
+        let is_first = move |(at, url): &(usize, &Origin)| {
+            self.servers[..*at].iter().all(|other| other.url != **url)
+        };
+        urls.enumerate().filter(is_first).map(|(_, url)| url)
+    }
+
+    /// The weight of a URL, if any server has one or is repeated. Repeats add up.
+    pub fn weight_of(&self, origin: &Origin) -> Option<u32> {
+        let weighted = self.servers.iter().any(|server| server.weight.is_some());
+        let own = self.servers.iter().filter(|server| server.url == *origin);
+        (weighted || self.origins().count() < self.servers.len()).then(|| {
+            own.map(|server| u32::from(server.weight.unwrap_or(1)))
+                .sum()
+        })
+    }
+
+    /// Whether a connection that was made for `other` would do for it.
+    pub fn connects_like(&self, other: &Self) -> bool {
+        (self.protocol, &self.host, &self.tls) == (other.protocol, &other.host, &other.tls)
+    }
 }
 
 fn default_connect_timeout() -> Time {

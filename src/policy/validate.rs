@@ -1,8 +1,9 @@
 //! The checks that need more than one value: references, and keys that exclude each other.
 
 use super::{
-    Bulkhead, Class, Fallback, Header, Match, PathPattern, Policy, Prefix, Problem, Route, Size,
-    Static, Upstream, UpstreamTls, breaker, edits, operation, overload, ties, unknown,
+    Bulkhead, Class, Fallback, Header, Health, Match, OverCapacity, PathPattern, Policy, Prefix,
+    Problem, Route, Server, Size, Static, Upstream, UpstreamTls, breaker, edits, operation,
+    overload, ties, unknown,
 };
 
 const MAX_NAME: usize = 200;
@@ -172,9 +173,28 @@ fn upstream(place: &mut Place, spec: &Upstream) {
         &["connect_timeout"],
         "must be above 0",
     );
+    let idle = |server: &Server| server.weight == Some(0);
+    let serves = spec.servers.is_empty() || !spec.servers.iter().all(idle);
+    place.require(
+        serves,
+        &["servers"],
+        "give at least one server a weight above 0",
+    );
+    if let Some(health) = &spec.health {
+        let one_kind = health.path.is_some() != health.grpc;
+        place.require(
+            one_kind,
+            &["health"],
+            "needs either a `path` or `grpc: true`",
+        );
+        let named = health.grpc || health.service.is_none();
+        place.require(named, &["health", "service"], "needs `grpc: true`");
+        let paced = health.interval.0 >= Health::MIN_INTERVAL;
+        place.require(paced, &["health", "interval"], "must be at least 100ms");
+    }
     let paired = spec.tls.cert.is_some() == spec.tls.key.is_some();
     place.require(paired, &["tls"], "`cert` and `key` go together");
-    let used = spec.tls == UpstreamTls::default() || spec.servers.iter().all(|server| server.tls);
+    let used = spec.tls == UpstreamTls::default() || spec.origins().all(|server| server.tls);
     place.require(used, &["tls"], "needs every server to start with https://");
     bulkhead(place, spec.bulkhead.as_ref());
 }
@@ -240,6 +260,12 @@ fn core_promise(place: &mut Place, spec: &Route) {
         ("priority", spec.priority.is_some()),
         ("switch", spec.switch.is_some()),
     ];
+    let misplaced = spec.over_capacity == OverCapacity::Queue && spec.class != Class::Core;
+    place.require(
+        !misplaced,
+        &["over_capacity"],
+        "is for core routes; auxiliary requests always wait briefly",
+    );
     for (key, present) in refusing {
         if present && spec.class == Class::Core {
             let message = format!(

@@ -3,21 +3,34 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::call::Call;
+use tokio::time::timeout_at;
+
+use super::call::{Call, Visit};
 use super::refusal::Refusal;
+use crate::admission::overload::Caller;
+use crate::admission::shapes::{Asked, Shape};
 use crate::clock;
 use crate::gateway::{Route, Target};
-use crate::guards::breakers;
-use crate::guards::shedder::{Admission, Shed};
-use crate::policy::{Class, Mode};
+use crate::guards::breakers::{self, Ruling};
+use crate::guards::shedder::{self, Admission, Asking, Pace, Shed};
+use crate::policy::{Class, Mode, OverCapacity};
 use crate::reason::Reason;
-use crate::telemetry::Observation;
+
+/// A request, as the guards see it.
+#[derive(Clone, Copy)]
+pub(super) struct Applicant<'a> {
+    pub(super) asked: Asked<'a>,
+    pub(super) caller: Caller,
+    /// Its worker's.
+    pub(super) pace: &'a Pace,
+}
 
 /// What admission found out, for the request's record.
 pub(super) struct Notes {
     /// The request's, which for a preflight may not be its route's.
     class: Class,
     queued: Duration,
+    endpoint: Option<Shape>,
     breaker: Option<breakers::State>,
     shed: Option<Shed>,
     pub(super) would_refuse: Option<Reason>,
@@ -28,13 +41,19 @@ impl Notes {
         Self {
             class,
             queued: Duration::ZERO,
+            endpoint: None,
             breaker: None,
             shed: None,
             would_refuse: None,
         }
     }
 
-    pub(super) fn report(self, observation: &mut Observation) {
+    pub(super) fn report(self, visit: &mut Visit) {
+        let observation = &mut visit.observation;
+        if let Some(endpoint) = self.endpoint {
+            visit.endpoint = Some(endpoint.id);
+            observation.endpoint(endpoint.text);
+        }
         if !self.queued.is_zero() {
             observation.queued(self.queued);
         }
@@ -61,21 +80,25 @@ impl Notes {
 }
 
 /// Asks the breakers, the bulkheads and the controller. A core request is counted by each, and
-/// neither waits nor is refused. Whatever a refused or cancelled request held is given back.
+/// neither waits nor is refused unless its route asks for a queue. Whatever a refused or cancelled request held is given back.
 pub(super) async fn admit(
     route: &Route,
     target: &Arc<Target>,
+    applicant: Applicant<'_>,
     notes: &mut Notes,
     asked: Instant,
 ) -> Result<Call, Refusal> {
     let mut now = asked;
-    let permit = target.breakers.admit(now);
-    match &permit {
-        Ok(permit) => notes.breaker = permit.is_probe().then_some(breakers::State::HalfOpen),
-        Err(open) => {
-            notes.breaker = Some(open.state);
-            notes.object(route, Refusal::after(Reason::BreakerOpen, open.retry_after))?;
-        }
+    let Ruling {
+        endpoint,
+        permit,
+        open,
+    } = target.breakers.admit(applicant.asked, now);
+    notes.endpoint = Some(endpoint.clone());
+    notes.breaker = permit.is_probe().then_some(breakers::State::HalfOpen);
+    if let Some(open) = open {
+        notes.breaker = Some(open.state);
+        notes.object(route, Refusal::after(Reason::BreakerOpen, open.retry_after))?;
     }
     let mut places = [None, None];
     for (place, bulkhead) in places.iter_mut().zip(&target.bulkheads) {
@@ -93,28 +116,48 @@ pub(super) async fn admit(
             notes.object(route, Refusal::new(Reason::BulkheadFull))?;
         }
     }
-    let slot = if notes.class != route.spec.class {
-        Ok(target.lane.force(now).0)
-    } else if route.mode == Mode::Shadow {
-        let (slot, shed) = target.lane.force(now);
-        notes.shed = shed;
-        notes.would_refuse = notes.would_refuse.or(shed.map(|_| Reason::Overload));
-        Ok(slot)
-    } else {
-        match target.lane.admit(now) {
+    let rank = shedder::rank(
+        route
+            .spec
+            .effective_priority()
+            .filter(|_| notes.class == Class::Auxiliary),
+    );
+    let mut swamped = applicant.pace.enter(rank, now).err();
+    if swamped.is_some() && route.mode == Mode::Enforce {
+        let had_turn = Box::pin(applicant.pace.wait(rank)).await;
+        swamped = swamped.filter(|_| !had_turn);
+        now = clock::now();
+    }
+    let asking = Asking {
+        endpoint: &endpoint,
+        rank,
+        caller: applicant.caller,
+        may_wait: route.spec.over_capacity == OverCapacity::Queue,
+        swamped,
+    };
+    let slot = match route.mode {
+        Mode::Shadow => {
+            let (slot, shed) = target.lane.force(asking, now);
+            notes.would_refuse = notes
+                .would_refuse
+                .or(shed.as_ref().map(|_| Reason::Overload));
+            notes.shed = shed;
+            Ok(slot)
+        }
+        Mode::Enforce => match target.lane.admit(asking, now) {
             Admission::Now(slot) => Ok(slot),
             Admission::Shed(shed) => Err(shed),
             Admission::Wait(waiting) => {
-                let slot = waiting.await;
+                // The controller ends an auxiliary request's wait long before this.
+                let slot =
+                    Box::pin(timeout_at((asked + route.spec.timeout.0).into(), waiting)).await;
                 now = clock::now();
-                notes.queued = now - asked;
-                slot
+                slot.unwrap_or_else(|_| Err(target.lane.gave_up(asking, now)))
             }
-        }
+        },
     };
-    let slot = slot.map_err(|shed| {
-        notes.shed = Some(shed);
-        Refusal::after(Reason::Overload, shed.retry_after)
-    })?;
-    Ok(Call::new(target.clone(), permit.ok(), places, slot, now))
+    notes.queued = now - asked;
+    let slot = slot
+        .map_err(|shed| Refusal::after(Reason::Overload, notes.shed.insert(shed).retry_after()))?;
+    Ok(Call::new(target.clone(), permit, places, slot, now))
 }

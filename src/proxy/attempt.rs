@@ -1,6 +1,5 @@
 //! One attempt at a call: the request as its server gets it, and what the response means.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
@@ -8,30 +7,27 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::response::Parts;
 use http::uri::PathAndQuery;
 
+use super::call::Heard;
 use super::exchange::{Exchange, Miss, Reply};
 use super::inbound::Kind;
 use super::{edit, grpc, headers};
 use crate::admission::Outcome;
+use crate::admission::overload::End;
 use crate::clock;
-use crate::guards::shedder::Ending;
-use crate::upstream::{Busy, Lease, Outgoing, Replay, SendError, Server};
+use crate::upstream::{Lease, Outgoing, Replay, SendError, Server};
 
 impl Exchange<'_> {
     /// Sends the request once, on `lease`.
     pub(super) async fn attempt(
         &mut self,
         mut lease: Lease,
-        server: Arc<Server>,
+        server: &Server,
         path: &PathAndQuery,
         body: Replay,
         now: Instant,
     ) -> Result<Reply, Miss> {
         let deadline = self.grpc_deadline();
-        let sent = self.send(&mut lease, &server, path, body, now);
-        let address = server.address;
-        if let Some(call) = &mut self.visit.call {
-            call.server = Some(Busy::new(server));
-        }
+        let sent = self.send(&mut lease, server, path, body, now);
         let result = match sent {
             Ok(()) => self.response(&mut lease).await,
             Err(error) => Err(self.missed(&error)),
@@ -42,7 +38,7 @@ impl Exchange<'_> {
             if let Some(report) = response.headers.get(headers::LOAD_REPORT) {
                 self.target
                     .lane
-                    .load_reported(address, report.as_bytes(), now);
+                    .load_reported(server.address, report.as_bytes(), now);
             }
             self.accept(response)
         });
@@ -149,22 +145,20 @@ impl Exchange<'_> {
         let mut outcome = failure
             .has_response(response.status, &response.headers)
             .then_some(Outcome::Failure);
-        if let Kind::Grpc(callers) = self.request.kind
-            && let Some(code) = grpc::status(&response.headers)
-        {
-            outcome = outcome.or(Some(grpc::outcome(Some(code), failure, callers, now)));
+        let mut code = None;
+        if let Kind::Grpc(callers) = self.request.kind {
+            code = grpc::status(&response.headers);
+            outcome = outcome.or(code.map(|_| grpc::outcome(code, failure, callers, now)));
         }
-        let failed = outcome == Some(Outcome::Failure);
+        let (status, failed) = (response.status, outcome == Some(Outcome::Failure));
+        let full = status == StatusCode::SERVICE_UNAVAILABLE || code == Some(grpc::UNAVAILABLE);
+        let heard = Heard {
+            end: if full { End::Rejected } else { End::Answered },
+            status,
+            path_known: Some(!status.is_client_error() && code != Some(grpc::UNIMPLEMENTED)),
+        };
         if let Some(call) = &mut self.visit.call {
-            call.end(
-                if failed {
-                    Ending::Failed
-                } else {
-                    Ending::Answered
-                },
-                response.status,
-                now,
-            );
+            call.heard(heard, now);
         }
         if let Some(outcome) = outcome {
             self.visit.settle(outcome, now);

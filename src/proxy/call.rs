@@ -7,20 +7,26 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 
 use crate::admission::Outcome;
+use crate::admission::overload::End;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::Target;
-use crate::guards::breakers::Permit;
+use crate::guards::breakers::{Finished, Permit};
 use crate::guards::bulkhead::Place;
-use crate::guards::shedder::{Ending, Slot};
+use crate::guards::shedder::Slot;
 use crate::telemetry::Observation;
-use crate::upstream::Busy;
+
+/// An answer of more than this is a download, whose pace may be its client's. A smaller one fits
+/// in the buffers on the way, so no client can make the service wait for it.
+const DOWNLOAD: usize = 64 << 10;
 
 /// One request, from its headers to the end of its answer.
 pub(super) struct Visit {
     pub(super) observation: Observation,
     /// Its call, until that is settled.
     pub(super) call: Option<Call>,
+    /// Its endpoint on its own upstream, once the breakers have been asked.
+    pub(super) endpoint: Option<u64>,
     /// Its part of the descriptors that auxiliary requests may hold.
     pub(super) descriptors: Option<Share>,
     /// Whether some upstream may have processed it.
@@ -30,14 +36,14 @@ pub(super) struct Visit {
 /// An admitted call to one upstream, over however many attempts.
 pub(super) struct Call {
     pub(super) target: Arc<Target>,
-    /// The server of the current attempt.
-    pub(super) server: Option<Busy>,
+    pub(super) slot: Slot,
     pub(super) started: Instant,
     permit: Option<Permit>,
     _places: [Option<Place>; 2],
-    /// Held until the response headers only: a long body says nothing about overload.
-    slot: Option<Slot>,
     stage: Stage,
+    /// The bytes of its answer so far, and the time that those have waited for the client.
+    relayed: usize,
+    waited: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -45,62 +51,93 @@ enum Stage {
     Uploading,
     /// Latency counts from this moment.
     Waiting(Instant),
-    Ended(Duration, StatusCode),
+    Ended(Duration, Heard),
+}
+
+/// What the wait for response headers came to.
+#[derive(Clone, Copy)]
+pub(super) struct Heard {
+    pub(super) end: End,
+    /// The upstream's, or else the gateway's.
+    pub(super) status: StatusCode,
+    /// Whether the service knew the path, if it answered.
+    pub(super) path_known: Option<bool>,
 }
 
 impl Call {
     pub(super) fn new(
         target: Arc<Target>,
-        permit: Option<Permit>,
+        permit: Permit,
         places: [Option<Place>; 2],
         slot: Slot,
         now: Instant,
     ) -> Self {
         Self {
             target,
-            server: None,
+            slot,
             started: now,
-            permit,
+            permit: Some(permit),
             _places: places,
-            slot: Some(slot),
             stage: Stage::Waiting(now),
+            relayed: 0,
+            waited: Duration::ZERO,
         }
     }
 
     /// The upload is taking its time, which is not the upstream's doing.
     pub(super) fn uploading(&mut self, now: Instant) {
-        if let (Stage::Waiting(_), Some(slot)) = (self.stage, &mut self.slot) {
-            slot.uploading(now);
+        if let Stage::Waiting(_) = self.stage {
+            self.slot.paced_by_client(now);
             self.stage = Stage::Uploading;
         }
     }
 
     pub(super) fn uploaded(&mut self, now: Instant) {
-        self.uploading(now);
-        if let Some(slot) = &mut self.slot {
-            slot.uploaded(now);
-            self.stage = Stage::Waiting(now);
+        self.slot.uploaded(now);
+        self.stage = Stage::Waiting(now);
+    }
+
+    /// The wait for response headers is over.
+    pub(super) fn heard(&mut self, heard: Heard, now: Instant) {
+        self.stage = Stage::Ended(self.latency(now), heard);
+    }
+
+    /// No answer came, and the client gets `status`.
+    pub(super) fn missed(&mut self, end: End, status: StatusCode, now: Instant) {
+        self.heard(
+            Heard {
+                end,
+                status,
+                path_known: None,
+            },
+            now,
+        );
+    }
+
+    /// A piece of the answer has been handed on.
+    pub(super) fn relayed(&mut self, bytes: usize, now: Instant) {
+        let before = self.relayed;
+        self.relayed = before.saturating_add(bytes);
+        if before <= DOWNLOAD && self.relayed > DOWNLOAD {
+            self.slot.paced_by_client(now);
         }
     }
 
-    /// The wait for response headers is over. `status` is the upstream's, or else the gateway's.
-    pub(super) fn end(&mut self, ending: Ending, status: StatusCode, now: Instant) {
-        self.stage = Stage::Ended(self.latency(now), status);
-        if let Some(slot) = self.slot.take() {
-            slot.finish(ending, now);
-        }
+    /// The client took this long to ask for the next piece.
+    pub(super) fn waited_for_client(&mut self, time: Duration) {
+        self.waited += time;
     }
 
     /// A half-open breaker must not wait for the end of a stream that started well.
     pub(super) fn settle_probe(&mut self, now: Instant) {
         if let Some(probe) = self.permit.take_if(|permit| permit.is_probe()) {
-            probe.settle(Outcome::Success, self.latency(now), now);
+            probe.settle(self.result(Outcome::Success, false, now), now);
         }
     }
 
     /// Gives up a call that was admitted but could not connect, outside any request.
     pub(super) fn fail(mut self, now: Instant) {
-        self.end(Ending::NeverSent, StatusCode::BAD_GATEWAY, now);
+        self.missed(End::NeverSent, StatusCode::BAD_GATEWAY, now);
         self.settle(Outcome::Failure, now);
     }
 
@@ -112,14 +149,31 @@ impl Call {
         }
     }
 
-    fn settle(mut self, outcome: Outcome, now: Instant) {
-        if let Some(permit) = self.permit.take() {
-            permit.settle(outcome, self.latency(now), now);
+    fn what_was_heard(&self) -> Option<Heard> {
+        match self.stage {
+            Stage::Ended(_, heard) => Some(heard),
+            Stage::Uploading | Stage::Waiting(_) => None,
         }
-        if let (Some(Busy(server)), Outcome::Success | Outcome::Failure) = (&self.server, outcome) {
-            self.target
-                .upstream
-                .record(server, outcome == Outcome::Failure);
+    }
+
+    fn result(&self, outcome: Outcome, queue_full: bool, now: Instant) -> Finished {
+        Finished {
+            outcome,
+            latency: self.latency(now),
+            path_known: self.what_was_heard().and_then(|heard| heard.path_known),
+            queue_full,
+        }
+    }
+
+    fn settle(mut self, outcome: Outcome, now: Instant) {
+        let end = match (self.what_was_heard().map(|heard| heard.end), outcome) {
+            (None | Some(End::Answered), Outcome::Abandoned) => End::Abandoned,
+            (None | Some(End::Answered), Outcome::Failure) => End::Failed,
+            (end, _) => end.unwrap_or(End::Answered),
+        };
+        let queue_full = self.slot.finish(end, self.waited, now);
+        if let Some(permit) = self.permit.take() {
+            permit.settle(self.result(outcome, queue_full, now), now);
         }
     }
 }
@@ -129,21 +183,19 @@ impl Visit {
         Self {
             observation,
             call: None,
+            endpoint: None,
             descriptors: None,
             maybe_processed: false,
         }
     }
 
-    /// Tells the breakers, the balancer and the call log how the call went, and frees its places.
+    /// Tells the breakers, the controller and the call log how the call went, and frees its places.
     pub(super) fn settle(&mut self, outcome: Outcome, now: Instant) {
         let Some(call) = self.call.take() else {
             return;
         };
         if !call.target.is_alternate {
-            let status = match call.stage {
-                Stage::Ended(_, status) => Some(status),
-                Stage::Uploading | Stage::Waiting(_) => None,
-            };
+            let status = call.what_was_heard().map(|heard| heard.status);
             self.observation
                 .called(call.started, call.latency(now), status, outcome);
         }

@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use http::Request;
 
-use super::admit::{Notes, admit};
+use super::admit::{Applicant, Notes, admit};
 use super::call::{Call, Visit};
 use super::exchange::{Exchange, Miss};
 use super::inbound::{Inbound, Kind};
 use super::worker::Worker;
 use super::{early, sign_in};
 use crate::admission::Outcome;
+use crate::admission::overload::Caller;
+use crate::admission::shapes::Asked;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::Route;
@@ -49,7 +51,8 @@ impl Courier for Deliveries {
     async fn connect(&self, route: &str) -> Result<Connected, Hold> {
         let route = self.route(route).ok_or(Hold::NoRoute)?;
         let (now, upstream) = (clock::now(), &route.target.upstream);
-        if route.is_off() || route.target.lane.is_shedding(now) {
+        let (lane, breakers) = (&route.target.lane, &route.target.breakers);
+        if route.is_off() || lane.is_shedding(now) || breakers.holds_deliveries(now) {
             return Err(Hold::Refused);
         }
         let descriptors = self
@@ -59,7 +62,12 @@ impl Courier for Deliveries {
             .for_auxiliary(Priority::Low)
             .ok_or(Hold::Refused)?;
         let mut notes = Notes::new(Class::Auxiliary);
-        let call = admit(&route, &route.target, &mut notes, now)
+        let applicant = Applicant {
+            asked: Asked::UNKNOWN,
+            caller: Caller::default(),
+            pace: &self.0.pace,
+        };
+        let mut call = admit(&route, &route.target, applicant, &mut notes, now)
             .await
             .or(Err(Hold::Refused))?;
         let want = Want {
@@ -69,7 +77,7 @@ impl Courier for Deliveries {
             repeatable: false,
         };
         let mut refused = Vec::new();
-        while let Some(server) = upstream.pick(&refused, None) {
+        while let Some(server) = call.slot.server().cloned() {
             let now = clock::now();
             let lease = match self.0.pool.reuse(&server, want, now) {
                 Some(lease) => Some(lease),
@@ -98,6 +106,7 @@ impl Courier for Deliveries {
                 }
                 None => refused.push(server),
             }
+            call.slot.move_on(&refused, false, clock::now());
         }
         call.fail(clock::now());
         Err(Hold::Unreachable)
@@ -120,7 +129,7 @@ impl Courier for Deliveries {
             parcel.accepted_in.as_deref(),
             now,
         ));
-        notes.report(&mut visit.observation);
+        notes.report(&mut visit);
         visit.call = Some(call);
         let (mut head, ()) = Request::new(()).into_parts();
         (head.method, head.headers) = (parcel.method, parcel.headers);
@@ -148,7 +157,7 @@ impl Courier for Deliveries {
             deadline: now + route.spec.timeout.0,
         };
         match exchange
-            .attempt(lease, server, &parcel.target, body, now)
+            .attempt(lease, &server, &parcel.target, body, now)
             .await
         {
             Ok(mut reply) => {

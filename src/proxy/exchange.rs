@@ -11,9 +11,9 @@ use super::inbound::{Inbound, Kind};
 use super::refusal::Refusal;
 use super::worker::Worker;
 use crate::admission::Outcome;
+use crate::admission::overload::End;
 use crate::clock;
 use crate::gateway::{Route, Target};
-use crate::guards::shedder::Ending;
 use crate::policy::{Class, Protocol};
 use crate::reason::Reason;
 use crate::upstream::{Lease, Pool, Server, Want};
@@ -71,13 +71,14 @@ impl Exchange<'_> {
         path: PathAndQuery,
         mut now: Instant,
     ) -> Result<Reply, Refusal> {
-        let (want, upstream) = (self.want(), &self.target.upstream);
+        let want = self.want();
         self.worker.retries.earn(want.class);
-        let (mut refused, mut failed) = (Vec::new(), None::<Arc<Server>>);
+        let mut refused = Vec::new();
         let (mut unprocessed, mut retries) = (0, 0);
         let mut miss = Miss::Unprocessed;
         while now < self.due()
-            && let Some((server, pooled)) = self.pick(want, &refused, failed.as_deref(), now)
+            && let Some((server, pooled)) =
+                self.pick(want, refused.is_empty(), unprocessed + retries > 0, now)
             && let Some(body) = self.request.upload.replay()
         {
             let lease = match pooled {
@@ -87,9 +88,10 @@ impl Exchange<'_> {
             let Some(lease) = lease else {
                 refused.push(server);
                 now = clock::now();
+                self.move_on(&refused, false, now);
                 continue;
             };
-            let this_miss = match self.attempt(lease, server, &path, body, now).await {
+            let this_miss = match self.attempt(lease, &server, &path, body, now).await {
                 Ok(reply) => return Ok(reply),
                 Err(miss) => miss,
             };
@@ -105,43 +107,41 @@ impl Exchange<'_> {
             if !again {
                 break;
             }
-            let busy = self.visit.call.as_mut().and_then(|call| call.server.take());
-            failed = busy.map(|busy| busy.0.clone());
             // A server closes idle connections as a matter of course, so only a repeat is a failure.
-            if let Some(server) = failed
-                .as_ref()
-                .filter(|_| retries > 1 && !self.is_foreign())
-            {
-                upstream.record(server, true);
-            }
+            self.move_on(&refused, retries > 1 && !self.is_foreign(), now);
         }
         Err(self.give_up(miss, now))
     }
 
-    /// The next server to try, and an open connection to it if there is one.
+    /// The call's server, and an open connection to it if there is one. `missed` says that an
+    /// attempt has failed, after which idle connections are suspect.
     fn pick(
-        &self,
+        &mut self,
         want: Want,
-        refused: &[Arc<Server>],
-        failed: Option<&Server>,
+        none_refused: bool,
+        missed: bool,
         now: Instant,
     ) -> Option<(Arc<Server>, Option<Lease>)> {
         let (upstream, user) = (&self.target.upstream, self.request.sign_in.as_ref());
-        if let Some(user) = user.filter(|_| refused.is_empty() && failed.is_none())
+        let slot = &mut self.visit.call.as_mut()?.slot;
+        if let Some(user) = user.filter(|_| none_refused && !missed)
             && let Some((server, lease)) = user.resume(upstream, want, now)
         {
+            slot.move_to(server.clone(), now);
             return Some((server, Some(lease)));
         }
-        let server = upstream.pick(refused, failed)?;
+        let server = slot.server()?.clone();
         if let Some(user) = user {
             user.reached(upstream, &server);
         }
-        // After a failure, the server's other idle connections are suspect too.
         let pooled = self.pool().reuse(&server, want, now);
-        Some((
-            server,
-            pooled.filter(|lease| failed.is_none() || lease.is_http2()),
-        ))
+        Some((server, pooled.filter(|lease| !missed || lease.is_http2())))
+    }
+
+    fn move_on(&mut self, refused: &[Arc<Server>], failed: bool, now: Instant) {
+        if let Some(call) = &mut self.visit.call {
+            call.slot.move_on(refused, failed, now);
+        }
     }
 
     fn pool(&self) -> &Pool {
@@ -184,12 +184,13 @@ impl Exchange<'_> {
         now: Instant,
     ) -> Option<Lease> {
         let upstream = &self.target.upstream;
-        // With no other server left, a core request has nothing to gain by giving up early.
-        let last_hope = want.class == Class::Core && refused + 1 >= upstream.size();
-        let until = if last_hope {
-            self.due()
-        } else {
-            self.due().min(now + upstream.spec.connect_timeout.0)
+        let soon = self.due().min(now + upstream.spec.connect_timeout.0);
+        let until = match want.class {
+            // Half its time is kept for another server.
+            _ if refused + 1 < upstream.size() => soon.min(now + (self.due() - now) / 2),
+            // With none left, a core request has nothing to gain by giving up early.
+            Class::Core => self.due(),
+            Class::Auxiliary => soon,
         };
         let lease = self.pool().connect(upstream, server, want, until).await;
         if lease.is_none() {
@@ -214,15 +215,15 @@ impl Exchange<'_> {
         }
         let (ending, outcome) = match miss {
             Miss::Unprocessed | Miss::Broken | Miss::Malformed if self.is_foreign() => {
-                (Ending::NeverSent, Outcome::Abandoned)
+                (End::NeverSent, Outcome::Abandoned)
             }
-            Miss::Unprocessed => (Ending::NeverSent, Outcome::Failure),
-            Miss::Broken | Miss::Malformed => (Ending::Failed, Outcome::Failure),
-            Miss::TimedOut => (Ending::TimedOut, Outcome::Failure),
-            Miss::ClientFailed => (Ending::NeverSent, Outcome::Abandoned),
+            Miss::Unprocessed => (End::NeverSent, Outcome::Failure),
+            Miss::Broken | Miss::Malformed => (End::Failed, Outcome::Failure),
+            Miss::TimedOut => (End::TimedOut, Outcome::Failure),
+            Miss::ClientFailed => (End::NeverSent, Outcome::Abandoned),
         };
         if let Some(call) = &mut self.visit.call {
-            call.end(ending, miss.reason().status(), now);
+            call.missed(ending, miss.reason().status(), now);
         }
         self.visit.settle(outcome, now);
         match miss {

@@ -35,6 +35,8 @@ impl Handling {
             return self.grant(refusal.reason, cors);
         }
         self.keep_body(route);
+        // An error that the route does not count as a failure is a success to its breakers.
+        self.visit.settle(Outcome::Success, clock::now());
         for step in &route.fallbacks {
             let response = match step {
                 Step::Static(fixed) => self.fixed(fixed),
@@ -164,6 +166,9 @@ impl Handling {
             accepted_in: self.visit.observation.traceparent(),
         };
         let id = state.defer(parcel).await.ok()?;
+        if let Some(endpoint) = self.visit.endpoint {
+            route.target.breakers.deferred(endpoint);
+        }
         let body = serde_json::json!({ "id": id, "detail": "The request was accepted and will be carried out shortly." });
         let mut response = Response::new(Answer::whole(format!("{body}\n").into()));
         *response.status_mut() = StatusCode::ACCEPTED;

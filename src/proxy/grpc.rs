@@ -17,6 +17,8 @@ pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const DEADLINE_SLACK: Duration = Duration::from_millis(5);
 /// What a status that is not a number counts as.
 const UNKNOWN: u8 = 2;
+pub(super) const UNIMPLEMENTED: u8 = 12;
+pub(super) const UNAVAILABLE: u8 = 14;
 /// The format allows eight digits.
 const MAX_COUNT: u128 = 99_999_999;
 

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 
 use super::accept::Port;
 use super::active::Active;
-use super::admit::{Notes, admit};
+use super::admit::{Applicant, Notes, admit};
 use super::answer::Answer;
 use super::call::Visit;
 use super::edit;
@@ -19,6 +19,7 @@ use super::refusal::{Refusal, Unforwarded};
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
+use crate::guards::caller;
 use crate::policy::{Class, HeaderEdits, Protocol};
 use crate::reason::Reason;
 
@@ -166,9 +167,14 @@ impl Handling {
             now = clock::now();
         }
         let now = {
-            let admitted = admit(route, target, &mut notes, now).await;
+            let applicant = Applicant {
+                asked: self.request.asked(),
+                caller: caller::of(self.request.address),
+                pace: &self.active.client.worker.pace,
+            };
+            let admitted = admit(route, target, applicant, &mut notes, now).await;
             if !target.is_alternate {
-                notes.report(&mut self.visit.observation);
+                notes.report(&mut self.visit);
             }
             self.visit.call.insert(admitted?).started
         };

@@ -16,6 +16,7 @@ use super::preflight::Found;
 use super::refusal::{Refusal, Unforwarded};
 use super::sign_in::SignIn;
 use super::{edit, forwarded, grpc, headers};
+use crate::admission::shapes::Asked;
 use crate::gateway::{Route, Snapshot, Target};
 use crate::policy::{Class, Network};
 use crate::reason::Reason;
@@ -145,6 +146,15 @@ impl Inbound {
             },
             Ok(None) => Err(Refusal::new(Reason::NoRoute).into()),
             Err(DotSegment) => Err(Refusal::bad_request("The path holds a dot segment.").into()),
+        }
+    }
+
+    /// What tells its endpoint.
+    pub(super) fn asked(&self) -> Asked<'_> {
+        Asked {
+            method: &self.head.method,
+            path: self.head.uri.path(),
+            grpc: matches!(self.kind, Kind::Grpc(_)),
         }
     }
 

@@ -63,6 +63,8 @@ pub(super) struct Flow {
     complete: Cell<bool>,
     /// Whether hyper has been handed a piece, and may not have tried to write it.
     awaits_write: Cell<bool>,
+    /// When it was handed that piece, until it asks for the next.
+    handed_at: Cell<Option<Instant>>,
     /// What ends a gRPC answer that was broken off.
     last_words: Cell<Option<Box<HeaderMap>>>,
     /// Set while it waits for the upstream rather than the client.
@@ -81,6 +83,9 @@ impl Relay {
             self.complete(None, now);
             return Answer::whole(body);
         }
+        if let Some(call) = &mut self.visit.call {
+            call.slot.answering(now);
+        }
         self.active.awaits(Turn::Body);
         let worker = self.active.client.worker.clone();
         Answer::Flowing(Rc::new_cyclic(|weak| {
@@ -89,6 +94,7 @@ impl Relay {
                 relay: RefCell::new(Some(self)),
                 complete: Cell::new(false),
                 awaits_write: Cell::new(false),
+                handed_at: Cell::new(None),
                 last_words: Cell::new(None),
                 reader: Cell::new(None),
                 quiet_since: Cell::new(None),
@@ -151,6 +157,7 @@ impl Flow {
             lease,
             recording,
             active,
+            visit,
             ..
         }) = &mut *slot
         else {
@@ -172,12 +179,15 @@ impl Flow {
                 return Poll::Pending;
             }
         }
+        let now = clock::now();
+        if let (Some(call), Some(since)) = (&mut visit.call, self.handed_at.take()) {
+            call.waited_for_client(now - since);
+        }
         let Poll::Ready(frame) = lease.poll_frame(cx) else {
             active.awaits(Turn::Body);
             self.reader.set(Some(cx.waker().clone()));
             return Poll::Pending;
         };
-        let now = clock::now();
         active.awaits(Turn::Reader(now));
         self.reader.set(None);
         self.quiet_since.set(None);
@@ -198,6 +208,10 @@ impl Flow {
         if let Some(data) = data {
             self.worker.memory.count(data.len());
             self.awaits_write.set(true);
+            self.handed_at.set(Some(now));
+            if let Some(call) = &mut visit.call {
+                call.relayed(data.len(), now);
+            }
             *recording = recording
                 .take()
                 .and_then(|recording| recording.append(data));

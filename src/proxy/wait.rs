@@ -13,7 +13,9 @@ use super::exchange::{Exchange, Miss};
 use crate::clock;
 use crate::upstream::{Lease, Progress, SendError};
 
-/// How often an unfinished upload is looked at. One that outlasts the first look is slow.
+/// An upload that takes longer than this is paced by its client.
+const FIRST_LOOK: Duration = Duration::from_millis(5);
+/// How often it is looked at after that.
 const UPLOAD_TICK: Duration = Duration::from_millis(100);
 
 impl Exchange<'_> {
@@ -33,12 +35,13 @@ impl Exchange<'_> {
 
     /// Waits for the end of the upload, or for a response that comes before it.
     async fn upload(&mut self, lease: &mut Lease) -> Result<Option<Parts>, Miss> {
+        let mut tick = FIRST_LOOK;
         loop {
             let step = poll_fn(|cx| match lease.poll_response(cx) {
                 Poll::Pending => self.request.upload.poll_finished(cx).map(|()| None),
                 Poll::Ready(response) => Poll::Ready(Some(response)),
             });
-            match timeout(UPLOAD_TICK, step).await {
+            match timeout(std::mem::replace(&mut tick, UPLOAD_TICK), step).await {
                 Ok(Some(response)) => {
                     return response.map(Some).map_err(|error| self.missed(&error));
                 }

@@ -26,6 +26,7 @@ use super::relay::Flow;
 use super::retries::Retries;
 use super::shortage::Shortage;
 use crate::gateway::Gateway;
+use crate::guards::shedder::Pace;
 use crate::memory::{Fill, Meter};
 use crate::upstream::Pool;
 use crate::{clock, vitals};
@@ -40,6 +41,7 @@ const BRINK_PAUSE: Duration = Duration::from_millis(2);
 pub(super) struct Worker {
     pub(super) gateway: Arc<Gateway>,
     pub(super) pool: Pool,
+    pub(super) pace: Arc<Pace>,
     pub(super) retries: Retries,
     pub(super) memory: Meter,
     pub(super) tls: Option<TlsAcceptor>,
@@ -87,6 +89,7 @@ impl Worker {
     fn new(gateway: Arc<Gateway>, tls: Option<TlsAcceptor>) -> Rc<Self> {
         Rc::new(Self {
             pool: Pool::new(gateway.sockets.clone()),
+            pace: gateway.shedder.pace(),
             retries: Retries::default(),
             memory: Meter::new(gateway.sockets.memory.clone(), gateway.workers),
             tls,
@@ -98,7 +101,7 @@ impl Worker {
     }
 
     async fn run(self: Rc<Self>, mut inbox: mpsc::Receiver<Arrival>, delivers: bool) {
-        let probe = self.gateway.shedder.clone().watch_worker();
+        let probe = self.gateway.shedder.clone().watch_worker(self.pace.clone());
         spawn_local(vitals::guard("a worker's probe", probe));
         let stop = CancellationToken::new();
         let deliveries = delivers.then(|| {

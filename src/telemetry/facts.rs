@@ -123,6 +123,7 @@ pub(super) struct Detail {
     pub(super) trace: Option<Trace>,
     pub(super) queued: Duration,
     pub(super) breaker: Option<breakers::State>,
+    pub(super) endpoint: Option<Arc<str>>,
     pub(super) shed: Option<Shed>,
     pub(super) attempts: SmallVec<[Attempt; 1]>,
 }
@@ -135,6 +136,7 @@ impl Detail {
             trace,
             queued: Duration::ZERO,
             breaker: None,
+            endpoint: None,
             shed: None,
             attempts: SmallVec::new(),
         })

@@ -88,6 +88,13 @@ impl Observation {
         }
     }
 
+    /// The shape of the request's endpoint.
+    pub fn endpoint(&mut self, shape: Arc<str>) {
+        if let Some(detail) = &mut self.detail {
+            detail.endpoint = Some(shape);
+        }
+    }
+
     /// A breaker was not closed when it was asked.
     pub fn breaker(&mut self, state: breakers::State) {
         if let Some(detail) = &mut self.detail {

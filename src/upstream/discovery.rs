@@ -21,22 +21,14 @@ const MAX_REFRESH: Duration = Duration::from_secs(30);
 /// Service unready for a moment, but other pods may inherit their addresses later.
 const GRACE: Duration = Duration::from_secs(30);
 
-pub(super) fn start(upstream: &Arc<Upstream>, previous: Option<&Vec<Arc<Server>>>) {
-    for origin in upstream.spec.servers.iter() {
+pub(super) fn start(upstream: &Arc<Upstream>) {
+    for origin in upstream.spec.origins() {
         match &origin.host {
             Host::Ipv4(address) => upstream.set_addresses(origin, &[(*address).into()]),
             Host::Ipv6(address) => upstream.set_addresses(origin, &[(*address).into()]),
             Host::Domain(_) => {
-                let known = previous
-                    .into_iter()
-                    .flatten()
-                    .filter(|server| server.origin == *origin);
-                upstream.set_addresses(
-                    origin,
-                    &known.map(|server| server.address.ip()).collect::<Vec<_>>(),
-                );
                 let resolving = keep_resolved(Arc::downgrade(upstream), origin.clone());
-                tokio::spawn(crate::vitals::guard("resolving names", resolving));
+                upstream.run("resolving names", resolving);
             }
         }
     }
@@ -46,7 +38,7 @@ impl Upstream {
     /// Whether each of its URLs has an address.
     pub fn is_resolved(&self) -> bool {
         let servers = self.servers.load();
-        let mut origins = self.spec.servers.iter();
+        let mut origins = self.spec.origins();
         origins.all(|origin| servers.iter().any(|server| server.origin == *origin))
     }
 
@@ -131,6 +123,7 @@ async fn keep_resolved(upstream: Weak<Upstream>, origin: Origin) {
             let (message, figures) = (standing.describe(&name, failure), json!({ "name": name }));
             (upstream.events).emit(Kind::Server, &upstream.name, message, figures);
         }
+        upstream.publish();
         drop(upstream);
         let valid_for = answer.map_or(MIN_REFRESH, |answer| answer.valid_for(now));
         tokio::time::sleep(valid_for.clamp(MIN_REFRESH, MAX_REFRESH)).await;

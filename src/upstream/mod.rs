@@ -1,4 +1,4 @@
-//! Upstreams: which servers they have, which to use, and connections to them.
+//! Upstreams: which servers they have, and connections to them.
 //!
 //! [`Upstream`] and [`Server`] are shared among workers. Connections are not: each worker has its
 //! own [`Pool`].
@@ -6,25 +6,28 @@
 mod channel;
 mod dial;
 mod discovery;
-mod health;
 pub mod http1;
 mod http2;
 mod lease;
 mod pool;
+mod probe;
 mod resolver;
 mod server;
+mod tending;
 mod upload;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
 
 pub use self::lease::{Lease, Outgoing, SendError};
 pub use self::pool::{Pool, Want};
-pub use self::server::{Busy, Server, ServerStatus};
+pub use self::server::Server;
 pub use self::upload::{Progress, Replay, Upload};
 use crate::events::Events;
-use crate::policy;
+use crate::guards::shedder::{Roster, ServerStatus, Trouble};
+use crate::{policy, vitals};
 
 /// A service and its current servers.
 pub struct Upstream {
@@ -34,6 +37,9 @@ pub struct Upstream {
     pub spec: policy::Upstream,
     tls: Option<UpstreamTls>,
     servers: ArcSwap<Vec<Arc<Server>>>,
+    roster: Roster,
+    /// Ends its background work.
+    retired: CancellationToken,
     events: Events,
 }
 
@@ -47,51 +53,70 @@ pub struct UpstreamTls {
 }
 
 impl Upstream {
-    /// An upstream whose names are kept resolved for as long as it lives. If nothing changed it is
-    /// `previous`, with its connections; otherwise it starts from the addresses that `previous` had.
+    /// An upstream whose names are kept resolved for as long as it lives. It takes over the
+    /// addresses of `previous`, and its connections unless they would be made in another way.
     pub fn start(
         name: &str,
         spec: &policy::Upstream,
         tls: Option<UpstreamTls>,
         previous: Option<&Arc<Self>>,
+        roster: Roster,
         events: &Events,
     ) -> Arc<Self> {
         let files = |tls: &Option<UpstreamTls>| tls.as_ref().map(|tls| tls.files.clone());
-        if let Some(same) =
-            previous.filter(|old| old.spec == *spec && files(&old.tls) == files(&tls))
-        {
+        let alike =
+            previous.filter(|old| old.spec.connects_like(spec) && files(&old.tls) == files(&tls));
+        if let Some(same) = alike.filter(|old| old.spec == *spec) {
             return same.clone();
+        }
+        let mut servers = previous.map_or_else(Vec::new, |old| {
+            old.retired.cancel();
+            Vec::clone(&old.servers.load())
+        });
+        servers.retain(|server| spec.origins().any(|origin| *origin == server.origin));
+        for server in servers.iter_mut().filter(|_| alike.is_none()) {
+            *server = Server::new(&server.origin, spec.host.as_ref(), server.address);
         }
         let upstream = Arc::new(Self {
             name: name.into(),
             spec: spec.clone(),
             tls,
-            servers: ArcSwap::default(),
+            servers: ArcSwap::from_pointee(servers),
+            roster,
+            retired: CancellationToken::new(),
             events: events.clone(),
         });
-        discovery::start(
-            &upstream,
-            previous.map(|old| old.servers.load_full()).as_deref(),
-        );
+        discovery::start(&upstream);
+        upstream.publish();
+        tending::start(&upstream);
         upstream
     }
 
-    /// The less busy of two random servers, leaving out those that `refused` this request. The one
-    /// that `failed` it is used only when no other is healthy, and an ejected one only as the last.
-    pub fn pick(&self, refused: &[Arc<Server>], failed: Option<&Server>) -> Option<Arc<Server>> {
+    /// Runs a vital task until the upstream is edited or removed.
+    fn run(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
+        let task = vitals::guard(name, task);
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Gives the controller the current servers to pick from.
+    fn publish(&self) {
         let servers = self.servers.load();
-        if let ([only], []) = (&servers[..], refused) {
-            return Some(only.clone());
-        }
-        let left = servers
+        let members = servers
             .iter()
-            .filter(|server| refused.iter().all(|other| other.id != server.id));
-        let healthy = left.clone().filter(|server| !server.is_ejected());
-        let fresh = healthy
-            .clone()
-            .filter(|server| failed.is_none_or(|failed| failed.id != server.id));
-        let best = less_busy(fresh).or_else(|| less_busy(healthy));
-        best.or_else(|| less_busy(left)).cloned()
+            .map(|server| (server.member(&self.spec), server.clone()));
+        if !self.retired.is_cancelled() {
+            (self.roster).set(
+                &members.collect::<Vec<_>>(),
+                self.spec.sticky,
+                self.spec.health.is_some(),
+            );
+        }
+    }
+
+    /// Avoids a server that refused a connection, until a probe connects.
+    fn unreachable(&self, server: &Server, cause: &std::io::Error) {
+        self.roster
+            .found(server, Trouble::Unreachable, Some(cause.to_string()));
     }
 
     /// Whether an ordinary request may reach it over HTTP/2.
@@ -111,21 +136,13 @@ impl Upstream {
         self.servers
             .load()
             .iter()
-            .map(|server| server.status())
+            .filter_map(|server| self.roster.status(server))
             .collect()
     }
 }
 
-fn less_busy<'a>(
-    servers: impl Iterator<Item = &'a Arc<Server>> + Clone,
-) -> Option<&'a Arc<Server>> {
-    let count = servers.clone().count();
-    if count < 2 {
-        return servers.last();
+impl Drop for Upstream {
+    fn drop(&mut self) {
+        self.retired.cancel();
     }
-    let first = fastrand::usize(..count);
-    let pair = [first, (first + fastrand::usize(1..count)) % count];
-    pair.into_iter()
-        .filter_map(|at| servers.clone().nth(at))
-        .min_by_key(|server| server.in_flight())
 }

@@ -1,4 +1,4 @@
-//! Draws the plot and prints the figures of `docs/overload.md`.
+//! Draws the plot and prints the figures of `docs/law.md`.
 
 use std::fmt::Write;
 

@@ -1,13 +1,14 @@
 //! What the clients got, and whether that meets a scenario's expectations.
 
-use corelane::admission::overload::{LaneView, Notice, Rank, Seconds, UpstreamView};
+use corelane::admission::overload::{Notice, Rank, Seconds, UpstreamView};
 
 use crate::scenario::{Expectation, Figure, Scenario};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
     Served,
-    Refused,
+    Shed,
+    BreakerOpen,
     /// It failed, or its client hung up.
     Lost,
 }
@@ -21,6 +22,9 @@ pub(crate) struct Request {
     pub(crate) time: Seconds,
     pub(crate) work: Seconds,
     pub(crate) would_shed: bool,
+    pub(crate) pool: usize,
+    /// The step that followed it.
+    pub(crate) next: Option<usize>,
 }
 
 impl Request {
@@ -32,6 +36,8 @@ impl Request {
             time: f64::INFINITY,
             work: 0.0,
             would_shed: false,
+            pool: 0,
+            next: None,
         }
     }
 }
@@ -40,7 +46,8 @@ impl Request {
 pub(crate) struct Snapshot {
     pub(crate) at: Seconds,
     pub(crate) upstreams: Vec<UpstreamView>,
-    pub(crate) lanes: Vec<LaneView>,
+    /// The baseline of each kind of traffic.
+    pub(crate) baselines: Vec<Option<Seconds>>,
 }
 
 #[derive(Default)]
@@ -73,19 +80,41 @@ impl Record {
         &self.requests[index(from)..index(to)]
     }
 
-    pub(crate) fn core_refusals(&self, scenario: &Scenario) -> usize {
+    fn core_refusals(&self, scenario: &Scenario) -> usize {
         let ranks: Vec<_> = scenario
             .routes
-            .values()
-            .map(crate::scenario::Route::rank)
+            .keys()
+            .map(|name| scenario.rank_of(name))
             .collect();
         let refused = self
             .requests
             .iter()
-            .filter(|request| request.fate == Fate::Refused);
+            .filter(|request| matches!(request.fate, Fate::Shed | Fate::BreakerOpen));
         refused
-            .filter(|request| ranks[request.route] == Rank::Core)
+            .filter(|request| {
+                ranks[request.route] == Rank::Core
+                    && !scenario.routes.values().any(|route| route.queues)
+            })
             .count()
+    }
+
+    /// A line for each expectation that is missed. `--nocapture` shows those that are met too.
+    pub(crate) fn misses(&self, scenario: &Scenario, title: &str) -> Vec<String> {
+        assert_eq!(self.core_refusals(scenario), 0, "{title}");
+        let judge = |expectation: &Expectation| {
+            let value = self.measure(scenario, &expectation.figure, expectation.during);
+            let line = format!("{title}: {value:.3} for {expectation:?}");
+            println!("{line}");
+            (!expectation.is_met_by(value)).then_some(line)
+        };
+        scenario.expect.iter().filter_map(judge).collect()
+    }
+
+    fn finishes(&self, request: &Request) -> bool {
+        request.fate == Fate::Served
+            && request
+                .next
+                .is_none_or(|next| self.finishes(&self.requests[next]))
     }
 
     pub(crate) fn measure(
@@ -133,17 +162,23 @@ impl Record {
                     .map(|request| request.work);
                 p99(of(routes).map(time)) / p99(work)
             }
-            Figure::Goodput(pool) => {
-                let routes = scenario
-                    .routes
+            Figure::Prompt(routes) => share(of(routes), |it| served(it) && it.time < it.work + 0.1),
+            Figure::BreakerOpen(routes) => share(of(routes), |it| it.fate == Fate::BreakerOpen),
+            Figure::Finished(first) => {
+                let begun = of(std::slice::from_ref(first)).filter(|it| served(it));
+                share(begun, |it| self.finishes(it))
+            }
+            Figure::Goodput(name) => {
+                let pools = scenario.servers_of(name);
+                let useful = self
+                    .sent(during)
                     .iter()
-                    .filter(|(_, route)| scenario.pool_of(route) == pool);
-                let names: Vec<_> = routes.map(|(name, _)| name.clone()).collect();
-                let work = of(&names)
-                    .filter(|request| served(request))
-                    .map(|request| request.work);
-                work.sum::<f64>()
-                    / (f64::from(scenario.workers(pool, during.0)) * (during.1 - during.0))
+                    .filter(|it| served(it) && pools.contains(&it.pool));
+                let workers = |pool: &usize| {
+                    scenario.workers(scenario.pools.keys().nth(*pool).unwrap(), during.0)
+                };
+                let workers = f64::from(pools.iter().map(workers).sum::<u32>());
+                useful.map(|it| it.work).sum::<f64>() / (workers * (during.1 - during.0))
             }
             Figure::CoreOverCapacity(upstream) => {
                 let index = self.upstreams.binary_search(upstream).unwrap();
@@ -152,8 +187,9 @@ impl Record {
                 })
             }
             Figure::BaselineMs(route) => {
-                let lane = snapshots.next_back().unwrap().lanes[scenario.route_index(route)];
-                1000.0 * lane.baseline.unwrap_or(f64::NAN)
+                let baseline =
+                    snapshots.next_back().unwrap().baselines[scenario.route_index(route)];
+                1000.0 * baseline.unwrap_or(f64::NAN)
             }
         }
     }

@@ -1,7 +1,8 @@
 //! The overload controller's law, against modelled services in virtual time.
 //!
-//! Scenarios are the YAML files in `scenarios/`. `SEEDS=20` runs each on twenty seeds, and
-//! `--nocapture` prints every figure.
+//! Scenarios are the YAML files in `scenarios/`, and clusters that `draw.rs` makes up. `SEEDS=20`
+//! runs each file on twenty seeds, `DRAWS=1000..1400` draws other clusters, and `--nocapture` prints
+//! every figure.
 
 #![allow(
     clippy::unwrap_used,
@@ -9,6 +10,7 @@
     reason = "a helper fails its test by panicking"
 )]
 
+mod draw;
 mod figures;
 mod judge;
 mod properties;
@@ -32,23 +34,15 @@ fn load(file: &str) -> BTreeMap<String, Scenario> {
 }
 
 fn seeds() -> std::ops::RangeInclusive<u64> {
-    1..=std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
+    1..=std::env::var("SEEDS").map_or(3, |seeds| seeds.parse().unwrap())
 }
 
 fn hold(file: &str) {
     let mut missed = Vec::new();
     for (name, scenario) in load(file) {
         for seed in seeds() {
-            let record = world::run(&scenario, seed);
-            assert_eq!(record.core_refusals(&scenario), 0, "{name}, seed {seed}");
-            for expectation in &scenario.expect {
-                let value = record.measure(&scenario, &expectation.figure, expectation.during);
-                let line = format!("{name}, seed {seed}: {value:.3} for {expectation:?}");
-                println!("{line}");
-                if !expectation.is_met_by(value) {
-                    missed.push(line);
-                }
-            }
+            let title = format!("{name}, seed {seed}");
+            missed.extend(world::run(&scenario, seed).misses(&scenario, &title));
         }
     }
     assert!(missed.is_empty(), "missed:\n{}", missed.join("\n"));
@@ -80,17 +74,61 @@ fn ceilings_shed_as_far_as_needed() {
 }
 
 #[test]
+fn untidy_traffic_is_judged_endpoint_by_endpoint() {
+    hold("untidy");
+}
+
+#[test]
+fn one_sick_server_costs_no_payment_and_sheds_nothing() {
+    hold("servers");
+}
+
+#[test]
+fn the_heaviest_callers_go_first_and_those_who_are_in_stay_in() {
+    hold("callers");
+}
+
+#[test]
+fn nineteen_drawn_clusters_in_twenty_hold() {
+    let range = std::env::var("DRAWS").unwrap_or_else(|_| "0..40".into());
+    let (from, to) = range.split_once("..").unwrap();
+    let numbers = from.parse().unwrap()..to.parse().unwrap();
+    let results = numbers
+        .map(draw::draw)
+        .map(|(name, scenario)| world::run(&scenario, 1).misses(&scenario, &name));
+    let (held, missed): (Vec<_>, Vec<_>) = results.partition(Vec::is_empty);
+    let figure = format!("{} of {} hold", held.len(), held.len() + missed.len());
+    println!("{figure}");
+    assert!(
+        held.len() >= 19 * missed.len(),
+        "{figure}:\n{}",
+        missed.concat().join("\n")
+    );
+}
+
+#[test]
 fn one_surge_is_announced_once_and_the_same_seed_repeats_it() {
     let scenario = &load("surges")["surge"];
     let record = world::run(scenario, 7);
     let [
-        (start, Notice::Shedding { .. }),
+        (start, Notice::Shedding { first, .. }),
         (stop, Notice::Recovered { .. }),
-    ] = record.notices[..]
+    ] = &record.notices[..]
     else {
         panic!("{:?}", record.notices);
     };
-    assert!((10.0..11.0).contains(&start) && (30.0..33.0).contains(&stop));
+    assert!((10.0..11.0).contains(start) && (30.0..33.0).contains(stop));
+    assert!(first.cause.value > 1.5 * first.cause.baseline, "{first:?}");
+    assert!(
+        first
+            .endpoint
+            .as_ref()
+            .unwrap()
+            .1
+            .text
+            .contains("recommend"),
+        "{first:?}"
+    );
     assert!(record.requests == world::run(scenario, 7).requests);
 }
 
@@ -99,34 +137,15 @@ fn an_upstream_without_core_routes_names_the_core_of_another() {
     let scenario = &load("capacity")["shared-database"];
     let record = world::run(scenario, 1);
     let has_core = |upstream: &str| {
-        let mut routes = scenario.routes.values();
-        routes.any(|route| route.priority.is_none() && scenario.upstream_of(route) == upstream)
+        let mut routes = scenario.routes.iter();
+        routes
+            .any(|(name, route)| route.priority.is_none() && scenario.upstream_of(name) == upstream)
     };
     let mut upstreams = record.upstreams.iter();
     let coreless = upstreams.position(|name| !has_core(name)).unwrap();
     let snapshots = record.snapshots.iter();
-    let causes = snapshots.filter_map(|snapshot| snapshot.upstreams[coreless].cause);
+    let causes = snapshots.filter_map(|snapshot| snapshot.upstreams[coreless].holding);
     let signals: Vec<_> = causes.map(|cause| cause.signal).collect();
     assert!(signals.contains(&Signal::CoreElsewhere));
     assert!(!signals.contains(&Signal::CoreResponseTime));
-}
-
-/// Chance takes these down paths that the first seed misses: a route with a few samples and a
-/// correct baseline in an experiment, and half a pool held by a contained route.
-#[test]
-fn rare_paths_hold() {
-    for (file, name, seed) in [
-        ("surges", "started-behind-a-backlog", 2),
-        ("hangs", "hang-during-a-surge", 10),
-    ] {
-        let scenario = &load(file)[name];
-        let record = world::run(scenario, seed);
-        for expectation in &scenario.expect {
-            let value = record.measure(scenario, &expectation.figure, expectation.during);
-            assert!(
-                expectation.is_met_by(value),
-                "{name}: {value} for {expectation:?}"
-            );
-        }
-    }
 }

@@ -1,8 +1,10 @@
 //! What holds under any order of arrivals, endings, cancellations, signals and ticks.
 
 use corelane::admission::overload::{
-    CallId, Decision, End, Maxima, Place, Rank, Reporter, Seconds,
+    CallId, Caller, Decision, End, Maxima, Place, RANKS, Rank, Reporter, Request, Seconds,
 };
+use corelane::admission::servers::ServerId;
+use corelane::admission::shapes::Shape;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -26,11 +28,21 @@ enum Step {
     /// So many calls end, from some place in the list on.
     End(Index, u32, End),
     Cancel(Index),
-    Upload(Index, bool),
+    /// Something happens to a call before its end.
+    Change(Index, Change),
     /// Time passes, or seems to go back as it does between workers; the wall clock is anywhere.
     Tick(Seconds, Seconds),
     Signals(f64),
     Ceilings(Option<u32>),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    Paced,
+    Uploaded,
+    Answering,
+    Retried,
+    Moved,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -38,8 +50,17 @@ fn step() -> impl Strategy<Value = Step> {
         End::Answered,
         End::Answered,
         End::Failed,
+        End::Rejected,
+        End::TimedOut,
         End::Abandoned,
         End::NeverSent,
+    ];
+    let changes = [
+        Change::Paced,
+        Change::Uploaded,
+        Change::Answering,
+        Change::Retried,
+        Change::Moved,
     ];
     let pauses = [-0.001, 0.0, 0.005, 0.005, 0.02, 0.09, 0.09, 0.6, 12.0];
     prop_oneof![
@@ -48,7 +69,7 @@ fn step() -> impl Strategy<Value = Step> {
         5 => (any::<Index>(), 1..40_u32, select(ends.to_vec()))
             .prop_map(|(from, count, end)| Step::End(from, count, end)),
         2 => any::<Index>().prop_map(Step::Cancel),
-        2 => (any::<Index>(), any::<bool>()).prop_map(|(call, done)| Step::Upload(call, done)),
+        4 => (any::<Index>(), select(changes.to_vec())).prop_map(|(call, change)| Step::Change(call, change)),
         12 => (select(pauses.to_vec()), 0.0..1e4).prop_map(|(pause, wall)| Step::Tick(pause, wall)),
         1 => (0.0..2.0).prop_map(Step::Signals),
         1 => prop::option::weighted(0.2, 1..200_u32).prop_map(Step::Ceilings),
@@ -60,16 +81,26 @@ struct Subject {
     now: Seconds,
     calls: Vec<(usize, CallId)>,
     places: Vec<(usize, Place)>,
+    /// The calls whose response headers have come.
+    answering: Vec<(usize, CallId)>,
+    arrivals: u64,
 }
 
 impl Subject {
     /// A gateway that has learned its baselines.
     fn new() -> Self {
         let mut subject = Self {
-            replica: Replica::new(&ROUTES, Maxima::default()),
+            replica: Replica::new(
+                &[3, 1],
+                &ROUTES.map(|(upstream, _, fallback)| (upstream, fallback)),
+                Maxima::default(),
+                1,
+            ),
             now: 0.0,
             calls: Vec::new(),
             places: Vec::new(),
+            answering: Vec::new(),
+            arrivals: 0,
         };
         for _ in 0..200 {
             (0..ROUTES.len()).for_each(|route| subject.arrive(route, false));
@@ -83,17 +114,29 @@ impl Subject {
         let (index, rank, _) = ROUTES[route];
         let Replica {
             upstreams,
-            door,
-            lanes,
+            gate,
+            routes,
             ..
         } = &mut self.replica;
+        self.arrivals += 1;
+        let request = Request {
+            route: routes[route].0,
+            shape: &Shape {
+                id: self.arrivals % 5,
+                ..Shape::other()
+            },
+            rank,
+            caller: Caller(self.arrivals % 7),
+            may_wait: false,
+            swamped: None,
+        };
         if shadow {
-            let (call, cause) = upstreams[index].force(lanes[route], door, self.now);
-            assert!(rank != Rank::Core || cause.is_none(), "core would be shed");
-            return self.calls.push((index, call));
+            let (start, shed) = upstreams[index].force(&request, gate, self.now);
+            assert!(rank != Rank::Core || shed.is_none(), "core would be shed");
+            return self.calls.push((index, start.call));
         }
-        match upstreams[index].admit(lanes[route], door, self.now) {
-            Decision::Start(call) => self.calls.push((index, call)),
+        match upstreams[index].admit(&request, gate, self.now) {
+            Decision::Start(start) => self.calls.push((index, start.call)),
             other if rank == Rank::Core => panic!("core got {other:?}"),
             Decision::Wait(place) => self.places.push((index, place)),
             Decision::Refuse(_) => {}
@@ -102,7 +145,8 @@ impl Subject {
 
     fn end(&mut self, position: usize, end: End) {
         let (index, call) = self.calls.swap_remove(position);
-        self.replica.upstreams[index].finish(call, end, &mut self.replica.door, self.now);
+        self.answering.retain(|other| *other != (index, call));
+        self.replica.upstreams[index].finish(call, end, 0.0, &mut self.replica.gate, self.now);
         self.collect();
     }
 
@@ -118,13 +162,14 @@ impl Subject {
             for (place, verdict) in upstream.verdicts() {
                 let position = self.places.iter().position(|own| *own == (index, place));
                 self.places.swap_remove(position.unwrap());
-                self.calls.extend(verdict.ok().map(|call| (index, call)));
+                self.calls
+                    .extend(verdict.ok().map(|start| (index, start.call)));
             }
         }
     }
 
     fn apply(&mut self, step: &Step) {
-        let (now, ceilings) = (self.now, &mut self.replica.door.ceilings);
+        let (now, ceilings) = (self.now, &mut self.replica.gate.ceilings);
         match step {
             Step::Arrive(route, count, shadow) => {
                 (0..*count).for_each(|_| self.arrive(*route, *shadow));
@@ -138,11 +183,10 @@ impl Subject {
                 let (index, place) = self.places.swap_remove(place.index(self.places.len()));
                 self.replica.upstreams[index].cancel(place);
             }
-            Step::Upload(call, done) if !self.calls.is_empty() => match *call.get(&self.calls) {
-                (index, call) if *done => self.replica.upstreams[index].uploaded(call, now),
-                (index, call) => self.replica.upstreams[index].uploading(call, now),
-            },
-            Step::Cancel(_) | Step::Upload(..) => {}
+            Step::Change(call, change) if !self.calls.is_empty() => {
+                self.change(*call.get(&self.calls), *change);
+            }
+            Step::Cancel(_) | Step::Change(..) => {}
             Step::Tick(pause, wall) => {
                 self.now += pause;
                 self.replica.tick(*wall, self.now);
@@ -151,8 +195,10 @@ impl Subject {
             Step::Signals(level) => {
                 ceilings.observe_traffic(self.replica.controller.last_second(now), now);
                 ceilings.observe_host(Some(*level), Some(*level), now);
-                ceilings.observe_workers(*level, true, now);
-                self.replica.upstreams[0].report_utilization(Reporter::Scrape, Some(*level), now);
+
+                self.replica.upstreams[0]
+                    .utilization()
+                    .report(Reporter::Scrape, Some(*level), now);
             }
             Step::Ceilings(count) => {
                 let share = count.map(|count| f64::from(count) / 200.0);
@@ -168,11 +214,26 @@ impl Subject {
         }
     }
 
+    fn change(&mut self, (index, call): (usize, CallId), change: Change) {
+        let (upstream, now) = (&mut self.replica.upstreams[index], self.now);
+        match change {
+            Change::Paced => upstream.paced_by_client(call, now),
+            Change::Uploaded => upstream.restart(call, now),
+            Change::Retried => drop(upstream.reassign(call, &[], true, now)),
+            Change::Moved => upstream.move_to(call, ServerId(0), now),
+            Change::Answering => {
+                upstream.answering(call, &mut self.replica.gate, now);
+                self.answering.retain(|other| *other != (index, call));
+                self.answering.push((index, call));
+            }
+        }
+    }
+
     fn check_counts(&self) {
         let views = [0, 1].map(|index| self.replica.upstreams[index].view(self.now));
         assert_eq!(
             (views[0].in_flight + views[1].in_flight) as usize,
-            self.calls.len()
+            self.calls.len() - self.answering.len()
         );
         assert_eq!(
             (views[0].queued + views[1].queued) as usize,
@@ -185,7 +246,9 @@ impl Subject {
                 "{view:?}"
             );
             assert!(
-                view.cause
+                view.reason
+                    .as_ref()
+                    .map(|shed| shed.cause)
                     .is_none_or(|cause| (cause.value + cause.baseline).is_finite()),
                 "{view:?}"
             );
@@ -216,9 +279,11 @@ proptest! {
             }
         }
         subject.check_counts();
-        prop_assert_eq!(subject.replica.door.in_flight, [0; 4]);
-        for upstream in &subject.replica.upstreams {
-            prop_assert_eq!(upstream.view(subject.now).busy, 0);
+        prop_assert_eq!(subject.replica.gate.in_flight, [0; RANKS]);
+        for upstream in &mut subject.replica.upstreams {
+            let servers = (0..3).filter_map(|id| upstream.servers().view(ServerId(id), subject.now));
+            prop_assert_eq!(servers.map(|server| server.in_flight).sum::<u32>(), 0);
+            prop_assert_eq!(upstream.view(subject.now).counted, 0);
             prop_assert!(upstream.is_at_rest(subject.now), "{:?}", upstream);
         }
     }

@@ -1,19 +1,23 @@
-//! One gateway: the real law, with nothing around it.
+//! One gateway: the real law and the default breakers, with nothing around them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use corelane::admission::breaker::Board;
 use corelane::admission::overload::{
-    Barred, Ceilings, Controller, Door, LaneId, Maxima, Place, Rank, Seconds, Upstream,
+    Barred, Ceilings, Controller, Gate, Maxima, Place, RANKS, Rank, RouteId, Seconds, Upstream,
 };
+use corelane::admission::servers::{Member, ServerId};
+use corelane::policy::Breaker;
 
-/// The door of a gateway with one thread.
+/// The ceilings of a gateway with one thread.
 #[derive(Default)]
-pub(crate) struct Entrance {
+pub(crate) struct SingleGate {
     pub(crate) ceilings: Ceilings,
-    pub(crate) in_flight: [u32; 4],
+    pub(crate) in_flight: [u32; RANKS],
 }
 
-impl Door for Entrance {
+impl Gate for SingleGate {
     fn enter(&mut self, rank: Rank, now: Seconds) -> Result<(), Barred> {
         if !self.ceilings.is_open() {
             self.ceilings.admit(rank, self.in_flight, now)?;
@@ -30,35 +34,54 @@ impl Door for Entrance {
 pub(crate) struct Replica {
     pub(crate) controller: Controller,
     pub(crate) upstreams: Vec<Upstream>,
-    pub(crate) door: Entrance,
-    /// Each route's lane.
-    pub(crate) lanes: Vec<LaneId>,
+    pub(crate) gate: SingleGate,
+    pub(crate) routes: Vec<(RouteId, Board)>,
     /// The request behind each place in each upstream's queue.
     pub(crate) waiting: HashMap<(usize, Place), usize>,
 }
 
 impl Replica {
-    /// `routes` gives each route's upstream, its rank and whether it is a fallback.
-    pub(crate) fn new(routes: &[(usize, Rank, bool)], maxima: Maxima) -> Self {
-        let count = routes.iter().map(|route| route.0 + 1).max().unwrap();
-        let mut upstreams: Vec<_> = (0..count as u64).map(Upstream::new).collect();
-        let add = |&(upstream, rank, fallback): &(usize, Rank, bool)| {
-            upstreams[upstream].add_lane(rank, fallback, None)
+    /// `servers` counts each upstream's. `routes` gives each route's upstream, and whether that is
+    /// its fallback.
+    pub(crate) fn new(
+        servers: &[usize],
+        routes: &[(usize, bool)],
+        maxima: Maxima,
+        seed: u64,
+    ) -> Self {
+        let upstream = |(count, id): (&usize, u64)| {
+            let mut upstream = Upstream::new(id, seed + id);
+            let servers: Vec<_> = (0..*count as u64)
+                .map(ServerId)
+                .map(Member::equal)
+                .collect();
+            upstream.servers().set(&servers, false, 0.0);
+            upstream
         };
-        let lanes = routes.iter().map(add).collect();
-        let mut door = Entrance::default();
-        door.ceilings.configure(maxima, 0.0);
+        let mut upstreams: Vec<_> = servers.iter().zip(0..).map(upstream).collect();
+        let breakers = Board::new(
+            &[Breaker::default().settings()],
+            true,
+            Duration::from_secs(30),
+            seed,
+        );
+        let add = |&(upstream, fallback): &(usize, bool)| {
+            (upstreams[upstream].add_route(fallback), breakers.clone())
+        };
+        let routes = routes.iter().map(add).collect();
+        let mut gate = SingleGate::default();
+        gate.ceilings.configure(maxima, 0.0);
         Self {
             controller: Controller::default(),
             upstreams,
-            door,
-            lanes,
+            gate,
+            routes,
             waiting: HashMap::new(),
         }
     }
 
     pub(crate) fn tick(&mut self, wall: Seconds, now: Seconds) {
         self.controller
-            .tick(&mut self.upstreams, &mut self.door, wall, now);
+            .tick(&mut self.upstreams, &mut self.gate, wall, now);
     }
 }

@@ -10,9 +10,9 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Scenario {
     pub(crate) pools: BTreeMap<String, Pool>,
-    /// The pool behind each upstream that is not named after one.
+    /// The pool behind each server of each upstream that is not named after a pool.
     #[serde(default)]
-    pub(crate) upstreams: BTreeMap<String, String>,
+    pub(crate) upstreams: BTreeMap<String, Vec<String>>,
     pub(crate) routes: BTreeMap<String, Route>,
     pub(crate) phases: Vec<Phase>,
     pub(crate) expect: Vec<Expectation>,
@@ -29,6 +29,9 @@ pub(crate) struct Scenario {
     /// Whether every auxiliary route is in shadow mode.
     #[serde(default)]
     pub(crate) shadow: bool,
+    /// Whether routes have `breakers: []`.
+    #[serde(default)]
+    pub(crate) no_breakers: bool,
 }
 
 fn one() -> usize {
@@ -52,6 +55,10 @@ pub(crate) struct Pool {
     /// Whether the gateway runs on the same processors, and so measures that share as its CPU.
     #[serde(default)]
     pub(crate) hosts_gateway: bool,
+    /// It answers 503 at once while this many requests wait.
+    pub(crate) queue: Option<usize>,
+    /// It stops the world about every so many seconds, for so many milliseconds.
+    pub(crate) pauses: Option<(Seconds, f64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -76,14 +83,34 @@ impl From<System> for Maxima {
     }
 }
 
+/// One kind of traffic: a route of the gateway, unless it is `under` or `like` another.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Route {
+    /// It is another endpoint of that route.
+    pub(crate) under: Option<String>,
+    /// It is the same endpoint as that route, asked for by others.
+    pub(crate) like: Option<String>,
+    /// Its work is done in this pool, behind its upstream.
+    pub(crate) pool: Option<String>,
+    /// It comes from so few callers.
+    pub(crate) callers: Option<u64>,
+    /// What a caller who is served asks for next.
+    pub(crate) then: Option<String>,
+    /// Whether it is core with `over_capacity: queue`.
+    #[serde(default)]
+    pub(crate) queues: bool,
+    /// Whether the headers come at once, and the work is done in the body.
+    #[serde(default)]
+    pub(crate) stream: bool,
+    /// Seconds after which its clients hang up, if not the scenario's.
+    pub(crate) patience: Option<Seconds>,
     /// A route with no priority is core.
     pub(crate) priority: Option<Priority>,
     /// Default: the first pool.
     pub(crate) upstream: Option<String>,
     /// The mean service time, which is log-normal with deviation `sigma`.
+    #[serde(default)]
     pub(crate) ms: f64,
     #[serde(default = "usual_sigma")]
     pub(crate) sigma: f64,
@@ -95,9 +122,13 @@ pub(crate) struct Route {
     pub(crate) retries: u32,
     /// A share of requests that take another time instead: `[share, ms]`.
     pub(crate) slow_mode: Option<(f64, f64)>,
-    /// How long each client takes to upload.
+    /// How long each client takes to upload and to download, and whether a worker waits for it.
     #[serde(default)]
     pub(crate) upload_ms: f64,
+    #[serde(default)]
+    pub(crate) download_ms: f64,
+    #[serde(default)]
+    pub(crate) blocking: bool,
     #[serde(default)]
     pub(crate) path: Path,
 }
@@ -118,12 +149,6 @@ pub(crate) enum Path {
     Bypass,
 }
 
-impl Route {
-    pub(crate) fn rank(&self) -> Rank {
-        self.priority.into()
-    }
-}
-
 /// A stretch of time, with what differs from the routes' and pools' own figures while it lasts.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -136,9 +161,12 @@ pub(crate) struct Phase {
     pub(crate) ramp: bool,
     pub(crate) ms: BTreeMap<String, f64>,
     pub(crate) slow_mode: BTreeMap<String, (f64, f64)>,
-    /// The share of requests that fail at once.
+    /// The share of requests that get a 500 at once, and a 503.
     pub(crate) errors: BTreeMap<String, f64>,
+    pub(crate) unavailable: BTreeMap<String, f64>,
     pub(crate) workers: BTreeMap<String, u32>,
+    /// How many times slower a pool works.
+    pub(crate) slow: BTreeMap<String, f64>,
     /// How far the wall clock is off.
     pub(crate) wall_offset: Seconds,
 }
@@ -164,11 +192,17 @@ pub(crate) enum Figure {
     Slowdown(Vec<String>),
     /// The share of them that shadow mode would have shed.
     WouldShed(Vec<String>),
-    /// The share of a pool's capacity that went into answers in time.
+    /// The share that waited less than 100 ms beyond their own work.
+    Prompt(Vec<String>),
+    /// Of the callers who were served on this route, the share who got through their last step.
+    Finished(String),
+    /// The share that a breaker refused.
+    BreakerOpen(Vec<String>),
+    /// The share of the capacity of a pool, or of an upstream's pools, that went into answers in time.
     Goodput(String),
     /// The share of the time in which an upstream was said to be over capacity from core alone.
     CoreOverCapacity(String),
-    /// A route's baseline at the end, in milliseconds.
+    /// An endpoint's baseline at the end, in milliseconds.
     BaselineMs(String),
 }
 
@@ -200,14 +234,53 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn upstream_of<'a>(&'a self, route: &'a Route) -> &'a str {
-        let first = || self.pools.keys().next().unwrap();
+    /// The name of the gateway's route on which some traffic travels.
+    pub(crate) fn route_of<'a>(&'a self, name: &'a str) -> &'a str {
+        let route = &self.routes[name];
+        route
+            .under
+            .as_deref()
+            .or(route.like.as_deref())
+            .unwrap_or(name)
+    }
+
+    /// The name of the traffic whose path and work it has.
+    pub(crate) fn endpoint_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.routes[name].like.as_deref().unwrap_or(name)
+    }
+
+    pub(crate) fn rank_of(&self, name: &str) -> Rank {
+        match self.routes[self.route_of(name)].priority {
+            Some(Priority::Low) => Rank::Low,
+            Some(Priority::Normal) => Rank::Normal,
+            Some(Priority::High) => Rank::High,
+            None => Rank::Core,
+        }
+    }
+
+    pub(crate) fn upstream_of(&self, name: &str) -> &str {
+        let first = || {
+            self.upstreams
+                .keys()
+                .next()
+                .or(self.pools.keys().next())
+                .unwrap()
+        };
+        let route = &self.routes[self.route_of(name)];
         route.upstream.as_ref().unwrap_or_else(first)
     }
 
-    pub(crate) fn pool_of<'a>(&'a self, route: &'a Route) -> &'a str {
-        let upstream = self.upstream_of(route);
-        self.upstreams.get(upstream).map_or(upstream, |pool| pool)
+    /// The pool behind each of an upstream's servers.
+    pub(crate) fn servers_of(&self, upstream: &str) -> Vec<usize> {
+        match self.upstreams.get(upstream) {
+            Some(pools) => pools.iter().map(|pool| self.pool_index(pool)).collect(),
+            None => vec![self.pool_index(upstream)],
+        }
+    }
+
+    pub(crate) fn pool_index(&self, name: &str) -> usize {
+        let index = self.pools.keys().position(|pool| pool == name);
+        index.unwrap_or_else(|| panic!("there is no pool `{name}`"))
     }
 
     pub(crate) fn workers(&self, pool: &str, at: Seconds) -> u32 {

@@ -16,6 +16,9 @@ pub(crate) struct Service {
     /// The seconds of work that a request running since the start would have had.
     progress: Seconds,
     updated: Seconds,
+    paused: bool,
+    /// The requests that have got a worker since this was last emptied.
+    pub(crate) begun: Vec<usize>,
     /// The share of workers in use over about a second, and runnable requests per worker over
     /// about a minute.
     pub(crate) utilization: f64,
@@ -30,6 +33,8 @@ impl Service {
             queue: VecDeque::new(),
             progress: 0.0,
             updated: 0.0,
+            paused: false,
+            begun: Vec::new(),
             utilization: 0.0,
             load: 0.0,
         }
@@ -40,10 +45,20 @@ impl Service {
         self.advance(now);
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.pool.queue.is_some_and(|most| self.queue.len() >= most)
+    }
+
+    pub(crate) fn pause(&mut self, paused: bool, now: Seconds) {
+        self.advance(now);
+        self.paused = paused;
+    }
+
     /// When the next request will be done, unless something changes first.
     pub(crate) fn next_done(&self) -> Seconds {
         self.running
             .peek()
+            .filter(|_| !self.paused)
             .map_or(f64::INFINITY, |Reverse((done, _))| {
                 self.updated + (f64::from_bits(*done) - self.progress).max(0.0) / self.speed()
             })
@@ -57,7 +72,7 @@ impl Service {
     }
 
     pub(crate) fn advance(&mut self, now: Seconds) {
-        let (elapsed, workers) = (now - self.updated, f64::from(self.pool.workers));
+        let (elapsed, workers) = (now - self.updated, f64::from(self.pool.workers.max(1)));
         let crowding = (self.running.len() + self.queue.len()) as f64 / workers;
         self.utilization += (crowding.min(1.0) - self.utilization) * (elapsed / 0.5).min(1.0);
         self.load += (crowding - self.load) * (elapsed / 60.0).min(1.0);
@@ -66,6 +81,7 @@ impl Service {
         while (self.pool.shared_cpu || self.running.len() < self.pool.workers as usize)
             && let Some((request, work)) = self.queue.pop_front()
         {
+            self.begun.push(request);
             self.running
                 .push(Reverse(((self.progress + work).to_bits(), request)));
         }
@@ -74,7 +90,9 @@ impl Service {
     /// Shared cores are divided among the requests, and switching among many wastes some.
     fn speed(&self) -> f64 {
         let crowding = self.running.len() as f64 / f64::from(self.pool.workers);
-        if self.pool.shared_cpu && crowding > 1.0 {
+        if self.paused {
+            0.0
+        } else if self.pool.shared_cpu && crowding > 1.0 {
             1.0 / (crowding * (0.95 + 0.05 * crowding).min(2.0))
         } else {
             1.0

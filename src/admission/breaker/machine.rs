@@ -154,6 +154,7 @@ impl Breaker {
         (ticket, next_ticket): (u64, u64),
         outcome: Outcome,
         latency: Duration,
+        may_open: bool,
         now: Duration,
     ) -> Option<Change> {
         let triggers = &self.settings.triggers;
@@ -171,7 +172,7 @@ impl Breaker {
             Phase::Open { .. } => return None,
             Phase::Closed(_) => {
                 let tally = self.window.record(result, now);
-                (Some(triggers.judge(tally)?), tally)
+                (Some(triggers.judge(tally).filter(|_| may_open)?), tally)
             }
             Phase::HalfOpen(probes) => {
                 probes.results += result;

@@ -4,6 +4,7 @@
 //! Every admitted call gets a numbered ticket, and a breaker ignores the results of tickets from
 //! before its last transition. Jitter follows from a seed.
 
+mod board;
 mod change;
 mod machine;
 mod ramp;
@@ -15,9 +16,11 @@ mod window;
 use std::time::Duration;
 
 use self::machine::Breaker;
-pub use self::{change::*, settings::*, window::*};
+pub use self::{board::*, change::*, settings::*, window::*};
 use super::Outcome;
 
+/// However long its route would wait, a probe counts as stuck after this long.
+const LONGEST_PROBE: Duration = Duration::from_mins(5);
 /// How long after the route's timeout a probe counts as stuck, as in a stalled upload.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -27,6 +30,8 @@ pub struct Panel {
     breakers: Vec<Breaker>,
     patience: Duration,
     next_ticket: u64,
+    /// Whether a closed breaker acts on its window.
+    may_open: bool,
 }
 
 /// An admitted call.
@@ -71,8 +76,9 @@ impl Panel {
         let breaker = |(settings, index): (&Settings, u64)| Breaker::new(*settings, seed ^ index);
         Self {
             breakers: settings.iter().zip(0..).map(breaker).collect(),
-            patience: timeout + GRACE,
+            patience: timeout.min(LONGEST_PROBE) + GRACE,
             next_ticket: 0,
+            may_open: true,
         }
     }
 
@@ -98,9 +104,16 @@ impl Panel {
         mut changed: impl FnMut(usize, Change),
     ) -> Result<Ticket, Refusal> {
         self.expire(now, &mut changed);
-        for breaker in &mut self.breakers {
-            breaker.ask(now, self.patience)?;
-        }
+        self.ask(now)?;
+        Ok(self.take(now, changed))
+    }
+
+    fn ask(&mut self, now: Duration) -> Result<(), Refusal> {
+        let mut breakers = self.breakers.iter_mut();
+        breakers.try_for_each(|breaker| breaker.ask(now, self.patience))
+    }
+
+    fn take(&mut self, now: Duration, mut changed: impl FnMut(usize, Change)) -> Ticket {
         let (number, mut probe) = (self.next_ticket, false);
         self.next_ticket += 1;
         for (index, breaker) in self.breakers.iter_mut().enumerate() {
@@ -109,7 +122,7 @@ impl Panel {
             }
             probe |= breaker.is_half_open();
         }
-        Ok(Ticket { number, probe })
+        Ticket { number, probe }
     }
 
     /// Records the result of a call.
@@ -124,7 +137,7 @@ impl Panel {
         self.expire(now, &mut changed);
         let tickets = (ticket.number, self.next_ticket);
         for (index, breaker) in self.breakers.iter_mut().enumerate() {
-            if let Some(change) = breaker.settle(tickets, outcome, latency, now) {
+            if let Some(change) = breaker.settle(tickets, outcome, latency, self.may_open, now) {
                 changed(index, change);
             }
         }

@@ -1,38 +1,53 @@
-//! The evidence that response times have doubled: a cumulative sum of log-likelihood ratios.
+//! The evidence that response times have doubled: a cumulative sum of log-likelihood ratios
+//! (Page's CUSUM test).
 
-use super::Seconds;
-use super::baseline::{Baseline, HARMLESS_DELAY};
+use super::baseline::HARMLESS_DELAY;
+use super::stats::Reading;
 
 /// The stretch that the alarm looks for.
 const DOUBLED: f64 = 0.7;
-/// No one call weighs more than this, so an alarm takes at least seven.
-const MAX_WEIGHT: f64 = 3.0;
+/// No one call weighs more than this, so suspicion takes at least three and an alarm seven.
+pub(super) const MAX_WEIGHT: f64 = 3.0;
 const SUSPICIOUS: f64 = 9.0;
 const RINGING: f64 = 20.0;
 /// The cap on the sum, so that a few healthy answers end an alarm of any length.
 const FULL: f64 = 30.0;
+/// What a harmless delay weighs at most, and a quick answer at least: a cache hit can be prompt
+/// while misses queue for the database.
+const HARMLESS: f64 = -0.1;
+const QUICK: f64 = -0.5;
+/// What a client weighs who waits and leaves before there is a baseline. It is all the evidence
+/// there is when the gateway starts behind a queue that no answer gets through.
+pub(super) const DEPARTURE: f64 = RINGING / 100.0;
+
+/// How much likelier a reading is if calls are stretched by `stretch` than if they are not.
+pub(super) fn likelihood(reading: &Reading, stretch: f64) -> f64 {
+    let ratio = stretch / reading.deviation.powi(2) * (reading.stretch - stretch / 2.0);
+    ratio.clamp(-MAX_WEIGHT, MAX_WEIGHT)
+}
+
+/// What a call says. Each is weighed once: when it ends, or as soon as it is late.
+pub(super) fn weigh(reading: &Reading) -> f64 {
+    let weight = likelihood(reading, DOUBLED);
+    if reading.quick {
+        weight.max(QUICK)
+    } else if reading.time < reading.typical + HARMLESS_DELAY {
+        weight.min(HARMLESS)
+    } else {
+        weight
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Alarm(f64);
 
 impl Alarm {
-    /// What a call that took `time` says. Each call is weighed once: when it ends or turns late.
-    pub(super) fn weigh(baseline: &Baseline, time: Seconds, stretch: f64) -> f64 {
-        let ratio = DOUBLED / baseline.deviation().powi(2) * (stretch - DOUBLED / 2.0);
-        let harmless = time < baseline.typical() + HARMLESS_DELAY;
-        ratio.clamp(-MAX_WEIGHT, if harmless { -0.1 } else { MAX_WEIGHT })
-    }
-
     pub(super) fn add(&mut self, weight: f64) {
         self.0 = (self.0 + weight).clamp(0.0, FULL);
     }
 
-    /// A client has left before its call was late. One who waited first is slight evidence, and it
-    /// is all there is when the gateway starts behind a queue that no answer gets through.
-    pub(super) fn note_departure(&mut self, waited: Seconds) {
-        if waited >= 0.25 {
-            self.add(RINGING / 250.0);
-        }
+    pub(super) fn max(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
     }
 
     pub(super) fn is_suspicious(self) -> bool {
@@ -42,10 +57,4 @@ impl Alarm {
     pub(super) fn is_ringing(self) -> bool {
         self.0 >= RINGING
     }
-}
-
-/// The first limit for an upstream that usually has `concurrency` calls in flight: room for half
-/// as many again, and for three deviations of chance.
-pub(super) fn roomy(concurrency: f64) -> f64 {
-    1.5 * concurrency + 3.0 * concurrency.sqrt() + 2.0
 }

@@ -4,36 +4,70 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-const ELSEWHERE: &str = "another upstream's core response time";
+/// How a signal's figures are printed.
+#[derive(Clone, Copy)]
+enum Unit {
+    Seconds,
+    Share,
+    Count,
+    Ratio,
+}
 
-/// A signal that can set a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Signal {
+/// Declares each signal once: its word in reports, and its phrase with places for its two figures.
+macro_rules! signals {
+    ($($(#[$doc:meta])* $name:ident = $word:literal, $unit:ident, $phrase:literal;)*) => {
+        /// What can hold auxiliary requests back.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Signal {
+            $($(#[$doc])* #[serde(rename = $word)] $name,)*
+        }
+
+        impl Signal {
+            /// The word in reports, events and spans.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$name => $word,)* }
+            }
+        }
+
+        impl fmt::Display for Cause {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                match self.signal {
+                    $(Signal::$name => write!(f, $phrase, Figure(self.value, Unit::$unit), Figure(self.baseline, Unit::$unit)),)*
+                }
+            }
+        }
+    };
+}
+
+signals! {
     /// The upstream's own response time, in seconds.
-    ResponseTime,
-    /// The response time of the upstream's own core routes, in seconds.
-    CoreResponseTime,
-    /// The same for the core routes of another upstream, with which it may share something.
-    CoreElsewhere,
-    /// The calls in flight of a route that is contained because too many are overdue.
-    Overdue,
-    /// One route's calls in flight to a fallback upstream that has not yet shown it can take more.
-    FallbackRamp,
+    ResponseTime = "response-time", Seconds, "response time rose to {} (baseline {})";
+    /// The response time of the upstream's own core calls, in seconds.
+    CoreResponseTime = "core-response-time", Seconds, "core response time rose to {} (baseline {})";
+    /// The same for the core calls of another upstream, with which it may share something.
+    CoreElsewhere = "core-elsewhere", Seconds, "another upstream's core response time rose to {} (baseline {})";
+    /// The calls in flight at which the upstream answered 503, and the limit that followed.
+    FullQueue = "full-queue", Count, "it answered 503 with {} calls in flight (first limit {})";
+    /// An endpoint's late calls, and all its calls, when it got a cap.
+    Overdue = "overdue", Count, "{} of its {} calls in flight were overdue";
+    /// An endpoint's long calls when core began to wait, and the core calls that were waiting.
+    LongCalls = "long-calls", Count, "it held {} calls open while {} core calls waited";
+    /// A route's calls to a fallback upstream that has not yet shown it can take more.
+    FallbackRamp = "fallback-ramp", Count, "fallback calls in flight reached {} (allowance {})";
     /// The utilisation that the upstream reports.
-    Utilization,
+    Utilization = "utilization", Share, "reported utilisation {} (maximum {})";
     /// How long a task that is ready waits for a worker, in seconds.
-    SchedulingDelay,
+    SchedulingDelay = "scheduling-delay", Seconds, "scheduling delay {} (target {})";
     /// `system.cpu`.
-    CpuCeiling,
+    CpuCeiling = "cpu-ceiling", Share, "CPU {} (ceiling {})";
     /// `system.load`.
-    LoadCeiling,
+    LoadCeiling = "load-ceiling", Ratio, "load per core {} (ceiling {})";
     /// `system.rt`, in seconds.
-    RtCeiling,
+    RtCeiling = "rt-ceiling", Seconds, "mean response time {} (ceiling {})";
     /// `system.in_flight`.
-    InFlightCeiling,
+    InFlightCeiling = "in-flight-ceiling", Count, "requests in flight {} (ceiling {})";
     /// `system.rps`.
-    RpsCeiling,
+    RpsCeiling = "rps-ceiling", Count, "requests a second {} (ceiling {})";
 }
 
 impl Signal {
@@ -41,26 +75,13 @@ impl Signal {
     pub fn steers_limit(self) -> bool {
         matches!(
             self,
-            Self::ResponseTime | Self::CoreResponseTime | Self::CoreElsewhere
+            Self::ResponseTime | Self::CoreResponseTime | Self::CoreElsewhere | Self::FullQueue
         )
     }
 
-    /// The word in reports, events and spans.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::ResponseTime => "response-time",
-            Self::CoreResponseTime => "core-response-time",
-            Self::CoreElsewhere => "core-elsewhere",
-            Self::Overdue => "overdue",
-            Self::FallbackRamp => "fallback-ramp",
-            Self::Utilization => "utilization",
-            Self::SchedulingDelay => "scheduling-delay",
-            Self::CpuCeiling => "cpu-ceiling",
-            Self::LoadCeiling => "load-ceiling",
-            Self::RtCeiling => "rt-ceiling",
-            Self::InFlightCeiling => "in-flight-ceiling",
-            Self::RpsCeiling => "rps-ceiling",
-        }
+    /// Whether it acts through one endpoint's cap.
+    pub fn is_a_cap(self) -> bool {
+        matches!(self, Self::Overdue | Self::LongCalls | Self::FallbackRamp)
     }
 }
 
@@ -69,32 +90,39 @@ impl Signal {
 pub struct Cause {
     /// The signal.
     pub signal: Signal,
-    /// Its latest value.
+    /// Its value: for a limit or a cap, the one that started the shedding.
     pub value: f64,
     /// What the value is held against: a learned baseline, or a threshold.
     pub baseline: f64,
 }
 
-impl fmt::Display for Cause {
+impl Cause {
+    /// A signal's value, and what that is held against.
+    pub fn new(signal: Signal, value: f64, baseline: f64) -> Self {
+        Self {
+            signal,
+            value,
+            baseline,
+        }
+    }
+
+    /// The one that is further above its baseline.
+    pub(super) fn or_worse(self, other: Option<Self>) -> Self {
+        let worse =
+            other.filter(|other| other.value * self.baseline >= self.value * other.baseline);
+        worse.unwrap_or(self)
+    }
+}
+
+struct Figure(f64, Unit);
+
+impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (what, scale, digits, unit, against) = match self.signal {
-            Signal::ResponseTime => ("response time", 1e3, 1, " ms", "baseline"),
-            Signal::CoreResponseTime => ("core response time", 1e3, 1, " ms", "baseline"),
-            Signal::CoreElsewhere => (ELSEWHERE, 1e3, 1, " ms", "baseline"),
-            Signal::Overdue => ("overdue requests", 1.0, 0, "", "allowance"),
-            Signal::FallbackRamp => ("fallback calls in flight", 1.0, 0, "", "allowance"),
-            Signal::Utilization => ("reported utilisation", 100.0, 0, "%", "maximum"),
-            Signal::SchedulingDelay => ("scheduling delay", 1e3, 1, " ms", "target"),
-            Signal::CpuCeiling => ("CPU", 100.0, 0, "%", "ceiling"),
-            Signal::LoadCeiling => ("load per core", 1.0, 2, "", "ceiling"),
-            Signal::RtCeiling => ("mean response time", 1e3, 1, " ms", "ceiling"),
-            Signal::InFlightCeiling => ("requests in flight", 1.0, 0, "", "ceiling"),
-            Signal::RpsCeiling => ("requests a second", 1.0, 0, "", "ceiling"),
-        };
-        let (value, baseline) = (self.value * scale, self.baseline * scale);
-        write!(
-            f,
-            "{what} {value:.digits$}{unit} ({against} {baseline:.digits$}{unit})"
-        )
+        match self.1 {
+            Unit::Seconds => write!(f, "{:.1} ms", self.0 * 1e3),
+            Unit::Share => write!(f, "{:.0}%", self.0 * 100.0),
+            Unit::Count => write!(f, "{:.0}", self.0),
+            Unit::Ratio => write!(f, "{:.2}", self.0),
+        }
     }
 }

@@ -1,14 +1,10 @@
-//! What covers the whole replica: the operator's five ceilings, and the workers' own backlog.
+//! What covers the whole replica: the operator's five ceilings.
 
-use super::governor::{Governor, Tuning};
 use super::meter::{Meter, Totals};
+use super::pacing::{Pacer, Tuning};
 use super::throttle::Throttle;
-use super::{Cause, NEVER, Rank, Seconds, Signal};
+use super::{Cause, NEVER, RANKS, Rank, Seconds, Signal};
 
-/// The scheduling delay that the workers are held to once they are swamped.
-const MAX_SCHEDULING_DELAY: Seconds = 0.010;
-/// Below this many auxiliary requests a second, they are not what delays a worker.
-const SWAMPING_RATE: f64 = 100.0;
 /// All auxiliary traffic is shed at this much above the load ceiling. The load average trails by
 /// a minute, so a rule that waited for it to respond would swing between all and nothing.
 const LOAD_BAND: f64 = 0.25;
@@ -29,17 +25,9 @@ const RESPONSE_TIME: Tuning = Tuning {
     gain: 0.15,
     rise: 0.1,
 };
-const SWAMPED: Tuning = Tuning {
-    patience: 1.2,
-    interval: 0.09,
-    burst: 0.01,
-    floor: SWAMPING_RATE,
-    gain: 0.1,
-    rise: 0.02,
-};
 
 /// The way into the replica, which every call of every upstream passes.
-pub trait Door {
+pub trait Gate {
     /// Lets a call in and counts it, or says why not. Core always gets in.
     fn enter(&mut self, rank: Rank, now: Seconds) -> Result<(), Barred>;
     /// A call that was let in has ended.
@@ -77,13 +65,12 @@ pub struct Maxima {
     pub rps: Option<u32>,
 }
 
-/// The state behind the replica's [`Door`].
+/// The state behind the replica's [`Gate`].
 #[derive(Debug)]
 pub struct Ceilings {
     maxima: Maxima,
-    cpu: Governor,
-    response_time: Governor,
-    swamped: Governor,
+    cpu: Pacer,
+    response_time: Pacer,
     load: Option<(Throttle, Cause)>,
     rps: Option<Throttle>,
     crowd: Crowd,
@@ -95,13 +82,13 @@ pub struct Ceilings {
 /// Keeps room under the in-flight ceiling for the priorities that matter more.
 #[derive(Debug)]
 struct Crowd {
-    /// For low and normal, the recent peak of calls in flight above them, and when it was.
-    peaks: [(u32, Seconds); 2],
+    /// For each rank that others come before, the recent peak of calls in flight above them, and when it was.
+    peaks: [(u32, Seconds); RANKS - 2],
     refused_at: Seconds,
 }
 
 impl Crowd {
-    fn allows(&mut self, rank: Rank, in_flight: [u32; 4], ceiling: u32, now: Seconds) -> bool {
+    fn allows(&mut self, rank: Rank, in_flight: [u32; RANKS], ceiling: u32, now: Seconds) -> bool {
         let above = |rank: usize| in_flight[rank + 1..].iter().sum::<u32>();
         for (lower, peak) in self.peaks.iter_mut().enumerate().take(rank as usize) {
             if above(lower) + 1 >= peak.0 || now - peak.1 > 2.0 {
@@ -126,26 +113,17 @@ impl Default for Ceilings {
     fn default() -> Self {
         Self {
             maxima: Maxima::default(),
-            cpu: Governor::new(CPU),
-            response_time: Governor::new(RESPONSE_TIME),
-            swamped: Governor::new(SWAMPED),
+            cpu: Pacer::new(CPU),
+            response_time: Pacer::new(RESPONSE_TIME),
             load: None,
             rps: None,
             crowd: Crowd {
-                peaks: [(0, NEVER); 2],
+                peaks: [(0, NEVER); RANKS - 2],
                 refused_at: NEVER,
             },
             offered: Meter::default(),
             last_second: Totals::default(),
         }
-    }
-}
-
-fn cause(signal: Signal, value: f64, baseline: f64) -> Cause {
-    Cause {
-        signal,
-        value,
-        baseline,
     }
 }
 
@@ -177,19 +155,23 @@ impl Ceilings {
         self.maxima.in_flight.is_none()
             && self.rps.is_none()
             && self.maxima.load.is_none()
-            && [&self.cpu, &self.response_time, &self.swamped]
+            && [&self.cpu, &self.response_time]
                 .iter()
-                .all(|governor| governor.cause().is_none())
+                .all(|pacer| pacer.cause().is_none())
     }
 
     /// Decides on a call, given those in flight by rank.
-    pub fn admit(&mut self, rank: Rank, in_flight: [u32; 4], now: Seconds) -> Result<(), Barred> {
+    pub fn admit(
+        &mut self,
+        rank: Rank,
+        in_flight: [u32; RANKS],
+        now: Seconds,
+    ) -> Result<(), Barred> {
         if rank != Rank::Core {
-            self.swamped.check(rank, now).map_err(Barred::Wait)?;
             self.cpu.check(rank, now).map_err(Barred::Wait)?;
             self.check(rank, in_flight, now).map_err(Barred::Refuse)?;
-            for governor in [&mut self.swamped, &mut self.cpu, &mut self.response_time] {
-                governor.charge(rank, now);
+            for pacer in [&mut self.cpu, &mut self.response_time] {
+                pacer.charge(rank, now);
             }
             if let Some((throttle, _)) = &mut self.load {
                 throttle.take(1.0, now);
@@ -201,18 +183,22 @@ impl Ceilings {
         Ok(())
     }
 
-    fn check(&mut self, rank: Rank, in_flight: [u32; 4], now: Seconds) -> Result<(), Cause> {
+    fn check(&mut self, rank: Rank, in_flight: [u32; RANKS], now: Seconds) -> Result<(), Cause> {
         if let Some(ceiling) = self.maxima.in_flight
             && !self.crowd.allows(rank, in_flight, ceiling, now)
         {
             let total = in_flight.iter().sum::<u32>();
-            return Err(cause(Signal::InFlightCeiling, total.into(), ceiling.into()));
+            return Err(Cause::new(
+                Signal::InFlightCeiling,
+                total.into(),
+                ceiling.into(),
+            ));
         }
         if let Some(throttle) = &mut self.rps
             && !throttle.allows(rank, 1.0, now)
         {
             let rate = self.last_second.started.into();
-            return Err(cause(Signal::RpsCeiling, rate, throttle.rate()));
+            return Err(Cause::new(Signal::RpsCeiling, rate, throttle.rate()));
         }
         self.response_time.check(rank, now)?;
         self.offered.add(1.0, now);
@@ -227,7 +213,7 @@ impl Ceilings {
         self.last_second = last_second;
         if let Some(ceiling) = self.maxima.response_time {
             let time = last_second.response_time().unwrap_or(0.0);
-            let reading = cause(Signal::RtCeiling, time, ceiling);
+            let reading = Cause::new(Signal::RtCeiling, time, ceiling);
             self.response_time
                 .observe(reading, last_second.auxiliary.into(), now);
         }
@@ -237,7 +223,7 @@ impl Ceilings {
     pub fn observe_host(&mut self, cpu: Option<f64>, load: Option<f64>, now: Seconds) {
         match cpu.zip(self.maxima.cpu) {
             Some((cpu, ceiling)) => {
-                let reading = cause(Signal::CpuCeiling, cpu, ceiling);
+                let reading = Cause::new(Signal::CpuCeiling, cpu, ceiling);
                 self.cpu
                     .observe(reading, self.last_second.auxiliary.into(), now);
             }
@@ -252,27 +238,8 @@ impl Ceilings {
                 let old = self.load.take().map(|(throttle, _)| throttle);
                 let mut throttle = old.unwrap_or_else(|| Throttle::new(rate, 0.25, now));
                 throttle.set_rate(rate, now);
-                (throttle, cause(Signal::LoadCeiling, load, ceiling))
+                (throttle, Cause::new(Signal::LoadCeiling, load, ceiling))
             });
-    }
-
-    /// Takes in how long ready tasks wait for the busiest worker, and whether the gateway is short
-    /// of CPU. A delay with CPU to spare, or with little to shed, is not for shedding to cure.
-    pub fn observe_workers(&mut self, delay: Seconds, short_of_cpu: bool, now: Seconds) {
-        let admitted = f64::from(self.last_second.auxiliary);
-        if self.swamped.cause().is_some() || (short_of_cpu && admitted > SWAMPING_RATE) {
-            let reading = cause(Signal::SchedulingDelay, delay, MAX_SCHEDULING_DELAY);
-            self.swamped.observe(reading, admitted, now);
-        } else {
-            self.swamped.release();
-        }
-    }
-
-    /// The scheduling delay, while it is holding requests back.
-    pub fn swamped(&self, now: Seconds) -> Option<Cause> {
-        self.swamped
-            .cause()
-            .filter(|_| self.swamped.is_holding(now))
     }
 
     /// Whether the ceiling on `signal` has held a request back in the last two seconds.

@@ -1,363 +1,334 @@
-//! Tells queueing from a service that is just slower, by lowering the limits for a moment.
+//! Tells queueing from a service that is just slower, by lowering the limit for a moment.
 //!
 //! Response times that fall with the limit were queueing. Those that stay put are the service's
-//! own, and become its baselines. Experiments start on the wall clock, so that replicas, which
-//! share nothing else, lower their limits together.
+//! own. Each step lowers the limit, waits for the calls in flight to fit, tags some calls and waits
+//! for those.
 
-use super::alarm::roomy;
-use super::readings::Finding;
-use super::steering::LINGER;
-use super::{NEVER, Seconds, Upstream, Upstreams};
+use foldhash::HashMap;
 
-const MAX_STEPS: u32 = 6;
-/// The first step only has to remove the short queue that steering keeps.
-const FIRST_CUT: f64 = 0.65;
-const LATER_CUT: f64 = 0.5;
-/// A step wants this many samples from each upstream.
+use super::baseline::margin;
+use super::stats::{Mean, Reading, level_of};
+use super::{EndpointId, Seconds};
+
+/// Each step keeps this share of the calls in flight, which moves a queue's level by 0.4.
+const CUT: f64 = 0.67;
+/// Half of that is movement.
+const MOVED: f64 = 0.2;
+/// Seven steps reach a sixteenth of the limit.
+const MAX_STEPS: u32 = 7;
+/// A step tags this many calls, which gives their mean level to within a twentieth.
 const SAMPLES: u32 = 80;
-/// The time between experiments, for services that answer within a sixtieth of it.
-const PERIOD: Seconds = 10.0;
+/// How long each phase lasts at most, in round trips and in seconds, whichever is longer.
+const DRAINING: (f64, Seconds) = (6.0, 2.0);
+const TAGGING: (f64, Seconds) = (3.0, 1.0);
+const COLLECTING: (f64, Seconds) = (8.0, 2.0);
+/// Replicas' steps overlap if each tags for at least this long.
+const MIN_TAGGING: Seconds = 0.25;
+/// The share of tagged calls that a step does not wait for, and that may be missing from a result.
+const STRAGGLERS: (f64, f64) = (0.03, 0.15);
+/// What an endpoint with two modes counts for, since its quick calls pass for slow ones in a queue.
+const AMBIGUOUS: f64 = 0.1;
+/// A smaller rise than this takes a third step: it is the dangerous conclusion.
+const OBVIOUS: f64 = 0.9;
+/// An endpoint with fewer samples than this is taken to have moved with the rest.
+const OWN_SAMPLES: f64 = 5.0;
 
-/// What is known of an upstream's baselines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Trust {
-    /// They come from a calm time, or an experiment has agreed with them.
-    #[default]
-    Sound,
-    /// They were learned under overload.
-    Unchecked,
-    /// They were too high, and may be so still.
-    Lowered,
-    /// An experiment found a rise too small to be believed at once.
-    RoseOnce,
-    /// So did the next, which other replicas may not have joined.
-    RoseAgain,
+/// The upstream at a tick.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Moment {
+    pub(super) counted: u32,
+    /// Whether there is no auxiliary call left to take away.
+    pub(super) bare: bool,
+    pub(super) bystander: bool,
+    pub(super) round_trip: Seconds,
+    pub(super) now: Seconds,
 }
 
-/// One upstream's part in experiments.
+/// What an experiment that has ended found.
 #[derive(Debug, Default)]
-pub(super) struct Probe {
-    trust: Trust,
-
-    /// Whether the running experiment may raise baselines, and whether all replicas run it.
-    may_raise: bool,
-    together: bool,
-    /// How far response times have moved since the first step.
-    drift: f64,
-    /// The limit before the running experiment, if the upstream takes part in it.
-    before: Option<f64>,
-    lowered: bool,
-    /// The running step, and the same for as long as new calls are tagged with it.
-    step: u32,
-    tagging: Option<u32>,
-    tagged: u32,
-    ended: u32,
-    lost: u32,
-    finding: Finding,
-}
-
-impl Probe {
-    pub(super) fn new(calm_history: bool) -> Self {
-        Self {
-            trust: if calm_history {
-                Trust::Sound
-            } else {
-                Trust::Unchecked
-            },
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn tag(&mut self) -> u32 {
-        self.tagged += u32::from(self.is_tagging());
-        self.tagging.unwrap_or(0)
-    }
-
-    /// Whether a call that has ended belongs to the running step.
-    pub(super) fn untag(&mut self, tag: u32, lost: bool) -> bool {
-        let ours = tag != 0 && tag == self.step;
-        self.ended += u32::from(ours);
-        self.lost += u32::from(ours && lost);
-        ours
-    }
-
-    pub(super) fn is_tagging(&self) -> bool {
-        self.tagging.is_some()
-    }
-
-    /// The limit that steering chose, while an experiment has lowered it.
-    pub(super) fn resting_limit(&self) -> Option<f64> {
-        self.before
-    }
-}
-
-/// What the upstreams want of the next experiment.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Demand {
-    wanted: bool,
-    urgent: bool,
-    /// The longest baseline among them, which sets the pace.
-    slowest: Seconds,
-}
-
-impl Demand {
-    pub(super) fn include(&mut self, upstream: &Upstream, now: Seconds) {
-        let Some(limit) = &upstream.limit else { return };
-        let pressed = now - limit.pressed_at < 0.5 + upstream.recent.typical();
-        let stuck = upstream.is_alarmed() && now - limit.set_at > 2.0 && upstream.busy > 0;
-        if (pressed || stuck) && !limit.capacity.is_exceeded() {
-            self.wanted = true;
-            let doubtful = limit.is_futile() && !upstream.is_in_a_rush(now);
-            let settled = matches!(limit.probe.trust, Trust::Sound | Trust::RoseAgain);
-            self.urgent |= pressed && (!settled || (doubtful && limit.probe.trust == Trust::Sound));
-            self.slowest = self.slowest.max(upstream.recent.typical());
-        }
-    }
+pub(super) struct Finding {
+    /// The limit to go on with, if the baselines stand.
+    pub(super) limit: Option<f64>,
+    /// Whether response times stood still at the end, with few calls lost.
+    pub(super) clean: bool,
+    /// How far they were from the baselines, if that is more than chance.
+    pub(super) stretch: Option<f64>,
+    /// The mean over all calls.
+    pub(super) mean: f64,
+    /// The part of that which every endpoint showed.
+    pub(super) common: Option<f64>,
+    pub(super) levels: HashMap<EndpointId, Mean>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    /// Waiting for the calls in flight to fit the lowered limits.
     Draining,
     Tagging,
-    /// Waiting for the tagged calls to end.
     Collecting,
 }
 
+/// One endpoint's tagged calls.
+#[derive(Clone, Copy, Debug, Default)]
+struct Readings {
+    levels: Mean,
+    open: u32,
+    /// Its baseline's level, if it has one, and its deviation.
+    baseline: Option<f64>,
+    deviation: f64,
+    previous: Mean,
+    /// Whether it has two modes, and whether any call of this step was of the quick one.
+    ambiguous: bool,
+    quick_seen: bool,
+}
+
+/// One step over all endpoints.
+#[derive(Clone, Copy, Debug, Default)]
+struct Summary {
+    differs: bool,
+    stretch: f64,
+    /// Whether every endpoint may have that stretch, and the largest that one clearly has.
+    alike: bool,
+    largest: f64,
+    /// The change since the step before, if any endpoint was measured in both.
+    moved: Option<f64>,
+}
+
 #[derive(Debug)]
-struct Run {
-    steps: u32,
+pub(super) struct Experiment {
+    limit: f64,
+    /// The limit of the step before.
+    previous: f64,
+    /// Whether it only watches, because nothing that the limit holds shares the delay.
+    passive: bool,
+    step: u32,
+    unchecked: bool,
+    /// How far response times have moved since the first step.
+    drift: f64,
     phase: Phase,
-    phase_began: Seconds,
-    slowest: Seconds,
+    since: Seconds,
+    tag: u32,
+    tagged: u32,
+    open: u32,
+    lost: u32,
+    readings: HashMap<EndpointId, Readings>,
 }
 
-#[derive(Debug)]
-pub(super) struct Experiments {
-    run: Option<Run>,
-    tags: u32,
-    last_wall: Option<Seconds>,
-    ended_at: Seconds,
-}
-
-impl Default for Experiments {
-    fn default() -> Self {
-        Self {
-            run: None,
-            tags: 0,
-            last_wall: None,
-            ended_at: NEVER,
-        }
-    }
-}
-
-impl Experiments {
-    pub(super) fn is_running(&self) -> bool {
-        self.run.is_some()
-    }
-
-    pub(super) fn tick(
-        &mut self,
-        all: &mut impl Upstreams,
-        demand: Demand,
-        wall: Seconds,
+impl Experiment {
+    /// Starts from `limit`. Its tags follow `last_tag`. A baseline that is `unchecked` may have been
+    /// learned in a queue, and agree with one step by chance.
+    pub(super) fn new(
+        limit: f64,
+        in_use: Option<f64>,
+        last_tag: u32,
+        unchecked: bool,
         now: Seconds,
-    ) {
-        let last_wall = self.last_wall.replace(wall).unwrap_or(wall);
-        if let Some(run) = self.run.take() {
-            self.run = self.advance(run, all, now);
-            self.ended_at = now;
-        } else if demand.wanted {
-            // Doubling keeps the starts of slower replicas among those of quicker ones.
-            let scale = (60.0 * demand.slowest / PERIOD)
-                .max(1.0)
-                .log2()
-                .ceil()
-                .exp2();
-            let period = scale * if demand.urgent { 1.0 } else { PERIOD };
-            let on_the_mark = (wall / period).floor() > (last_wall / period).floor();
-            if on_the_mark && now - self.ended_at > 0.2 * period {
-                let together = (wall / period).floor() % PERIOD == 0.0 || !demand.urgent;
-                all.each(|upstream| upstream.join_experiment(together, now));
-                self.run = Some(Self::step(all, 0, demand.slowest, now));
-            }
-        }
-    }
-
-    fn step(all: &mut impl Upstreams, steps: u32, slowest: Seconds, now: Seconds) -> Run {
-        each_probe(all, |upstream| upstream.lower_limit(steps == 0));
-        Run {
-            steps: steps + 1,
+    ) -> Self {
+        Self {
+            limit: in_use.map_or(limit, |in_use| (CUT * in_use).max(1.0)),
+            passive: in_use.is_none(),
+            previous: limit,
+            step: 1,
+            unchecked,
+            drift: 0.0,
             phase: Phase::Draining,
-            phase_began: now,
-            slowest,
+            since: now,
+            tag: last_tag % (u32::MAX / 2) + 1,
+            tagged: 0,
+            open: 0,
+            lost: 0,
+            readings: HashMap::default(),
         }
     }
 
-    fn advance(&mut self, mut run: Run, all: &mut impl Upstreams, now: Seconds) -> Option<Run> {
-        let (mut ready, age) = (true, now - run.phase_began);
-        each_probe(all, |upstream| ready &= upstream.is_through(run.phase, age));
-        let (least, most) = match run.phase {
-            Phase::Draining => (0.0, (6.0 * run.slowest).max(2.0)),
-            Phase::Tagging => (0.4, (6.0 * run.slowest).max(2.0)),
-            Phase::Collecting => (0.0, (15.0 * run.slowest).max(5.0)),
-        };
-        if age < least || (!ready && age < most) {
-            return Some(run);
-        }
-        run.phase_began = now;
-        match run.phase {
-            Phase::Draining => {
-                self.tags = self.tags.checked_add(1).unwrap_or(1);
-                each_probe(all, |upstream| upstream.set_tagging(self.tags, true));
-                run.phase = Phase::Tagging;
-            }
-            Phase::Tagging => {
-                each_probe(all, |upstream| upstream.set_tagging(self.tags, false));
-                run.phase = Phase::Collecting;
-            }
-            Phase::Collecting => {
-                let mut again = false;
-                each_probe(all, |upstream| {
-                    again |= upstream.needs_step_after(run.steps, now);
-                });
-                if again && run.steps < MAX_STEPS {
-                    return Some(Self::step(all, run.steps, run.slowest, now));
-                }
-                each_probe(all, |upstream| upstream.conclude(!again, now));
-                return None;
-            }
-        }
-        Some(run)
-    }
-}
-
-fn each_probe(all: &mut impl Upstreams, mut visit: impl FnMut(&mut Upstream)) {
-    all.each(|upstream| {
-        if upstream
-            .limit
-            .as_ref()
-            .is_some_and(|limit| limit.probe.before.is_some())
-        {
-            visit(upstream);
-        }
-    });
-}
-
-impl Upstream {
-    /// Whether much more is asked of it than before its limit was set. Its queue then has an
-    /// explanation, and may be one that other replicas keep.
-    fn is_in_a_rush(&self, now: Seconds) -> bool {
-        let usual = self.limit.as_ref().map_or(0.0, |limit| limit.usual);
-        self.demand.current(now) > 1.5 * usual + 2.0
+    pub(super) fn limit(&self) -> Option<f64> {
+        (!self.passive).then_some(self.limit)
     }
 
-    /// `together` says that every replica that sheds is starting an experiment now.
-    fn join_experiment(&mut self, together: bool, now: Seconds) {
-        let explained = self.is_in_a_rush(now);
-        let Some(limit) = &mut self.limit else { return };
-        if now - self.history.last_call > 1.0 + self.recent.typical() {
+    pub(super) fn last_tag(&self) -> u32 {
+        self.tag
+    }
+
+    fn is_tagging(&self) -> bool {
+        self.phase == Phase::Tagging
+    }
+
+    /// The tag for a call that starts now, or 0.
+    pub(super) fn tag(&mut self, endpoint: EndpointId) -> u32 {
+        if !self.is_tagging() {
+            return 0;
+        }
+        (self.tagged, self.open) = (self.tagged + 1, self.open + 1);
+        self.readings.entry(endpoint).or_default().open += 1;
+        self.tag
+    }
+
+    /// A call has ended: with a reading if that says anything, or `lost` with no answer.
+    pub(super) fn record(
+        &mut self,
+        tag: u32,
+        endpoint: EndpointId,
+        reading: Option<&Reading>,
+        lost: bool,
+    ) {
+        let Some(own) = self.readings.get_mut(&endpoint).filter(|_| tag == self.tag) else {
             return;
-        }
-        let unreached = (self.recent.stretch.mean > 0.2
-            || limit.cause.value > 1.2 * limit.cause.baseline)
-            && self.busy_auxiliary > 1;
-        limit.probe.before = Some(limit.value);
-        limit.probe.lowered = now - limit.held_at < 1.0 || unreached;
-        limit.probe.may_raise = together || !explained || limit.probe.trust == Trust::RoseOnce;
-        limit.probe.together = together;
-        if unreached {
-            limit.value = limit.value.min(self.busy.into());
-        }
-    }
-
-    fn lower_limit(&mut self, first: bool) {
-        self.clear_readings(first);
-        if let Some(limit) = &mut self.limit {
-            limit.probe.step = 0;
-            if limit.probe.lowered {
-                limit.value = (limit.value * if first { FIRST_CUT } else { LATER_CUT }).max(1.0);
-            }
+        };
+        (own.open, self.open) = (own.open - 1, self.open - 1);
+        self.lost += u32::from(lost);
+        own.quick_seen |= reading.is_some_and(|reading| reading.quick);
+        if let Some(reading) = reading.filter(|reading| !reading.quick && !lost) {
+            own.ambiguous = reading.ambiguous;
+            own.levels.add(reading.level);
+            own.baseline = reading.known.then_some(reading.level - reading.stretch);
+            own.deviation = reading.deviation;
         }
     }
 
-    fn is_through(&self, phase: Phase, age: Seconds) -> bool {
-        self.limit.as_ref().is_none_or(|limit| match phase {
-            Phase::Draining => {
-                f64::from(self.counted()) <= limit.value.ceil() || self.busy_auxiliary <= 1
+    /// Moves on, and returns what it found once it has ended.
+    pub(super) fn advance(&mut self, at: Moment) -> Option<Finding> {
+        let age = at.now - self.since;
+        let over = |(trips, seconds): (f64, Seconds)| age > (trips * at.round_trip).max(seconds);
+        if at.bystander != self.passive {
+            return Some(Finding::default());
+        }
+        let next = match self.phase {
+            Phase::Draining
+                if f64::from(at.counted) <= self.limit + 1.0 || at.bare || self.passive =>
+            {
+                Phase::Tagging
             }
-            Phase::Tagging => limit.probe.tagged >= SAMPLES,
-            // A rare slow route is not worth keeping the limit down for long.
-            Phase::Collecting => {
-                10 * limit.probe.ended >= 9 * limit.probe.tagged
-                    && (age > 1.0 + 3.0 * self.recent.typical() || self.has_collected())
+            Phase::Draining if over(DRAINING) => return Some(Finding::default()),
+            Phase::Tagging if age > MIN_TAGGING && (self.tagged >= SAMPLES || over(TAGGING)) => {
+                Phase::Collecting
             }
+            Phase::Collecting
+                if f64::from(self.open) <= STRAGGLERS.0 * f64::from(self.tagged)
+                    || over(COLLECTING) =>
+            {
+                return self.end_step(at);
+            }
+            _ => return None,
+        };
+        (self.phase, self.since) = (next, at.now);
+        None
+    }
+
+    fn end_step(&mut self, at: Moment) -> Option<Finding> {
+        let missing = f64::from(self.open + self.lost);
+        let complete =
+            missing <= STRAGGLERS.1 * f64::from(self.tagged) + 1.0 && 20 * self.lost <= self.tagged;
+        let least = level_of(at.now - self.since);
+        for own in self.readings.values_mut() {
+            own.close(least);
+        }
+        let summary = self.summarise();
+        self.drift += summary.moved.unwrap_or(0.0);
+        let still = summary.moved.is_some_and(|moved| moved.abs() < MOVED);
+        let hasty = summary.differs
+            && (0.0..OBVIOUS).contains(&summary.largest)
+            && self.step < 3
+            && !self.passive;
+        let settled = complete && ((still && !hasty) || !(summary.differs || self.unchecked));
+        if !settled && complete && self.step < if self.passive { 2 } else { MAX_STEPS } {
+            for own in self
+                .readings
+                .values_mut()
+                .filter(|own| own.levels.count > 0.0)
+            {
+                own.previous = std::mem::take(&mut own.levels);
+            }
+            if !self.passive {
+                (self.previous, self.limit) = (self.limit, (CUT * self.limit).max(1.0));
+            }
+            (self.step, self.tag, self.phase, self.since) =
+                (self.step + 1, self.tag + 1, Phase::Draining, at.now);
+            (self.tagged, self.open, self.lost) = (0, 0, 0);
+            return None;
+        }
+        // Two steps that agree at a higher level were both free of queueing.
+        let both = |own: &Readings| {
+            if still && summary.stretch > 0.0 {
+                own.levels.merged(own.previous)
+            } else {
+                own.levels
+            }
+        };
+        let levels = self.readings.iter().map(|(id, own)| (*id, both(own)));
+        // Times that rise as the limit falls come from a queue that someone else has resumed.
+        let disturbed = summary.stretch > 0.0 && self.drift > MOVED;
+        Some(Finding {
+            limit: (self.step > 1 && !self.passive).then(|| self.previous / CUT.sqrt()),
+            clean: settled && !disturbed,
+            stretch: summary.differs.then_some(summary.largest),
+            mean: summary.stretch,
+            common: (summary.differs && summary.alike && summary.stretch > MOVED)
+                .then_some(summary.stretch),
+            levels: levels
+                .filter(|(_, levels)| levels.count >= OWN_SAMPLES)
+                .collect(),
         })
     }
 
-    fn set_tagging(&mut self, step: u32, tagging: bool) {
-        if let Some(limit) = &mut self.limit {
-            let probe = &mut limit.probe;
-            (probe.step, probe.tagging) = (step, tagging.then_some(step));
-            if tagging {
-                (probe.tagged, probe.ended, probe.lost) = (0, 0, 0);
+    fn summarise(&self) -> Summary {
+        let mut readings: Vec<_> = self
+            .readings
+            .iter()
+            .filter(|(_, own)| own.levels.count > 0.0)
+            .collect();
+        readings.sort_unstable_by_key(|(id, _)| **id);
+        let (mut stretch, mut moved, mut summary) = ((0.0, 0.0), (0.0, 0.0), Summary::default());
+        let mut possible = (f64::NEG_INFINITY, f64::INFINITY);
+        for (_, own) in readings {
+            let (count, precision) = (own.levels.count, own.deviation.powi(-2));
+            let trust = if own.ambiguous { AMBIGUOUS } else { 1.0 };
+            let weight =
+                trust * precision * count * own.previous.count / (count + own.previous.count);
+            moved = (
+                moved.0 + weight * (own.levels.value - own.previous.value),
+                moved.1 + weight,
+            );
+            let Some(baseline) = own.baseline else {
+                summary.differs |= count >= OWN_SAMPLES;
+                continue;
+            };
+            let its = own.levels.value - baseline;
+            stretch = (
+                stretch.0 + precision * count * its,
+                stretch.1 + precision * count,
+            );
+            if count >= 2.0 * OWN_SAMPLES {
+                let differs = its.abs() > margin(own.deviation, count) + MOVED / 2.0;
+                summary.differs |= differs;
+                summary.largest = summary.largest.max(if differs { its } else { 0.0 });
             }
+            let chance = margin(own.deviation, count) + MOVED;
+            possible = (possible.0.max(its - chance), possible.1.min(its + chance));
         }
+        if stretch.1 > 0.0 {
+            summary.stretch = stretch.0 / stretch.1;
+            summary.differs |= summary.stretch.abs() > margin(1.0, stretch.1);
+        }
+        if summary.largest == 0.0 {
+            summary.largest = summary.stretch;
+        }
+        summary.alike = (possible.0..possible.1).contains(&summary.stretch);
+        summary.moved = (moved.1 > 0.0).then(|| moved.0 / moved.1);
+        summary
     }
+}
 
-    /// Whether response times are still following the limit down. A higher baseline is the
-    /// dangerous conclusion, so it takes two steps, or three if the rise is small enough to be a
-    /// queue that other replicas keep.
-    fn needs_step_after(&mut self, steps: u32, now: Seconds) -> bool {
-        let step = self.limit.as_ref().map_or(0, |limit| limit.probe.step);
-        let finding = self.finding(step, now);
-        let Some(limit) = &mut self.limit else {
-            return false;
-        };
-        let probe = &mut limit.probe;
-        probe.finding = finding;
-        probe.drift += if steps > 1 { finding.moved } else { 0.0 };
-        let settled = finding.moved.abs() < if steps == 1 { 0.22 } else { 0.3 };
-        let least_steps = if finding.rise > 0.6 { 2 } else { 3 };
-        // A baseline learned in a queue may just happen to match the first step's.
-        let coincidence = probe.trust == Trust::Unchecked && steps == 1 && probe.lowered;
-        let rising = finding.rise > 0.0 && steps < least_steps && probe.may_raise;
-        !limit.capacity.is_exceeded() && (coincidence || (finding.differs && (!settled || rising)))
-    }
-
-    fn conclude(&mut self, settled: bool, now: Seconds) {
-        let Some(limit) = &mut self.limit else { return };
-        let probe = std::mem::take(&mut limit.probe);
-        let (finding, rises) = (probe.finding, probe.finding.rise > 0.0);
-        // Traffic that ignores the limit keeps its queue through every step. So does another
-        // replica that has resumed, and response times then rise as this one's limit falls.
-        let unchecked = limit.capacity.is_exceeded()
-            || now - limit.ignored_at < LINGER
-            || (rises && (!probe.may_raise || probe.drift > 0.25));
-        let clean = settled && !unchecked && 20 * probe.lost <= probe.tagged;
-        // A small rise is just what the queue that other replicas steer for would look like.
-        let rose = matches!(probe.trust, Trust::RoseOnce | Trust::RoseAgain);
-        let certain = finding.rise > if rose { 0.35 } else { 0.55 };
-        let again = probe.together && rose;
-        let sound = clean && (!rises || certain || again);
-        let before = probe.before.unwrap_or(limit.value);
-        let value = match (sound && finding.differs, rises) {
-            (true, true) if certain => (2.0 * limit.value).max(roomy(limit.usual)),
-            (true, true) => before * finding.rise.exp(),
-            (false, _) if !probe.lowered => before,
-            _ => (2.0 * limit.value).min(before),
-        };
-        limit.resume(value, now);
-        limit.probe.trust = match (clean, sound) {
-            (false, _) if rose => Trust::Sound,
-            (false, _) => probe.trust,
-            (true, false) if rose => Trust::RoseAgain,
-            (true, false) => Trust::RoseOnce,
-            (true, true) if finding.differs && !rises => Trust::Lowered,
-            (true, true) => Trust::Sound,
-        };
-        if sound {
-            self.learn_readings(finding, now);
+impl Readings {
+    /// Calls that are still in flight have at `least` this level, and will take a little longer.
+    /// Too many of them, and the endpoint has not been measured: its quick calls end first. Nor has
+    /// one whose quick mode a queue may be hiding.
+    fn close(&mut self, least: f64) {
+        let open = std::mem::take(&mut self.open);
+        let hidden = !std::mem::take(&mut self.quick_seen) && self.ambiguous;
+        if hidden || f64::from(open) > STRAGGLERS.1 * (self.levels.count + f64::from(open)) {
+            self.levels = Mean::default();
+        } else {
+            let guess = least.max(self.levels.value + self.deviation) + MOVED;
+            (0..open).for_each(|_| self.levels.add(guess));
         }
     }
 }

@@ -1,65 +1,75 @@
-//! The overload controller's law. `docs/overload.md` explains it to operators.
+//! The overload controller's law. `docs/law.md` explains it, with its equations.
 //!
-//! An [`Upstream`] holds everything that one request touches: its lanes (one for each route), its
-//! calls in flight, its queue and its limit. The [`Controller`] visits the busy upstreams on a
-//! tick and decides what concerns several of them. [`Ceilings`] cover the whole replica.
+//! Two rules cover it. Evidence is only what a queue would cause; and only what shares the queue
+//! is held back, for as long as the service is working on it.
 //!
-//! | Part | Question |
-//! |---|---|
-//! | `baseline` | How long does this route take when nothing queues? |
-//! | `alarm` | Has that doubled? Then the upstream gets a limit. |
-//! | `admission` | Who starts, who waits and who is refused? |
-//! | `steering` | Should the limit be higher or lower? |
-//! | `sharing` | Is this upstream what delays the core routes of another? |
-//! | `experiment` | Is it queueing, or just slower? |
-//! | `containment` | Is one route hanging by itself? |
-//! | `capacity` | Is core traffic alone too much? |
-//! | `ceilings`, `utilization` | Is a measured signal over its maximum? |
+//! | Part | Scope | Question |
+//! |---|---|---|
+//! | `baseline`, `modes` | endpoint | How long does this take when nothing queues? |
+//! | `alarm`, `lateness` | endpoint | Has that doubled? Does it hang? |
+//! | `cap` | endpoint | How many calls may it have while its trouble is its own? |
+//! | `membership` | endpoint | Does it share the queue? |
+//! | `traffic`, `symptoms`, `core_health` | upstream | Whose fault is a late call? How is core? |
+//! | `regulator`, `limit`, `full_queue` | upstream | Is there a limit, and how high? |
+//! | `experiment` | upstream | Is it queueing, or just slower? |
+//! | `sharing` | upstream | Which core calls steer its limit? |
+//! | `upstream`, `queue`, `callers` | upstream | Who starts, who waits and who is refused? |
+//! | `ceilings`, `utilization`, `pacing` | replica | Is a measured signal over its maximum? |
+//! | `swamp` | worker | Has this worker fallen behind? |
 //!
-//! Invariants: a core call starts at once, whatever the state; and every count returns to zero
+//! Invariants: a core call that may not wait starts at once, whatever the state; and every count returns to zero
 //! once every call has ended.
 
-mod admission;
 mod alarm;
 mod baseline;
+mod callers;
 mod calls;
-mod capacity;
+mod cap;
 mod cause;
 mod ceilings;
-mod containment;
 mod controller;
+mod core_health;
+mod debut;
+mod endpoint;
+mod endpoints;
+mod episodes;
 mod experiment;
-mod explain;
-mod governor;
-mod lane;
+mod full_queue;
+mod holding;
+mod lateness;
+mod limit;
+mod membership;
 mod meter;
-mod ration;
-mod readings;
+mod modes;
+mod pacing;
+mod queue;
+mod regulator;
 mod sharing;
-mod steering;
-mod tally;
+mod stats;
+mod swamp;
+mod symptoms;
 mod throttle;
+mod traffic;
 mod upstream;
 mod utilization;
+mod view;
 
-pub use self::admission::{Decision, MAX_QUEUED, Place, Verdict};
+pub use self::callers::Caller;
 pub use self::calls::{CallId, End};
 pub use self::cause::{Cause, Signal};
-pub use self::ceilings::{Barred, Ceilings, Door, Maxima};
+pub use self::ceilings::{Barred, Ceilings, Gate, Maxima};
 pub use self::controller::{Controller, TICK, Upstreams};
-pub use self::explain::{LaneView, Notice, UpstreamView};
-pub use self::lane::LaneId;
+use self::endpoints::EndpointId;
+pub use self::endpoints::RouteId;
+pub use self::episodes::{Notice, Shed};
 pub use self::meter::Totals;
-pub use self::upstream::Upstream;
-pub use self::utilization::{Reporter, STALE_AFTER};
-use crate::policy::Priority;
-
-/// A length of time, or a moment counted from any fixed start. The law is mostly statistics over
-/// times, so it keeps them as floats.
-pub type Seconds = f64;
-
-/// The moment of something that has not happened: everything is long after it.
-const NEVER: Seconds = f64::NEG_INFINITY;
+pub use self::queue::{MAX_QUEUED, Place};
+pub use self::swamp::Swamp;
+pub use self::upstream::{Decision, Request, Start, Upstream, Verdict};
+pub use self::utilization::{Reporter, STALE_AFTER, Utilization};
+pub use self::view::{EndpointView, UpstreamView};
+use super::NEVER;
+pub use super::Seconds;
 
 /// How much a request matters. Lower ranks are shed first, and the highest never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,20 +78,18 @@ pub enum Rank {
     Low,
     /// Auxiliary.
     Normal,
-    /// Auxiliary, shed last.
+    /// Auxiliary, shed late.
     High,
-    /// Always forwarded.
+    /// Auxiliary, and called for by a core request.
+    Errand,
+    /// Always forwarded, unless its route asks for a queue.
     Core,
 }
 
-impl From<Option<Priority>> for Rank {
-    /// A route with no priority is core.
-    fn from(priority: Option<Priority>) -> Self {
-        match priority {
-            Some(Priority::Low) => Self::Low,
-            Some(Priority::Normal) => Self::Normal,
-            Some(Priority::High) => Self::High,
-            None => Self::Core,
-        }
-    }
+/// How many ranks there are.
+pub const RANKS: usize = Rank::Core as usize + 1;
+
+impl Rank {
+    /// The ranks that can be shed, in that order.
+    pub const AUXILIARY: [Self; RANKS - 1] = [Self::Low, Self::Normal, Self::High, Self::Errand];
 }

@@ -3,7 +3,7 @@
 //! Each priority may run the bucket deeper into debt than those below it, so while a higher one
 //! wants the whole rate, the lower ones never find a token.
 
-use super::{NEVER, Rank, Seconds};
+use super::{NEVER, RANKS, Rank, Seconds};
 
 #[derive(Clone, Debug)]
 pub(super) struct Throttle {
@@ -13,7 +13,7 @@ pub(super) struct Throttle {
     tokens: f64,
     filled_at: Seconds,
     /// When each auxiliary priority last asked.
-    asked_at: [Seconds; 3],
+    asked_at: [Seconds; RANKS],
     pub(super) refused_at: Seconds,
 }
 
@@ -25,7 +25,7 @@ impl Throttle {
             burst,
             tokens: rate * burst,
             filled_at: now,
-            asked_at: [NEVER; 3],
+            asked_at: [NEVER; RANKS],
             refused_at: NEVER,
         }
     }

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use super::governor::{Governor, Tuning};
 use super::meter::Meter;
-use super::{Cause, NEVER, Rank, Seconds, Signal, Upstream};
+use super::pacing::{Pacer, Tuning};
+use super::{Cause, NEVER, Rank, Seconds, Signal};
 
 /// A report older than this is ignored.
 pub const STALE_AFTER: Seconds = 5.0;
@@ -31,15 +31,16 @@ pub enum Reporter {
     Scrape,
 }
 
+/// An upstream's reports of its own load.
 #[derive(Debug)]
-pub(super) struct Utilization {
+pub struct Utilization {
     maximum: f64,
     reports: Vec<(Reporter, f64, Seconds)>,
     /// Whether one has come since they were last looked at, and when that was.
     unreviewed: bool,
     reviewed_at: Seconds,
     admitted: Meter,
-    governor: Governor,
+    pacer: Pacer,
 }
 
 impl Default for Utilization {
@@ -50,7 +51,7 @@ impl Default for Utilization {
             unreviewed: false,
             reviewed_at: NEVER,
             admitted: Meter::default(),
-            governor: Governor::new(TUNING),
+            pacer: Pacer::new(TUNING),
         }
     }
 }
@@ -72,17 +73,17 @@ impl Utilization {
     }
 
     pub(super) fn is_throttling(&self) -> bool {
-        self.governor.cause().is_some()
+        self.pacer.cause().is_some()
     }
 
     pub(super) fn check(&mut self, rank: Rank, now: Seconds) -> Result<(), Cause> {
-        self.governor.check(rank, now)
+        self.pacer.check(rank, now)
     }
 
     pub(super) fn charge(&mut self, rank: Rank, now: Seconds) {
         if rank != Rank::Core && !self.reports.is_empty() {
             self.admitted.add(1.0, now);
-            self.governor.charge(rank, now);
+            self.pacer.charge(rank, now);
         }
     }
 
@@ -92,12 +93,12 @@ impl Utilization {
         }
         let news = std::mem::take(&mut self.unreviewed);
         if now - self.reviewed_at > STALE_AFTER {
-            self.governor.release();
+            self.pacer.release();
         }
         self.reviewed_at = now;
         self.reports.retain(|(.., at)| now - at <= STALE_AFTER);
         match self.value(now) {
-            None => self.governor.release(),
+            None => self.pacer.release(),
             // Only a new report moves the rate, so one that is going stale cuts nothing.
             Some(value) if news => {
                 let reading = Cause {
@@ -105,33 +106,29 @@ impl Utilization {
                     value,
                     baseline: self.maximum,
                 };
-                self.governor
-                    .observe(reading, self.admitted.current(now), now);
+                self.pacer.observe(reading, self.admitted.current(now), now);
             }
             Some(_) => {}
         }
     }
-}
 
-impl Upstream {
     /// Sets the utilisation above which auxiliary traffic is shed.
-    pub fn set_max_utilization(&mut self, maximum: f64) {
-        self.utilization.maximum = maximum;
+    pub fn set_maximum(&mut self, maximum: f64) {
+        self.maximum = maximum;
     }
 
     /// Takes in a report. `None`, for one that could not be read, withdraws the reporter's last.
-    pub fn report_utilization(&mut self, from: Reporter, value: Option<f64>, now: Seconds) {
-        let own = &mut self.utilization;
-        let known = own.reports.iter().position(|(other, ..)| *other == from);
+    pub fn report(&mut self, from: Reporter, value: Option<f64>, now: Seconds) {
+        let known = self.reports.iter().position(|(other, ..)| *other == from);
         match (known, value) {
-            (Some(index), Some(value)) => own.reports[index] = (from, value, now),
-            (Some(index), None) => drop(own.reports.swap_remove(index)),
-            (None, Some(value)) if own.reports.len() < MAX_REPORTERS => {
-                own.reports.push((from, value, now));
+            (Some(index), Some(value)) => self.reports[index] = (from, value, now),
+            (Some(index), None) => drop(self.reports.swap_remove(index)),
+            (None, Some(value)) if self.reports.len() < MAX_REPORTERS => {
+                self.reports.push((from, value, now));
             }
             (None, _) => {}
         }
-        own.unreviewed = true;
-        own.review(now);
+        self.unreviewed = true;
+        self.review(now);
     }
 }

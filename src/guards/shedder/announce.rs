@@ -2,34 +2,67 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::admission::overload::{Cause, Notice};
-use crate::events::{Events, Kind};
+use crate::admission::overload::{Cause, Notice, RouteId, Shed};
+use crate::events::Kind;
 
-/// Emits a notice about `upstream`. `route` names the contained route, if it is about one.
-pub(super) fn announce(notice: Notice, upstream: &str, route: Option<&str>, events: &Events) {
-    let traffic = match route {
-        Some(route) => format!("{route}, whose requests to {upstream} hang"),
+pub(super) struct Announcement {
+    pub(super) kind: Kind,
+    pub(super) subject: String,
+    pub(super) message: String,
+    pub(super) figures: Value,
+}
+
+/// The route and endpoint at fault.
+pub(super) fn at_fault<'a>(
+    shed: &'a Shed,
+    routes: &'a HashMap<RouteId, String>,
+) -> Option<(&'a str, &'a str)> {
+    let (route, shape) = shed.endpoint.as_ref()?;
+    Some((routes.get(route)?, &shape.text))
+}
+
+/// A notice about `upstream`, whose `routes` have these names.
+pub(super) fn announce(
+    notice: &Notice,
+    upstream: &str,
+    routes: &HashMap<RouteId, String>,
+) -> Announcement {
+    let first = match notice {
+        Notice::Shedding { first, .. } | Notice::Recovered { first, .. } => Some(first),
+        Notice::CoreOverCapacity(_) | Notice::CoreWithinCapacity => None,
+    };
+    let fault = first.and_then(|first| at_fault(first, routes));
+    let capped = fault.filter(|_| first.is_some_and(|first| first.cause.signal.is_a_cap()));
+    let traffic = match capped {
+        Some((route, endpoint)) => format!("{endpoint} of {route} on {upstream}"),
         None => format!("auxiliary traffic to {upstream}"),
     };
-    let (kind, message, mut figures) = match notice {
-        Notice::Shedding {
-            cause,
-            limit,
-            shadow,
-            ..
-        } => {
+    let (kind, message, mut figures) = match *notice {
+        Notice::Shedding { ref first, shadow } => {
             let verb = if shadow {
                 "Shadow mode would shed"
             } else {
                 "Shedding"
             };
-            let mut figures = figures_of(cause, "started");
+            let (cause, limit) = (first.cause, first.limit);
+            let holding = match fault {
+                _ if capped.is_some() => format!(" It is held to {limit:.0} calls in flight."),
+                Some((route, endpoint)) => format!(
+                    " The limit holds it to {limit:.0} calls in flight, and {endpoint} of {route} asks for the most."
+                ),
+                None if cause.signal.steers_limit() => {
+                    format!(" The limit holds it to {limit:.0} calls in flight.")
+                }
+                None => String::new(),
+            };
+            let mut figures = figures_of(cause);
             (figures["limit"], figures["shadow"]) = (json!(limit), json!(shadow));
             (
                 Kind::Shedding,
-                format!("{verb} {traffic}: {cause}."),
+                format!("{verb} {traffic}: {cause}.{holding}"),
                 figures,
             )
         }
@@ -45,25 +78,21 @@ pub(super) fn announce(notice: Notice, upstream: &str, route: Option<&str>, even
                 "Stopped"
             };
             let time = humantime::format_duration(Duration::from_secs_f64(lasted.ceil().max(1.0)));
-            let what = route.map_or(traffic, str::to_owned);
             let figures =
                 json!({ "state": "stopped", "shed": shed, "seconds": lasted, "shadow": shadow });
             (
                 Kind::Shedding,
-                format!("{verb} shedding {what}, after {shed} in {time}."),
+                format!("{verb} shedding {traffic}, after {shed} in {time}."),
                 figures,
             )
         }
         Notice::CoreOverCapacity(cause) => {
             let message = format!(
                 "Core traffic alone exceeds the capacity of {upstream}: {cause}. \
-                 All of it is still forwarded; the service needs more capacity."
+                 The service needs more capacity. Core is still forwarded at once, except on routes \
+                 with `over_capacity: queue`."
             );
-            (
-                Kind::CoreOverCapacity,
-                message,
-                figures_of(cause, "started"),
-            )
+            (Kind::CoreOverCapacity, message, figures_of(cause))
         }
         Notice::CoreWithinCapacity => {
             let message = format!("Core traffic no longer exceeds the capacity of {upstream}.");
@@ -75,12 +104,20 @@ pub(super) fn announce(notice: Notice, upstream: &str, route: Option<&str>, even
         }
     };
     figures["upstream"] = json!(upstream);
-    events.emit(kind, route.unwrap_or(upstream), message, figures);
+    if let Some((route, endpoint)) = fault {
+        (figures["route"], figures["endpoint"]) = (json!(route), json!(endpoint));
+    }
+    Announcement {
+        kind,
+        subject: capped.map_or(upstream, |(route, _)| route).to_owned(),
+        message,
+        figures,
+    }
 }
 
-fn figures_of(cause: Cause, state: &str) -> Value {
+fn figures_of(cause: Cause) -> Value {
     json!({
-        "state": state,
+        "state": "started",
         "signal": cause.signal,
         "value": cause.value,
         "baseline": cause.baseline,

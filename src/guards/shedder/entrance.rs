@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::station::Station;
-use crate::admission::overload::{Barred, Ceilings, Door, Rank, Seconds};
+use crate::admission::overload::{Barred, Ceilings, Gate, RANKS, Rank, Seconds};
 use crate::clock;
 
 /// Its locks are taken last: a station's may be held at the time, never the reverse.
 pub(super) struct Entrance {
     epoch: Instant,
-    in_flight: [AtomicU32; 4],
+    in_flight: [AtomicU32; RANKS],
     /// Whether the ceilings have nothing to do, so that requests can skip their lock.
     open: AtomicBool,
     ceilings: Mutex<Ceilings>,
@@ -52,12 +52,12 @@ impl Entrance {
         result
     }
 
-    pub(super) fn in_flight(&self) -> [u32; 4] {
+    pub(super) fn in_flight(&self) -> [u32; RANKS] {
         self.in_flight.each_ref().map(|count| count.load(Relaxed))
     }
 }
 
-impl Door for &Entrance {
+impl Gate for &Entrance {
     fn enter(&mut self, rank: Rank, now: Seconds) -> Result<(), Barred> {
         // The lock is held until the call is counted, so that two workers cannot take one place.
         let mut ceilings = (!self.open.load(Relaxed)).then(|| self.ceilings.lock());

@@ -1,4 +1,4 @@
-//! What a request holds: its route's lane, then perhaps a place in the queue, then a slot.
+//! A route's way to an upstream, and a request's wait for a slot.
 
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -8,8 +8,12 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::slot::{Grant, Slot};
 use super::station::Station;
-use crate::admission::overload::{CallId, Decision, End, LaneId, Place, Rank, Reporter, Seconds};
+use crate::admission::overload::{
+    self, Caller, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
+};
+use crate::admission::shapes::Shape;
 use crate::signals::orca;
 
 /// One route's way to one upstream.
@@ -19,8 +23,22 @@ pub struct Lane(pub(super) Arc<Track>);
 /// A lane's entry in its station. It goes when the last policy, place and slot that use it do.
 pub(super) struct Track {
     pub(super) station: Arc<Station>,
-    pub(super) id: LaneId,
-    pub(super) rank: Rank,
+    pub(super) id: RouteId,
+}
+
+/// A request for a slot.
+#[derive(Clone, Copy)]
+pub struct Asking<'a> {
+    /// Its endpoint.
+    pub endpoint: &'a Shape,
+    /// How much it matters.
+    pub rank: Rank,
+    /// Who it is from.
+    pub caller: Caller,
+    /// Whether it may wait although it is core.
+    pub may_wait: bool,
+    /// Why its worker has no time for it, if that is so.
+    pub swamped: Option<Cause>,
 }
 
 /// The answer to a request for a slot.
@@ -38,52 +56,54 @@ pub struct Waiting {
     lane: Lane,
     /// `None` once the verdict has been taken.
     place: Option<Place>,
-    verdict: oneshot::Receiver<Result<CallId, Shed>>,
+    verdict: oneshot::Receiver<Result<Grant, Shed>>,
 }
 
 /// Why a request was shed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Shed {
     /// The signal that set the limit.
-    pub signal: &'static str,
+    pub signal: Signal,
     /// The limit.
     pub limit: f64,
-    /// When it is worth asking again.
-    pub retry_after: Duration,
+    /// The endpoint at fault.
+    pub endpoint: Option<Arc<str>>,
 }
 
-/// One call in flight, until its response headers. Dropping it means that the client left.
-#[must_use = "dropping a slot abandons the call"]
-pub struct Slot {
-    lane: Lane,
-    /// `None` once it has ended.
-    call: Option<CallId>,
+impl From<overload::Shed> for Shed {
+    fn from(shed: overload::Shed) -> Self {
+        Self {
+            signal: shed.cause.signal,
+            limit: shed.limit,
+            endpoint: shed.endpoint.map(|(_, shape)| shape.text),
+        }
+    }
 }
 
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// With response headers that are not a failure.
-    Answered,
-    /// With a failing answer or a broken connection.
-    Failed,
-    /// The gateway stopped waiting; the service is probably still at work.
-    TimedOut,
-    /// The upstream never got it, or never got all of it.
-    NeverSent,
+impl Shed {
+    /// When it is worth asking again. It varies, so that those refused together do not return together.
+    pub fn retry_after(&self) -> Duration {
+        Duration::from_millis(match self.signal {
+            Signal::Overdue | Signal::LongCalls | Signal::LoadCeiling => fastrand::u64(3000..8000),
+            _ => fastrand::u64(500..4000),
+        })
+    }
 }
 
 impl Lane {
-    /// Asks for a slot. A core route always gets one at once.
-    pub fn admit(&self, now: Instant) -> Admission {
+    /// Asks for a slot. A core request gets one at once, unless it may wait.
+    pub fn admit(&self, asking: Asking, now: Instant) -> Admission {
         let (station, now) = self.at(now);
         let mut state = station.wake();
-        match state.law.admit(self.0.id, &mut &*station.entrance, now) {
-            Decision::Start(call) => Admission::Now(self.slot(call)),
-            Decision::Refuse(cause) => {
-                Admission::Shed(Shed::new(cause, state.law.limit_in_force()))
-            }
+        match state
+            .law
+            .admit(&self.request(asking), &mut &*station.entrance, now)
+        {
+            Decision::Start(start) => Admission::Now(Slot::new(self, state.roll.grant(start))),
+            Decision::Refuse(shed) => Admission::Shed(shed.into()),
             Decision::Wait(place) => {
+                // It may have taken another's place.
+                state.deliver();
                 let (sender, verdict) = oneshot::channel();
                 state.waiters.insert(place, sender);
                 Admission::Wait(Waiting {
@@ -96,18 +116,36 @@ impl Lane {
     }
 
     /// For shadow mode: takes a slot, and says whether `admit` would have shed the request.
-    pub fn force(&self, now: Instant) -> (Slot, Option<Shed>) {
+    pub fn force(&self, asking: Asking, now: Instant) -> (Slot, Option<Shed>) {
         let (station, now) = self.at(now);
         let mut state = station.wake();
-        let (call, cause) = state.law.force(self.0.id, &mut &*station.entrance, now);
-        let shed = cause.map(|cause| Shed::new(cause, state.law.limit_in_force()));
-        (self.slot(call), shed)
+        let (start, shed) = state
+            .law
+            .force(&self.request(asking), &mut &*station.entrance, now);
+        (
+            Slot::new(self, state.roll.grant(start)),
+            shed.map(Shed::from),
+        )
+    }
+
+    /// A request has reached its timeout while it waited.
+    pub fn gave_up(&self, asking: Asking, now: Instant) -> Shed {
+        let (station, now) = self.at(now);
+        station
+            .wake()
+            .law
+            .turn_away(&self.request(asking), now)
+            .into()
     }
 
     /// Whether the route is being shed just now. Deferred delivery waits while it is.
     pub fn is_shedding(&self, now: Instant) -> bool {
         let (station, now) = self.at(now);
-        station.state.lock().law.lane_view(self.0.id, now).shedding
+        let state = station.state.lock();
+        state
+            .law
+            .endpoints(self.0.id, now)
+            .any(|endpoint| endpoint.shedding)
     }
 
     /// Takes in the `endpoint-load-metrics` header that `server` sent.
@@ -118,17 +156,22 @@ impl Lane {
         state.reports.on_header(utilization.err(), now);
         state
             .law
-            .report_utilization(Reporter::Server(server), utilization.ok(), now);
+            .utilization()
+            .report(Reporter::Server(server), utilization.ok(), now);
     }
 
-    fn at(&self, now: Instant) -> (&Arc<Station>, Seconds) {
+    pub(super) fn at(&self, now: Instant) -> (&Arc<Station>, Seconds) {
         (&self.0.station, self.0.station.entrance.seconds(now))
     }
 
-    fn slot(&self, call: CallId) -> Slot {
-        Slot {
-            lane: self.clone(),
-            call: Some(call),
+    fn request<'a>(&self, asking: Asking<'a>) -> Request<'a> {
+        Request {
+            route: self.0.id,
+            shape: asking.endpoint,
+            rank: asking.rank,
+            caller: asking.caller,
+            may_wait: asking.may_wait,
+            swamped: asking.swamped,
         }
     }
 }
@@ -136,7 +179,7 @@ impl Lane {
 impl Drop for Track {
     fn drop(&mut self) {
         let mut state = self.station.state.lock();
-        state.law.remove_lane(self.id);
+        state.law.remove_route(self.id);
         state.routes.remove(&self.id);
     }
 }
@@ -148,72 +191,23 @@ impl Future for Waiting {
         let verdict = ready!(Pin::new(&mut self.verdict).poll(context));
         self.place = None;
         let verdict = verdict.expect("a sender is dropped only with its `Waiting`");
-        Poll::Ready(verdict.map(|call| self.lane.slot(call)))
+        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane, grant)))
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
         let Some(place) = self.place else { return };
-        let station = &self.lane.0.station;
-        let mut state = station.state.lock();
+        let mut state = self.lane.0.station.state.lock();
         state.law.cancel(place);
         state.waiters.remove(&place);
         drop(state);
-        if let Ok(Ok(call)) = self.verdict.try_recv() {
-            self.lane
-                .slot(call)
-                .end(End::NeverSent, station.entrance.now());
-        }
-    }
-}
-
-impl Slot {
-    /// The call is waiting for its client's upload, which is not the upstream's doing.
-    pub fn uploading(&mut self, now: Instant) {
-        let (station, now) = self.lane.at(now);
-        if let Some(call) = self.call {
-            station.state.lock().law.uploading(call, now);
-        }
-    }
-
-    /// The upload that `uploading` announced has ended; latency counts from here.
-    pub fn uploaded(&mut self, now: Instant) {
-        let (station, now) = self.lane.at(now);
-        if let Some(call) = self.call {
-            station.state.lock().law.uploaded(call, now);
-        }
-    }
-
-    /// Ends the call. It may still be uploading.
-    pub fn finish(mut self, ending: Ending, now: Instant) {
-        let end = match ending {
-            Ending::Answered => End::Answered,
-            Ending::Failed => End::Failed,
-            Ending::TimedOut => End::Abandoned,
-            Ending::NeverSent => End::NeverSent,
-        };
-        self.end(end, self.lane.at(now).1);
-    }
-
-    fn end(&mut self, end: End, now: Seconds) {
-        let Some(call) = self.call.take() else { return };
-        let station = &self.lane.0.station;
-        let mut state = station.state.lock();
-        state.law.finish(call, end, &mut &*station.entrance, now);
-        if end == End::Answered {
-            state.reports.on_answer(now);
-        }
-        if !state.waiters.is_empty() {
-            state.deliver();
-        }
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        if self.call.is_some() {
-            self.end(End::Abandoned, self.lane.0.station.entrance.now());
+        if let Ok(Ok(grant)) = self.verdict.try_recv() {
+            Slot::new(&self.lane, grant).finish(
+                End::NeverSent,
+                Duration::ZERO,
+                crate::clock::now(),
+            );
         }
     }
 }

@@ -7,8 +7,11 @@
 mod announce;
 mod entrance;
 mod lane;
+mod pace;
 mod report;
 mod reports;
+mod roster;
+mod slot;
 mod station;
 mod tasks;
 #[cfg(test)]
@@ -22,13 +25,16 @@ use tokio::sync::watch;
 
 use self::entrance::Entrance;
 use self::lane::Track;
-pub use self::lane::{Admission, Ending, Lane, Shed, Slot, Waiting};
+pub use self::lane::{Admission, Asking, Lane, Shed, Waiting};
+pub use self::pace::Pace;
 pub use self::report::*;
+pub use self::roster::{Roster, ServerStatus, Trouble};
+pub use self::slot::Slot;
 use self::station::Station;
 use crate::admission::overload::{Controller, Maxima, Rank};
 use crate::events::Events;
-use crate::policy::{Fallback, Load, Policy};
-use crate::signals::{HostReading, WorkerReading};
+use crate::policy::{Fallback, Load, Policy, Priority};
+use crate::signals::HostReading;
 
 /// The gateway's one controller.
 pub struct Shedder {
@@ -37,7 +43,7 @@ pub struct Shedder {
     controller: Mutex<Controller>,
     layout: Mutex<Layout>,
     host: Mutex<HostReading>,
-    workers: Mutex<Vec<Arc<Mutex<WorkerReading>>>>,
+    workers: Mutex<Vec<Arc<Pace>>>,
     /// Whether there is enough traffic to watch the workers.
     busy: watch::Sender<bool>,
     scrapes: watch::Sender<Vec<(Arc<Station>, Load)>>,
@@ -80,17 +86,17 @@ impl Shedder {
                     name,
                     layout.stations_made,
                     self.entrance.clone(),
+                    self.events.clone(),
                 ))
             });
             let maximum = upstream.load.max_utilization.ratio();
-            station.state.lock().law.set_max_utilization(maximum);
+            station.state.lock().law.utilization().set_maximum(maximum);
             if upstream.load.scrape.is_some() {
                 scrapes.push((station.clone(), upstream.load.clone()));
             }
             layout.stations.insert(name.clone(), station);
         }
         for (name, route) in &policy.routes {
-            let rank = Rank::from(route.effective_priority());
             let alternates = route.fallback.iter().enumerate();
             let alternates = alternates.filter_map(|(index, fallback)| match fallback {
                 Fallback::Upstream(alternate) => Some((Some(index), &alternate.name)),
@@ -100,10 +106,7 @@ impl Shedder {
             let lanes = [(None, &route.upstream)].into_iter().chain(alternates);
             let lanes = lanes.map(|(index, upstream)| {
                 let station = &layout.stations[&**upstream];
-                (
-                    index,
-                    lane_to(station, name, rank, index.is_some(), &mut before),
-                )
+                (index, lane_to(station, name, index.is_some(), &mut before))
             });
             let lanes = lanes.collect();
             layout.lanes.insert(name.clone(), lanes);
@@ -112,6 +115,11 @@ impl Shedder {
         let (maxima, now) = (maxima(policy), self.entrance.now());
         self.entrance
             .ceilings(|ceilings| ceilings.configure(maxima, now));
+    }
+
+    /// The servers of an upstream. Asked once per load, after `configure`.
+    pub fn roster(&self, upstream: &str) -> Roster {
+        Roster(self.layout.lock().stations[upstream].clone())
     }
 
     /// The lane of a route to its upstream, or to one of its fallback upstreams (`alternate` is
@@ -129,28 +137,29 @@ impl Shedder {
 fn lane_to(
     station: &Arc<Station>,
     route: &str,
-    rank: Rank,
     fallback: bool,
     before: &mut Vec<(Option<usize>, Lane)>,
 ) -> Lane {
     let same_way = |(index, lane): &(Option<usize>, Lane)| {
         index.is_some() == fallback && Arc::ptr_eq(&lane.0.station, station)
     };
-    let old = before
-        .iter()
-        .position(same_way)
-        .map(|at| before.remove(at).1);
-    if let Some(old) = old.as_ref().filter(|old| old.0.rank == rank) {
-        return old.clone();
+    if let Some(at) = before.iter().position(same_way) {
+        return before.remove(at).1;
     }
     let mut state = station.state.lock();
-    let id = state
-        .law
-        .add_lane(rank, fallback, old.as_ref().map(|old| old.0.id));
+    let id = state.law.add_route(fallback);
     state.routes.insert(id, route.to_owned());
     drop(state);
     let station = station.clone();
-    Lane(Arc::new(Track { station, id, rank }))
+    Lane(Arc::new(Track { station, id }))
+}
+
+const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];
+
+/// The rank of a request with this priority. A core request has none.
+pub fn rank(priority: Option<Priority>) -> Rank {
+    let place = PRIORITIES.iter().position(|it| Some(*it) == priority);
+    place.map_or(Rank::Core, |place| Rank::AUXILIARY[place])
 }
 
 fn maxima(policy: &Policy) -> Maxima {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::announce::at_fault;
 use super::station::Station;
-use super::{Lane, Shedder};
+use super::{Lane, PRIORITIES, Shedder};
 pub use crate::admission::overload::{Cause, Signal};
-use crate::admission::overload::{Ceilings, Seconds};
+use crate::admission::overload::{Ceilings, EndpointView, Seconds};
 use crate::policy::Priority;
 
 /// The controller at one moment.
@@ -21,7 +22,7 @@ pub struct Report {
     pub signals: Signals,
     /// The `system` ceilings that the policy sets.
     pub ceilings: Vec<CeilingReport>,
-    /// Whether limits are lowered for a moment, to tell queueing from a slower service.
+    /// Whether some limit is lowered for a moment, to tell queueing from a slower service.
     pub experimenting: bool,
     /// Every upstream, by name.
     pub upstreams: BTreeMap<String, UpstreamReport>,
@@ -49,7 +50,7 @@ pub struct Signals {
     pub cpu_throttled: Option<f64>,
     /// How long a task that is ready waits for the busiest worker.
     pub scheduling_delay_seconds: f64,
-    /// Set while the gateway holds auxiliary requests back because its own workers are behind.
+    /// Set while the gateway holds auxiliary requests back because one of its workers is behind.
     pub swamped: Option<Cause>,
 }
 
@@ -80,8 +81,14 @@ pub struct UpstreamReport {
     pub shedding: bool,
     /// The priorities of those requests, lowest first.
     pub shed_priorities: Vec<Priority>,
-    /// The signal that set the limit, or that is shedding without one.
+    /// The figure that started the limit, or that is shedding without one.
     pub cause: Option<Cause>,
+    /// The endpoint at fault: the one that is held back alone, or that asks most of the limit.
+    pub at_fault: Option<AtFault>,
+    /// The response time that the limit is holding now.
+    pub holding: Option<Cause>,
+    /// Whether the limit is lowered for a moment, to tell queueing from a slower service.
+    pub experimenting: bool,
     /// Whether core traffic alone exceeds its capacity.
     pub core_over_capacity: bool,
     /// The utilisation that it reports, while the report is fresh.
@@ -90,18 +97,51 @@ pub struct UpstreamReport {
     pub signal_problem: Option<String>,
 }
 
+/// An endpoint that is to blame.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AtFault {
+    /// Its route.
+    pub route: String,
+    /// Its method and the shape of its path.
+    pub endpoint: String,
+}
+
 /// One route, on the way to its own upstream.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RouteReport {
+    /// The typical response time of its busiest endpoint when nothing queues.
+    pub baseline_seconds: Option<f64>,
+    /// The same over that endpoint's last few answers.
+    pub response_time_seconds: Option<f64>,
+    /// Calls that the service is taken to be working on.
+    pub in_flight: u32,
+    /// Whether one of its endpoints is held back because its own requests hang or hold the service.
+    pub contained: bool,
+    /// Whether its requests were shed in the last two seconds.
+    pub shedding: bool,
+    /// Its endpoints: those in trouble, then the busiest.
+    pub endpoints: Vec<EndpointReport>,
+}
+
+/// One endpoint of a route.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EndpointReport {
+    /// Its method and the shape of its path, such as `GET /users/{id}/orders`.
+    pub shape: String,
+    /// Its requests a second, lately.
+    pub rate: f64,
     /// Its typical response time when nothing queues.
     pub baseline_seconds: Option<f64>,
     /// Its typical response time over its last few answers.
     pub response_time_seconds: Option<f64>,
-    /// Requests waiting for response headers.
+    /// Calls that the service is taken to be working on.
     pub in_flight: u32,
-    /// Whether it is held back because its own requests hang.
-    pub contained: bool,
+    /// The most calls that it may have, while its trouble is its own.
+    pub cap: Option<f64>,
+    /// Whether its upstream's limit, when there is one, counts and holds its calls.
+    pub shares_limit: bool,
     /// Whether its requests were shed in the last two seconds.
     pub shedding: bool,
 }
@@ -110,10 +150,7 @@ impl Shedder {
     /// The current limits and signals. It takes time in proportion to the number of routes.
     pub fn report(&self) -> Report {
         let now = self.entrance.now();
-        let (last_second, experimenting) = {
-            let controller = self.controller.lock();
-            (controller.last_second(now), controller.is_experimenting())
-        };
+        let last_second = self.controller.lock().last_second(now);
         let layout = self.layout.lock();
         let upstream =
             |(name, station): (&String, &Arc<Station>)| (name.clone(), station.report(now));
@@ -123,6 +160,13 @@ impl Shedder {
             .map(|(name, lanes)| (name.clone(), lanes[0].1.report(now)))
             .collect();
         let host = *self.host.lock();
+        let workers: Vec<_> = self
+            .workers
+            .lock()
+            .iter()
+            .map(|pace| pace.report(now))
+            .collect();
+        let delay = workers.iter().map(|(delay, _)| *delay).max();
         let signals = Signals {
             response_time_seconds: last_second.response_time(),
             in_flight: upstreams.values().map(|upstream| upstream.in_flight).sum(),
@@ -131,15 +175,15 @@ impl Shedder {
             load: host.load,
             cpu_pressure: host.pressure,
             cpu_throttled: host.throttled,
-            scheduling_delay_seconds: self.slowest_worker().delay.as_secs_f64(),
-            swamped: self.entrance.ceilings(|ceilings| ceilings.swamped(now)),
+            scheduling_delay_seconds: delay.unwrap_or_default().as_secs_f64(),
+            swamped: workers.iter().find_map(|(_, cause)| *cause),
         };
         Report {
             ceilings: self
                 .entrance
                 .ceilings(|ceilings| signals.against(ceilings, now)),
             signals,
-            experimenting,
+            experimenting: upstreams.values().any(|upstream| upstream.experimenting),
             upstreams,
             routes,
         }
@@ -185,13 +229,27 @@ impl Station {
     fn report(&self, now: Seconds) -> UpstreamReport {
         let state = self.state.lock();
         let view = state.law.view(now);
+        let fault = view
+            .reason
+            .as_ref()
+            .and_then(|shed| at_fault(shed, &state.routes));
         UpstreamReport {
             limit: view.limit,
             in_flight: view.in_flight,
             queued: view.queued,
             shedding: !view.shed.is_empty(),
-            shed_priorities: view.shed,
-            cause: view.cause,
+            shed_priorities: view
+                .shed
+                .iter()
+                .filter_map(|rank| PRIORITIES.get(*rank as usize).copied())
+                .collect(),
+            cause: view.reason.as_ref().map(|shed| shed.cause),
+            at_fault: fault.map(|(route, endpoint)| AtFault {
+                route: route.to_owned(),
+                endpoint: endpoint.to_owned(),
+            }),
+            holding: view.holding,
+            experimenting: view.experimenting,
             core_over_capacity: view.core_over_capacity,
             utilization: view.utilization,
             signal_problem: state.reports.problem(),
@@ -201,12 +259,42 @@ impl Station {
 
 impl Lane {
     fn report(&self, now: Seconds) -> RouteReport {
-        let view = self.0.station.state.lock().law.lane_view(self.0.id, now);
+        let mut views: Vec<_> = self
+            .0
+            .station
+            .state
+            .lock()
+            .law
+            .endpoints(self.0.id, now)
+            .collect();
+        views.sort_by(|a, b| b.rate.total_cmp(&a.rate));
+        let busiest = views.iter().find(|view| view.baseline.is_some());
+        let (baseline_seconds, response_time_seconds) =
+            busiest.map_or((None, None), |view| (view.baseline, view.response_time));
+        let is_contained =
+            |view: &EndpointView| view.contained || (view.shedding && view.cap.is_some());
+        views.sort_by_key(|view| (!is_contained(view), !view.shedding));
         RouteReport {
+            baseline_seconds,
+            response_time_seconds,
+            in_flight: views.iter().map(|view| view.busy).sum(),
+            contained: views.iter().any(is_contained),
+            shedding: views.iter().any(|view| view.shedding),
+            endpoints: views.into_iter().map(EndpointReport::from).collect(),
+        }
+    }
+}
+
+impl From<EndpointView> for EndpointReport {
+    fn from(view: EndpointView) -> Self {
+        Self {
+            shape: view.shape.text.to_string(),
+            rate: view.rate,
             baseline_seconds: view.baseline,
             response_time_seconds: view.response_time,
-            in_flight: view.in_flight,
-            contained: view.contained,
+            in_flight: view.busy,
+            cap: view.cap,
+            shares_limit: view.member,
             shedding: view.shedding,
         }
     }

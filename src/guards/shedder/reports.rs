@@ -97,7 +97,7 @@ impl News {
 }
 
 /// Scrapes for ever.
-pub(super) async fn scrape(mut scraper: Scraper, station: Arc<Station>, events: Events) {
+pub(super) async fn scrape(mut scraper: Scraper, station: Arc<Station>) {
     let mut interval = tokio::time::interval(SCRAPE_INTERVAL);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -107,14 +107,15 @@ pub(super) async fn scrape(mut scraper: Scraper, station: Arc<Station>, events: 
         let mut state = station.state.lock();
         state
             .law
-            .report_utilization(Reporter::Scrape, result.as_ref().ok().copied(), now);
+            .utilization()
+            .report(Reporter::Scrape, result.as_ref().ok().copied(), now);
         state
             .reports
             .on_scrape(result.err().map(|error| format!("{error:#}")), now);
         let news = state.reports.news();
         drop(state);
         if let Some(news) = news {
-            news.emit(&station.name, &events);
+            news.emit(&station.name, &station.events);
         }
     }
 }

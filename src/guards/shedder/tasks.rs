@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 
 use super::announce::announce;
 use super::station::Station;
-use super::{Shedder, reports};
-use crate::admission::overload::{Notice, Seconds, TICK, Upstream, Upstreams};
+use super::{Roster, Shedder, reports};
+use crate::admission::overload::{RANKS, Seconds, TICK, Upstream, Upstreams};
 use crate::clock;
-use crate::signals::{Host, Scraper, WorkerProbe, WorkerReading};
+use crate::signals::{Host, Scraper};
 
 /// The time between ticks while requests only trickle in, and none is in flight.
 const SLOW_TICK: Seconds = 0.05;
@@ -39,29 +38,6 @@ impl Shedder {
         tokio::join!(self.keep_ticking(), self.watch_host(), self.keep_scraping());
     }
 
-    /// Measures the scheduling delay of the worker that it is spawned on, for ever.
-    pub async fn watch_worker(self: Arc<Self>) {
-        let reading = Arc::new(Mutex::default());
-        self.workers.lock().push(reading.clone());
-        let mut busy = self.busy.subscribe();
-        while busy.wait_for(|busy| *busy).await.is_ok() {
-            let mut probe = WorkerProbe::default();
-            while *busy.borrow() {
-                let next = probe.next().await;
-                *reading.lock() = next;
-            }
-            *reading.lock() = WorkerReading::default();
-        }
-    }
-
-    pub(super) fn slowest_worker(&self) -> WorkerReading {
-        let workers = self.workers.lock();
-        let readings = workers.iter().map(|worker| *worker.lock());
-        readings
-            .max_by_key(|reading| reading.delay)
-            .unwrap_or_default()
-    }
-
     async fn keep_ticking(&self) {
         let (mut awake, mut reviewed_at) = (Awake(Vec::new()), 0.0);
         loop {
@@ -75,16 +51,16 @@ impl Shedder {
             awake.0.rotate_left(turn);
             let wall = clock::wall().duration_since(UNIX_EPOCH).unwrap_or_default();
             let now = self.entrance.now();
-            let mut door = &*self.entrance;
+            let mut gate = &*self.entrance;
             self.controller
                 .lock()
-                .tick(&mut awake, &mut door, wall.as_secs_f64(), now);
+                .tick(&mut awake, &mut gate, wall.as_secs_f64(), now);
             if now - reviewed_at >= REVIEW {
                 reviewed_at = now;
                 self.review_replica(now);
-                awake.0.retain(|station| self.review_station(station, now));
+                awake.0.retain(|station| review_station(station, now));
             }
-            let slow = !*self.busy.borrow() && self.entrance.in_flight() == [0; 4];
+            let slow = !*self.busy.borrow() && self.entrance.in_flight() == [0; RANKS];
             tokio::time::sleep(Duration::from_secs_f64(if slow { SLOW_TICK } else { TICK })).await;
         }
     }
@@ -94,43 +70,8 @@ impl Shedder {
         let busy = last_second.started >= TRICKLE;
         self.busy
             .send_if_modified(|was| std::mem::replace(was, busy) != busy);
-        let worker = self.slowest_worker();
-        // A worker that is mostly idle and still late is kept waiting by other processes, and
-        // shedding would not change that.
-        let own_delay = if worker.busy > 0.5 {
-            worker.delay.as_secs_f64()
-        } else {
-            0.0
-        };
-        let short_of_cpu = worker.busy > 0.8 || self.host.lock().is_short_of_cpu();
-        self.entrance.ceilings(|ceilings| {
-            ceilings.observe_traffic(last_second, now);
-            ceilings.observe_workers(own_delay, short_of_cpu, now);
-        });
-    }
-
-    /// Emits a station's events, and says whether it still needs ticks.
-    fn review_station(&self, station: &Station, now: Seconds) -> bool {
-        let mut state = station.state.lock();
-        let notices = state.law.notices(now);
-        let name_route = |notice: Notice| {
-            let route = notice
-                .lane()
-                .and_then(|lane| state.routes.get(&lane).cloned());
-            (notice, route)
-        };
-        let notices: Vec<_> = notices.into_iter().map(name_route).collect();
-        let news = state.reports.news();
-        let awake = !state.law.is_at_rest(now);
-        state.awake = awake;
-        drop(state);
-        for (notice, route) in notices {
-            announce(notice, &station.name, route.as_deref(), &self.events);
-        }
-        if let Some(news) = news {
-            news.emit(&station.name, &self.events);
-        }
-        awake
+        self.entrance
+            .ceilings(|ceilings| ceilings.observe_traffic(last_second, now));
     }
 
     async fn watch_host(&self) {
@@ -159,11 +100,7 @@ impl Shedder {
             let running = current.iter().filter_map(|(station, load)| {
                 let metric = load.metric.as_ref().map(ToString::to_string);
                 let source = Scraper::new(load.scrape.clone()?, metric);
-                Some(reports::scrape(
-                    source,
-                    station.clone(),
-                    self.events.clone(),
-                ))
+                Some(reports::scrape(source, station.clone()))
             });
             let running = join_all(running);
             tokio::select! {
@@ -181,4 +118,27 @@ impl Shedder {
             }
         }
     }
+}
+
+/// Emits a station's events, and says whether it still needs ticks.
+fn review_station(station: &Arc<Station>, now: Seconds) -> bool {
+    Roster(station.clone()).announce_ejections();
+    let mut state = station.state.lock();
+    let notices = state.law.notices(now).into_iter();
+    let announcements: Vec<_> = notices
+        .map(|notice| announce(&notice, &station.name, &state.routes))
+        .collect();
+    let news = state.reports.news();
+    let awake = !state.law.is_at_rest(now);
+    state.awake = awake;
+    drop(state);
+    for it in announcements {
+        station
+            .events
+            .emit(it.kind, &it.subject, it.message, it.figures);
+    }
+    if let Some(news) = news {
+        news.emit(&station.name, &station.events);
+    }
+    awake
 }

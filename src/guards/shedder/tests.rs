@@ -1,11 +1,13 @@
 //! Lanes, places and slots, without a proxy or a tick.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::{Admission, Ending, Lane, Shedder, Slot, Waiting};
+use super::{Admission, Asking, Lane, Shedder, Signal, Slot, Waiting};
+use crate::admission::overload::{Caller, End, Rank};
+use crate::admission::shapes::Shape;
 use crate::clock;
 use crate::events::Events;
 use crate::policy::Source;
@@ -26,15 +28,26 @@ fn shedder(system: &str, feed: &str) -> Arc<Shedder> {
     shedder
 }
 
+fn asking(rank: Rank) -> Asking<'static> {
+    static ENDPOINT: LazyLock<Shape> = LazyLock::new(Shape::other);
+    Asking {
+        endpoint: &ENDPOINT,
+        rank,
+        caller: Caller(0),
+        may_wait: false,
+        swamped: None,
+    }
+}
+
 fn slot(lane: &Lane) -> Slot {
-    let Admission::Now(slot) = lane.admit(clock::now()) else {
+    let Admission::Now(slot) = lane.admit(asking(Rank::Low), clock::now()) else {
         panic!("no slot at once");
     };
     slot
 }
 
 fn place(lane: &Lane) -> Waiting {
-    let Admission::Wait(waiting) = lane.admit(clock::now()) else {
+    let Admission::Wait(waiting) = lane.admit(asking(Rank::Low), clock::now()) else {
         panic!("no wait");
     };
     waiting
@@ -49,12 +62,16 @@ fn slots_from_before_a_reload_still_count() {
     let lane = shedder.lane("feed", None);
     assert_eq!(shedder.report().upstreams["shop"].in_flight, 2);
     for lane in [&lane, &old_lane] {
-        let refused = lane.admit(clock::now());
-        assert!(matches!(refused, Admission::Shed(shed) if shed.signal == "in-flight-ceiling"));
+        let refused = lane.admit(asking(Rank::Low), clock::now());
+        assert!(matches!(refused, Admission::Shed(shed) if shed.signal == Signal::InFlightCeiling));
     }
-    slot(&shedder.lane("pay", None)).finish(Ending::Answered, clock::now());
+    let pay = shedder
+        .lane("pay", None)
+        .admit(asking(Rank::Core), clock::now());
+    assert!(matches!(pay, Admission::Now(_)));
+    drop(pay);
     drop((old_lane, held));
-    slot(&lane).finish(Ending::Answered, clock::now());
+    slot(&lane).finish(End::Answered, Duration::ZERO, clock::now());
     assert_eq!(shedder.report().signals.in_flight, 0);
 }
 
@@ -62,10 +79,12 @@ fn slots_from_before_a_reload_still_count() {
 fn a_baseline_outlives_a_change_of_priority() {
     let shedder = shedder("", "priority: low");
     let (lane, start) = (shedder.lane("feed", None), clock::now());
-    for _ in 0..10 {
-        lane.force(start)
-            .0
-            .finish(Ending::Answered, start + Duration::from_millis(40));
+    for _ in 0..30 {
+        lane.force(asking(Rank::Low), start).0.finish(
+            End::Answered,
+            Duration::ZERO,
+            start + Duration::from_millis(40),
+        );
     }
     configure(&shedder, "", "priority: high");
     let baseline = shedder.report().routes["feed"].baseline_seconds.unwrap();
@@ -79,7 +98,10 @@ fn a_slot_granted_to_a_client_that_has_left_goes_to_the_next() {
     let mut slots: Vec<_> = (0..32).map(|_| slot(&lane)).collect();
     let (gone_early, gone_late, mut patient) = (place(&lane), place(&lane), place(&lane));
     drop(gone_early);
-    slots.pop().unwrap().finish(Ending::NeverSent, clock::now());
+    slots
+        .pop()
+        .unwrap()
+        .finish(End::NeverSent, Duration::ZERO, clock::now());
     assert!((&mut patient).now_or_never().is_none());
     drop(gone_late);
     slots.push(patient.now_or_never().unwrap().unwrap());
@@ -91,7 +113,9 @@ fn a_slot_granted_to_a_client_that_has_left_goes_to_the_next() {
 fn shadow_mode_predicts_a_ceiling_exactly() {
     let shedder = shedder("in_flight: 3", "mode: shadow");
     let lane = shedder.lane("feed", None);
-    let forced: Vec<_> = (0..10).map(|_| lane.force(clock::now())).collect();
+    let forced: Vec<_> = (0..10)
+        .map(|_| lane.force(asking(Rank::Low), clock::now()))
+        .collect();
     assert_eq!(forced.iter().filter(|(_, shed)| shed.is_some()).count(), 7);
     assert_eq!(shedder.report().signals.in_flight, 10);
 }

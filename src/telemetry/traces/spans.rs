@@ -172,8 +172,12 @@ impl Span {
             "corelane.fallback",
             facts.fallback.map(FallbackKind::as_str),
         );
-        self.maybe("corelane.signal", detail.shed.map(|shed| shed.signal));
-        self.maybe("corelane.limit", detail.shed.map(|shed| shed.limit));
+        self.maybe("corelane.endpoint", detail.endpoint.clone());
+        if let Some(shed) = &detail.shed {
+            self.set("corelane.signal", shed.signal.as_str());
+            self.set("corelane.limit", shed.limit);
+            self.maybe("corelane.at_fault", shed.endpoint.clone());
+        }
         self.set("corelane.queued_ms", detail.queued.as_secs_f64() * 1000.0);
         let passed = (route.has_breakers && facts.admitted()).then_some(State::Closed);
         let state = detail.breaker.or(passed).map(State::as_str);

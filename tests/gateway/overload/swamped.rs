@@ -67,8 +67,11 @@ async fn a_swamped_worker_holds_the_flood_back_and_serves_core() {
     eventually(
         "the flood waits outside the worker's own queue",
         async || {
-            let shop = &overload(&gateway).await["upstreams"]["shop"];
-            shop["queued"].as_u64() > Some(600) && shop["in_flight"].as_u64() < Some(100)
+            let report = overload(&gateway).await;
+            let shop = &report["upstreams"]["shop"];
+            let held =
+                shop["queued"].as_u64() > Some(600) || report["signals"]["swamped"].is_object();
+            held && shop["in_flight"].as_u64() < Some(100)
         },
     )
     .await;

@@ -84,9 +84,9 @@ async fn a_server_that_fails_alone_is_ejected() {
 }
 
 #[tokio::test]
-async fn at_most_a_third_are_ejected_as_outliers() {
+async fn at_most_half_are_ejected_as_outliers() {
     let mut servers = Vec::new();
-    for status in [500, 500, 500, 200, 200, 200] {
+    for status in [500, 500, 500, 500, 200, 200] {
         servers.push(named("", status).await);
     }
     let gateway = Plan::new(&servers.iter().map(String::as_str).collect::<Vec<_>>())
@@ -94,8 +94,8 @@ async fn at_most_a_third_are_ejected_as_outliers() {
         .await;
     answers(&gateway, PAYMENT, 400).await;
     let ejected = ejected(&gateway).await;
-    assert_eq!(ejected.iter().filter(|&&out| out).count(), 2);
-    assert_eq!(ejected[3..], [false; 3]);
+    assert_eq!(ejected.iter().filter(|&&out| out).count(), 3);
+    assert_eq!(ejected[4..], [false; 2]);
 }
 
 #[tokio::test]

@@ -122,6 +122,7 @@ a-slow-mode:
     - { served: [search], during: [0, 30], min: 0.999 }
 
 fast-errors:
+  no_breakers: true
   pools: { shop: { workers: 40 } }
   routes: *shop
   phases:

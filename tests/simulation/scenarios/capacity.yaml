@@ -59,7 +59,7 @@ traffic-that-bypasses-the-gateway:
 
 shared-database:
   pools: &two { database: { workers: 40 }, content: { workers: 60 } }
-  upstreams: &services { payments: database, reports: database }
+  upstreams: &services { payments: [database], reports: [database] }
   routes: &company
     pay: { upstream: payments, ms: 20, rps: 300 }
     history: { upstream: payments, priority: high, ms: 40, rps: 150 }

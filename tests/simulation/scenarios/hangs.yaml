@@ -43,7 +43,7 @@ hang-on-thirty-busy-workers:
 
 hang-on-a-shared-database:
   pools: { database: { workers: 20 } }
-  upstreams: { risk: database, intel: database }
+  upstreams: { risk: [database], intel: [database] }
   routes:
     risk: { upstream: risk, ms: 20, rps: 150 }
     profile: { upstream: risk, priority: normal, ms: 30, rps: 60 }

@@ -5,9 +5,12 @@ mod requests;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use corelane::admission::overload::{CallId, End, Notice, Place, Reporter, Seconds, TICK};
+use corelane::admission::breaker::Pass;
+use corelane::admission::overload::{
+    Caller, End, Notice, Place, Rank, Reporter, Seconds, Start, TICK,
+};
 
-use crate::judge::{Fate, Record, Snapshot};
+use crate::judge::{Record, Snapshot};
 use crate::replica::Replica;
 use crate::scenario::{Path, Route, Scenario};
 use crate::service::Service;
@@ -22,8 +25,11 @@ enum Event {
     Stall,
     /// A new request on a route; from a client that waits for its answers, if so marked.
     Send(usize, bool),
-    Retry(usize),
+    /// After a request, its retry or its next step.
+    Follow(usize, usize),
+    Pause(usize, bool),
     Uploaded(usize),
+    Headers(usize),
     Answer(usize),
     HangUp(usize),
 }
@@ -32,7 +38,7 @@ enum Event {
 #[derive(Clone, Copy)]
 enum Whereabouts {
     Waiting(Place),
-    Sent(CallId),
+    Sent(Start, Seconds),
     Bypassing,
     Gone,
 }
@@ -40,16 +46,29 @@ enum Whereabouts {
 struct Progress {
     replica: usize,
     at: Whereabouts,
+    pass: Option<Pass>,
+    caller: Caller,
     closed_loop: bool,
     retries: u32,
-    fails: bool,
+    /// How the service answers it.
+    end: End,
 }
 
+/// One kind of traffic, joined to the gateway and the pools.
 struct Wiring<'a> {
     name: &'a str,
-    route: &'a Route,
+    own: &'a Route,
+    /// The traffic whose work it has.
+    endpoint: &'a str,
+    work: &'a Route,
+    path: String,
+    /// The endpoint that a gateway last took it for.
+    shape: u64,
+    rank: Rank,
+    route: usize,
     upstream: usize,
-    service: usize,
+    /// The pool behind each server.
+    pools: Vec<usize>,
     /// Clients that wait for their answers: how many there are, and how many there should be.
     clients: (f64, f64),
 }
@@ -61,7 +80,7 @@ struct World<'a> {
     wall_start: Seconds,
     stalled_until: Seconds,
     events: BinaryHeap<Reverse<(u64, Event)>>,
-    routes: Vec<Wiring<'a>>,
+    traffic: Vec<Wiring<'a>>,
     services: Vec<Service>,
     replicas: Vec<Replica>,
     progress: Vec<Progress>,
@@ -77,7 +96,14 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) -> Record {
         let first = world.exponential(mean);
         world.schedule(first, Event::Stall);
     }
-    let end = scenario.seconds() + scenario.patience + 0.2;
+    for (index, pool) in scenario.pools.values().enumerate() {
+        if let Some((every, _)) = pool.pauses {
+            let first = every * (0.5 + world.random.f64());
+            world.schedule(first, Event::Pause(index, true));
+        }
+    }
+    let patience = scenario.routes.values().filter_map(|route| route.patience);
+    let end = scenario.seconds() + patience.fold(scenario.patience, f64::max) + 0.2;
     while world.now < end {
         world.next();
     }
@@ -86,35 +112,44 @@ pub(crate) fn run(scenario: &Scenario, seed: u64) -> Record {
 
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, seed: u64) -> Self {
-        let mut upstreams: Vec<_> = scenario
-            .routes
-            .values()
-            .map(|route| scenario.upstream_of(route))
-            .collect();
+        let names = || scenario.routes.keys();
+        let mut upstreams: Vec<_> = names().map(|name| scenario.upstream_of(name)).collect();
         upstreams.sort_unstable();
         upstreams.dedup();
-        let wire = |(name, route): (&'a String, &'a Route)| Wiring {
-            name,
-            route,
-            upstream: upstreams
-                .binary_search(&scenario.upstream_of(route))
-                .unwrap(),
-            service: scenario
-                .pools
-                .keys()
-                .position(|pool| pool == scenario.pool_of(route))
-                .unwrap(),
-            clients: (0.0, 0.0),
+        let wire = |name: &'a String| {
+            let (route, endpoint) = (scenario.route_of(name), scenario.endpoint_of(name));
+            let (upstream, work) = (scenario.upstream_of(name), &scenario.routes[endpoint]);
+            Wiring {
+                name,
+                own: &scenario.routes[name],
+                endpoint,
+                work,
+                path: format!("/{route}/{endpoint}/42"),
+                shape: 0,
+                rank: scenario.rank_of(name),
+                route: scenario.route_index(route),
+                upstream: upstreams.binary_search(&upstream).unwrap(),
+                pools: scenario.servers_of(work.pool.as_deref().unwrap_or(upstream)),
+                clients: (0.0, 0.0),
+            }
         };
-        let routes: Vec<_> = scenario.routes.iter().map(wire).collect();
-        let lane = |wiring: &Wiring| {
-            (
-                wiring.upstream,
-                wiring.route.rank(),
-                wiring.route.path == Path::Fallback,
+        let traffic: Vec<_> = names().map(wire).collect();
+        let routes: Vec<_> = traffic
+            .iter()
+            .map(|it| (it.upstream, it.work.path == Path::Fallback))
+            .collect();
+        let servers: Vec<_> = upstreams
+            .iter()
+            .map(|name| scenario.servers_of(name).len())
+            .collect();
+        let replica = |index| {
+            Replica::new(
+                &servers,
+                &routes,
+                scenario.system.into(),
+                1000 * seed + 10 * index as u64,
             )
         };
-        let lanes: Vec<_> = routes.iter().map(lane).collect();
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             scenario,
@@ -123,11 +158,9 @@ impl<'a> World<'a> {
             now: 0.0,
             stalled_until: 0.0,
             events: BinaryHeap::new(),
-            routes,
+            traffic,
             services: scenario.pools.values().copied().map(Service::new).collect(),
-            replicas: (0..scenario.replicas)
-                .map(|_| Replica::new(&lanes, scenario.system.into()))
-                .collect(),
+            replicas: (0..scenario.replicas).map(replica).collect(),
             progress: Vec::new(),
             record: Record {
                 upstreams: upstreams.iter().map(ToString::to_string).collect(),
@@ -146,6 +179,11 @@ impl<'a> World<'a> {
     }
 
     fn next(&mut self) {
+        for index in 0..self.services.len() {
+            while let Some(id) = self.services[index].begun.pop() {
+                self.begun(id);
+            }
+        }
         let Reverse((at, event)) = *self.events.peek().unwrap();
         let mut first = (f64::from_bits(at), None);
         for (index, service) in self.services.iter().enumerate() {
@@ -172,16 +210,22 @@ impl<'a> World<'a> {
                 let next = self.exponential(self.scenario.stall_every.unwrap());
                 self.schedule(next, Event::Stall);
             }
-            Event::Send(route, closed_loop) => self.send(route, closed_loop, 0),
-            Event::Retry(id) => self.send(
-                self.record.requests[id].route,
-                false,
-                self.progress[id].retries + 1,
-            ),
+            Event::Pause(pool, paused) => {
+                self.services[pool].pause(paused, self.now);
+                let (every, ms) = self.services[pool].pool.pauses.unwrap();
+                let next = if paused {
+                    ms / 1000.0
+                } else {
+                    every * (0.5 + self.random.f64())
+                };
+                self.schedule(next, Event::Pause(pool, !paused));
+            }
+            Event::Send(traffic, closed_loop) => self.send(traffic, closed_loop, None),
+            Event::Follow(id, traffic) => self.send(traffic, false, Some(id)),
             Event::Uploaded(id) => self.uploaded(id),
-            Event::Answer(id) if self.progress[id].fails => self.end(id, End::Failed, Fate::Lost),
-            Event::Answer(id) => self.end(id, End::Answered, Fate::Served),
-            Event::HangUp(id) => self.end(id, End::Abandoned, Fate::Lost),
+            Event::Headers(id) => self.headers(id),
+            Event::Answer(id) => self.end(id, self.progress[id].end),
+            Event::HangUp(id) => self.end(id, End::Abandoned),
         }
     }
 
@@ -192,8 +236,10 @@ impl<'a> World<'a> {
             service.advance(now);
             service.pool.workers = scenario.workers(name, now + 1e-6);
         }
-        for index in 0..self.routes.len() {
-            let Wiring { name, route, .. } = self.routes[index];
+        for index in 0..self.traffic.len() {
+            let Wiring {
+                name, own: route, ..
+            } = self.traffic[index];
             let middle = now + STEP / 2.0;
             let rps = scenario.ramped(middle, |phase| *phase.rps.get(name).unwrap_or(&route.rps));
             let mut after = self.exponential(1.0 / rps);
@@ -202,15 +248,21 @@ impl<'a> World<'a> {
                 after += self.exponential(1.0 / rps);
             }
             let wanted = scenario.ramped(middle, |phase| *phase.clients.get(name).unwrap_or(&0.0));
-            self.routes[index].clients.1 = wanted.floor();
-            while self.routes[index].clients.0 < wanted.floor() {
-                self.routes[index].clients.0 += 1.0;
+            self.traffic[index].clients.1 = wanted.floor();
+            while self.traffic[index].clients.0 < wanted.floor() {
+                self.traffic[index].clients.0 += 1.0;
                 self.schedule(0.0, Event::Send(index, true));
             }
         }
         self.sample_signals();
         let first = &self.replicas[0];
-        let lanes = self.routes.iter().zip(&first.lanes);
+        let baseline = |it: &Wiring| {
+            let mut endpoints =
+                first.upstreams[it.upstream].endpoints(first.routes[it.route].0, now);
+            endpoints
+                .find(|endpoint| endpoint.shape.id == it.shape)?
+                .baseline
+        };
         self.record.snapshots.push(Snapshot {
             at: now,
             upstreams: first
@@ -218,22 +270,35 @@ impl<'a> World<'a> {
                 .iter()
                 .map(|upstream| upstream.view(now))
                 .collect(),
-            lanes: lanes
-                .map(|(route, lane)| first.upstreams[route.upstream].lane_view(*lane, now))
-                .collect(),
+            baselines: self.traffic.iter().map(baseline).collect(),
         });
     }
 
     fn sample_signals(&mut self) {
         let now = self.now;
         for replica in &mut self.replicas {
-            let ceilings = &mut replica.door.ceilings;
+            let ceilings = &mut replica.gate.ceilings;
             ceilings.observe_traffic(replica.controller.last_second(now), now);
-            for route in &self.routes {
-                let service = &self.services[route.service];
+            for route in &self.traffic {
+                let service = &self.services[route.pools[0]];
                 if service.pool.reports {
                     let upstream = &mut replica.upstreams[route.upstream];
-                    upstream.report_utilization(Reporter::Scrape, Some(service.utilization), now);
+                    upstream
+                        .utilization()
+                        .report(Reporter::Scrape, Some(service.utilization), now);
+                }
+            }
+            for (upstream, name) in replica.upstreams.iter_mut().zip(&self.record.upstreams) {
+                // The gateway's own probe is answered by a server that has any worker.
+                for server in upstream.stranded_servers(now) {
+                    let pool = self.scenario.servers_of(name)[usize::try_from(server.0).unwrap()];
+                    if self
+                        .scenario
+                        .workers(self.scenario.pools.keys().nth(pool).unwrap(), now)
+                        > 0
+                    {
+                        upstream.servers().judge(server, None, now);
+                    }
                 }
             }
             if let Some(host) = self

@@ -1,100 +1,211 @@
 //! One request's way from its client through a gateway to a service, and back.
 
-use corelane::admission::overload::{CallId, Decision, End};
+use std::time::Duration;
 
-use super::{Event, Progress, Whereabouts, Wiring, World};
+use corelane::admission::Outcome;
+use corelane::admission::breaker::Finished;
+use corelane::admission::overload::{self, Caller, Decision, End, Rank, Start};
+use corelane::admission::shapes::Asked;
+
+use super::{Event, Progress, Whereabouts, World};
 use crate::judge::{Fate, Request};
 use crate::scenario::Path;
 
+/// The callers of traffic that names no number.
+const CROWD: u64 = 20_000;
+/// The seconds between the steps of a journey.
+const THINKING: f64 = 0.3;
+
 impl World<'_> {
-    pub(super) fn send(&mut self, route: usize, closed_loop: bool, retries: u32) {
-        let (id, now) = (self.progress.len(), self.now);
-        let replica = self.random.usize(..self.replicas.len());
+    /// Sends a new request, or one that follows `earlier` as its retry or its next step.
+    pub(super) fn send(&mut self, traffic: usize, closed_loop: bool, earlier: Option<usize>) {
+        let (id, now, wiring) = (self.progress.len(), self.now, &self.traffic[traffic]);
+        let number = match wiring.own.callers {
+            Some(few) => CROWD * (traffic as u64 + 1) + self.random.u64(..few),
+            None => self.random.u64(..CROWD),
+        };
+        let earlier =
+            earlier.map(|earlier| (&mut self.record.requests[earlier], &self.progress[earlier]));
+        let (caller, retries) = match earlier {
+            Some((request, progress)) if request.fate == Fate::Served => {
+                request.next = Some(id);
+                (progress.caller, 0)
+            }
+            Some((_, progress)) => (progress.caller, progress.retries + 1),
+            None => (Caller(fastrand::Rng::with_seed(number).u64(..)), 0),
+        };
         self.progress.push(Progress {
-            replica,
+            replica: self.random.usize(..self.replicas.len()),
             at: Whereabouts::Bypassing,
+            pass: None,
+            caller,
             closed_loop,
             retries,
-            fails: false,
+            end: End::Answered,
         });
-        self.record.requests.push(Request::new(route, now));
-        self.schedule(self.scenario.patience, Event::HangUp(id));
-        let (wiring, gateway) = (&self.routes[route], &mut self.replicas[replica]);
-        let (upstream, lane) = (
-            &mut gateway.upstreams[wiring.upstream],
-            gateway.lanes[route],
+        self.record.requests.push(Request::new(traffic, now));
+        let (patience, path) = (
+            wiring.own.patience.unwrap_or(self.scenario.patience),
+            wiring.work.path,
         );
-        if wiring.route.path == Path::Bypass {
-            return self.submit(id);
+        self.schedule(patience, Event::HangUp(id));
+        match path {
+            Path::Bypass => self.submit(id, 0),
+            Path::Direct | Path::Fallback => self.admit(id),
         }
-        let decision = if self.scenario.shadow && wiring.route.priority.is_some() {
-            let (call, cause) = upstream.force(lane, &mut gateway.door, now);
-            self.record.requests[id].would_shed = cause.is_some();
-            Decision::Start(call)
+    }
+
+    fn admit(&mut self, id: usize) {
+        let (now, progress) = (self.now, &mut self.progress[id]);
+        let (wiring, gateway) = (
+            &mut self.traffic[self.record.requests[id].route],
+            &mut self.replicas[progress.replica],
+        );
+        let (route, breakers) = &mut gateway.routes[wiring.route];
+        let asked = Asked {
+            method: &http::Method::GET,
+            path: &wiring.path,
+            grpc: false,
+        };
+        let (shape, pass, refusal) = breakers.admit(asked, Duration::from_secs_f64(now), |_, _| {});
+        (progress.pass, wiring.shape) = (Some(pass), shape.id);
+        let shadow = self.scenario.shadow && wiring.rank != Rank::Core;
+        if refusal.is_some() && wiring.rank != Rank::Core && !shadow && !self.scenario.no_breakers {
+            return self.settle(id, Fate::BreakerOpen);
+        }
+        let request = overload::Request {
+            route: *route,
+            shape,
+            rank: wiring.rank,
+            caller: progress.caller,
+            may_wait: wiring.work.queues,
+            swamped: None,
+        };
+        let upstream = &mut gateway.upstreams[wiring.upstream];
+        let decision = if shadow {
+            let (start, shed) = upstream.force(&request, &mut gateway.gate, now);
+            self.record.requests[id].would_shed = shed.is_some();
+            Decision::Start(start)
         } else {
-            upstream.admit(lane, &mut gateway.door, now)
+            upstream.admit(&request, &mut gateway.gate, now)
         };
         match decision {
-            Decision::Start(call) => self.start(id, call),
-            Decision::Refuse(_) => self.settle(id, Fate::Refused),
+            Decision::Start(start) => self.start(id, start),
+            Decision::Refuse(_) => self.settle(id, Fate::Shed),
             Decision::Wait(place) => {
                 gateway.waiting.insert((wiring.upstream, place), id);
-                self.progress[id].at = Whereabouts::Waiting(place);
+                progress.at = Whereabouts::Waiting(place);
             }
         }
     }
 
-    fn start(&mut self, id: usize, call: CallId) {
-        self.progress[id].at = Whereabouts::Sent(call);
-        let wiring = &self.routes[self.record.requests[id].route];
-        if wiring.route.upload_ms > 0.0 {
-            self.replicas[self.progress[id].replica].upstreams[wiring.upstream]
-                .uploading(call, self.now);
-            self.schedule(wiring.route.upload_ms / 1000.0, Event::Uploaded(id));
-        } else {
-            self.submit(id);
+    fn start(&mut self, id: usize, start: Start) {
+        self.progress[id].at = Whereabouts::Sent(start, self.now);
+        let work = self.traffic[self.record.requests[id].route].work;
+        if work.upload_ms > 0.0 {
+            self.with_call(id, |upstream, call, _, now| {
+                upstream.paced_by_client(call, now);
+            });
+            self.schedule(work.upload_ms / 1000.0, Event::Uploaded(id));
+        }
+        if work.upload_ms == 0.0 || work.blocking {
+            self.submit(id, start.server.unwrap().0);
         }
     }
 
     pub(super) fn uploaded(&mut self, id: usize) {
-        if let Whereabouts::Sent(call) = self.progress[id].at {
-            let upstream = self.routes[self.record.requests[id].route].upstream;
-            self.replicas[self.progress[id].replica].upstreams[upstream].uploaded(call, self.now);
-            self.submit(id);
+        self.with_call(id, |upstream, call, _, now| upstream.restart(call, now));
+        if let Whereabouts::Sent(start, _) = self.progress[id].at
+            && !self.traffic[self.record.requests[id].route].work.blocking
+        {
+            self.submit(id, start.server.unwrap().0);
         }
     }
 
-    fn submit(&mut self, id: usize) {
-        let Wiring {
-            name,
-            route,
-            service,
-            ..
-        } = self.routes[self.record.requests[id].route];
+    /// A worker has taken the request up.
+    pub(super) fn begun(&mut self, id: usize) {
+        let request = &self.record.requests[id];
+        let download = self.traffic[request.route].work.download_ms / 1000.0;
+        if download > 0.0 {
+            self.schedule(request.work - download, Event::Headers(id));
+        }
+    }
+
+    pub(super) fn headers(&mut self, id: usize) {
+        let downloads = self.traffic[self.record.requests[id].route]
+            .work
+            .download_ms
+            > 0.0;
+        self.with_call(id, |upstream, call, gate, now| {
+            upstream.answering(call, gate, now);
+            if downloads {
+                upstream.paced_by_client(call, now);
+            }
+        });
+    }
+
+    fn with_call(
+        &mut self,
+        id: usize,
+        tell: impl FnOnce(
+            &mut overload::Upstream,
+            overload::CallId,
+            &mut crate::replica::SingleGate,
+            f64,
+        ),
+    ) {
+        if let Whereabouts::Sent(start, _) = self.progress[id].at {
+            let gateway = &mut self.replicas[self.progress[id].replica];
+            let upstream = self.traffic[self.record.requests[id].route].upstream;
+            tell(
+                &mut gateway.upstreams[upstream],
+                start.call,
+                &mut gateway.gate,
+                self.now,
+            );
+        }
+    }
+
+    fn submit(&mut self, id: usize, server: u64) {
+        let wiring = &self.traffic[self.record.requests[id].route];
+        let (name, route) = (wiring.endpoint, wiring.work);
+        let pool = wiring.pools[usize::try_from(server).unwrap() % wiring.pools.len()];
         let phase = &self.scenario.phases[self.scenario.phase_at(self.now).0];
-        if phase
-            .errors
-            .get(name)
-            .is_some_and(|share| self.random.f64() < *share)
-        {
-            self.progress[id].fails = true;
+        let mut happens =
+            |share: Option<&f64>| share.is_some_and(|share| self.random.f64() < *share);
+        if happens(phase.errors.get(name)) {
+            self.progress[id].end = End::Failed;
+        } else if happens(phase.unavailable.get(name)) || self.services[pool].is_full() {
+            self.progress[id].end = End::Rejected;
+        }
+        if self.progress[id].end != End::Answered {
             return self.schedule(0.0005, Event::Answer(id));
         }
         let ms = match phase.slow_mode.get(name).copied().or(route.slow_mode) {
             Some((share, ms)) if self.random.f64() < share => ms,
             _ => *phase.ms.get(name).unwrap_or(&route.ms),
         };
+        let slowness = phase
+            .slow
+            .get(self.scenario.pools.keys().nth(pool).unwrap())
+            .unwrap_or(&1.0);
         let normal =
             self.exponential(2.0).sqrt() * (std::f64::consts::TAU * self.random.f64()).cos();
-        let work = ms / 1000.0 * (route.sigma * normal - route.sigma.powi(2) / 2.0).exp();
-        self.record.requests[id].work = work;
-        self.services[service].submit(id, work, self.now);
+        let waiting = route.download_ms + if route.blocking { route.upload_ms } else { 0.0 };
+        let work = (ms * slowness * (route.sigma * normal - route.sigma.powi(2) / 2.0).exp()
+            + waiting)
+            / 1000.0;
+        (self.record.requests[id].work, self.record.requests[id].pool) = (work, pool);
+        if route.stream {
+            self.schedule(0.0005, Event::Headers(id));
+        }
+        self.services[pool].submit(id, work, self.now);
     }
 
-    pub(super) fn end(&mut self, id: usize, end: End, fate: Fate) {
+    pub(super) fn end(&mut self, id: usize, end: End) {
         let Progress { replica, at, .. } = self.progress[id];
-        let upstream = self.routes[self.record.requests[id].route].upstream;
-        let gateway = &mut self.replicas[replica];
+        let wiring = &self.traffic[self.record.requests[id].route];
+        let (gateway, upstream) = (&mut self.replicas[replica], wiring.upstream);
         match at {
             Whereabouts::Gone => return,
             Whereabouts::Bypassing => {}
@@ -102,12 +213,46 @@ impl World<'_> {
                 gateway.waiting.remove(&(upstream, place));
                 gateway.upstreams[upstream].cancel(place);
             }
-            Whereabouts::Sent(call) => {
-                gateway.upstreams[upstream].finish(call, end, &mut gateway.door, self.now);
+            Whereabouts::Sent(start, since) => {
+                let waited = if end == End::Answered {
+                    wiring.work.download_ms / 1000.0
+                } else {
+                    0.0
+                };
+                let finished = Finished {
+                    outcome: match end {
+                        End::Answered => Outcome::Success,
+                        End::Abandoned => Outcome::Abandoned,
+                        _ => Outcome::Failure,
+                    },
+                    latency: Duration::from_secs_f64(self.now - since),
+                    path_known: (end != End::Abandoned).then_some(true),
+                    queue_full: gateway.upstreams[upstream].finish(
+                        start.call,
+                        end,
+                        waited,
+                        &mut gateway.gate,
+                        self.now,
+                    ),
+                };
+                let (pass, now) = (
+                    self.progress[id].pass.take().unwrap(),
+                    Duration::from_secs_f64(self.now),
+                );
+                gateway.routes[wiring.route]
+                    .1
+                    .settle(pass, finished, now, |_, _| {});
                 self.deliver_verdicts(replica, upstream);
             }
         }
-        self.settle(id, fate);
+        self.settle(
+            id,
+            if end == End::Answered {
+                Fate::Served
+            } else {
+                Fate::Lost
+            },
+        );
     }
 
     pub(super) fn deliver_verdicts(&mut self, replica: usize, upstream: usize) {
@@ -120,8 +265,8 @@ impl World<'_> {
                 .remove(&(upstream, place))
                 .unwrap();
             match verdict {
-                Ok(call) => self.start(id, call),
-                Err(_) => self.settle(id, Fate::Refused),
+                Ok(start) => self.start(id, start),
+                Err(_) => self.settle(id, Fate::Shed),
             }
         }
     }
@@ -130,15 +275,20 @@ impl World<'_> {
         let (request, progress) = (&mut self.record.requests[id], &mut self.progress[id]);
         (request.fate, request.time) = (fate, self.now - request.sent);
         progress.at = Whereabouts::Gone;
-        let (route, wiring) = (request.route, &mut self.routes[request.route]);
-        if !progress.closed_loop {
-            if fate != Fate::Served && progress.retries < wiring.route.retries {
-                self.schedule(0.05, Event::Retry(id));
-            }
-        } else if wiring.clients.0 > wiring.clients.1 {
+        let (traffic, wiring) = (request.route, &mut self.traffic[request.route]);
+        if let Some(pass) = progress.pass.take() {
+            self.replicas[progress.replica].routes[wiring.route]
+                .1
+                .release(pass);
+        }
+        if progress.closed_loop && wiring.clients.0 > wiring.clients.1 {
             wiring.clients.0 -= 1.0;
-        } else {
-            self.schedule(0.0002, Event::Send(route, true));
+        } else if progress.closed_loop {
+            self.schedule(0.0002, Event::Send(traffic, true));
+        } else if fate != Fate::Served && progress.retries < wiring.own.retries {
+            self.schedule(0.05, Event::Follow(id, traffic));
+        } else if let Some(next) = wiring.own.then.as_ref().filter(|_| fate == Fate::Served) {
+            self.schedule(THINKING, Event::Follow(id, self.scenario.route_index(next)));
         }
     }
 }

@@ -42,11 +42,6 @@ impl Record {
     }
 }
 
-/// How many of `servers` may be ejected as outliers: a third, or one of a pair.
-pub(super) fn max_outliers(servers: usize) -> usize {
-    (servers / 3).max(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -21,7 +21,7 @@ pub(super) struct Tuning {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Governor {
+pub(super) struct Pacer {
     tuning: Tuning,
     over_since: Option<Seconds>,
     stepped_at: Seconds,
@@ -30,7 +30,7 @@ pub(super) struct Governor {
     engaged: Option<(Throttle, Cause)>,
 }
 
-impl Governor {
+impl Pacer {
     pub(super) fn new(tuning: Tuning) -> Self {
         Self {
             tuning,

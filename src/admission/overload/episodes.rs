@@ -1,0 +1,162 @@
+//! Runs of refusals, and the notices that tell an operator when one begins and ends.
+
+use super::{Cause, NEVER, RANKS, Rank, RouteId, Seconds};
+use crate::admission::shapes::Shape;
+
+/// Shedding is over once nothing has been refused for this long.
+pub(super) const QUIET: Seconds = 2.0;
+/// The most capped endpoints of one upstream that have an episode of their own at one time.
+const MAX_EPISODES: usize = 64;
+
+/// Why a request was shed.
+#[derive(Clone, Debug)]
+pub struct Shed {
+    /// The figure that started the shedding.
+    pub cause: Cause,
+    /// The limit, cap or ceiling that held the request back.
+    pub limit: f64,
+    /// The endpoint at fault: the one with the cap, or the one that asks most of a limit.
+    pub endpoint: Option<(RouteId, Shape)>,
+}
+
+/// A change that an operator should hear of.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// Requests are being shed.
+    Shedding {
+        /// The first of them.
+        first: Shed,
+        /// Whether it was in shadow mode, and so went through.
+        shadow: bool,
+    },
+    /// That has ended.
+    Recovered {
+        /// The first that was shed.
+        first: Shed,
+        /// How many were.
+        shed: u64,
+        /// From the first to the last.
+        lasted: Seconds,
+        /// Whether it began in shadow mode.
+        shadow: bool,
+    },
+    /// Core traffic alone exceeds capacity; this is its response time.
+    CoreOverCapacity(Cause),
+    /// It no longer does.
+    CoreWithinCapacity,
+}
+
+#[derive(Debug)]
+struct Episode {
+    /// The capped endpoint, unless it is about the whole upstream.
+    capped: Option<(RouteId, u64)>,
+    first: Shed,
+    latest: Shed,
+    shadow: bool,
+    span: (Seconds, Seconds),
+    shed: u64,
+    announced: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Episodes {
+    running: Vec<Episode>,
+    /// When each priority was last refused, other than by a cap.
+    refused_at: [Seconds; RANKS],
+    over_capacity: bool,
+}
+
+impl Default for Episodes {
+    fn default() -> Self {
+        Self {
+            running: Vec::new(),
+            refused_at: [NEVER; RANKS],
+            over_capacity: false,
+        }
+    }
+}
+
+impl Episodes {
+    pub(super) fn note(&mut self, shed: &Shed, rank: Rank, shadow: bool, now: Seconds) {
+        let capped = shed
+            .endpoint
+            .as_ref()
+            .filter(|_| shed.cause.signal.is_a_cap());
+        let capped = capped.map(|(route, shape)| (*route, shape.id));
+        self.refused_at[rank as usize] = now;
+        if let Some(episode) = self.running.iter_mut().find(|it| it.capped == capped) {
+            (episode.span.1, episode.shed) = (now, episode.shed + 1);
+            episode.latest.clone_from(shed);
+        } else if self.running.len() < MAX_EPISODES || capped.is_none() {
+            self.running.push(Episode {
+                capped,
+                first: shed.clone(),
+                latest: shed.clone(),
+                shadow,
+                span: (now, now),
+                shed: 1,
+                announced: false,
+            });
+        }
+    }
+
+    /// The latest refusal: by the limit or a ceiling if there is one, and otherwise by a cap.
+    pub(super) fn latest(&self) -> Option<&Shed> {
+        let order = |it: &Episode| (it.capped.is_none(), it.span.1);
+        let latest = self
+            .running
+            .iter()
+            .reduce(|a, b| if order(b) > order(a) { b } else { a });
+        latest.map(|episode| &episode.latest)
+    }
+
+    pub(super) fn is_shedding(&self, rank: Rank, now: Seconds) -> bool {
+        now - self.refused_at[rank as usize] < QUIET
+    }
+
+    pub(super) fn forget(&mut self, route: RouteId) {
+        self.running
+            .retain(|it| it.capped.is_none_or(|(other, _)| other != route));
+        let sheds = self
+            .running
+            .iter_mut()
+            .flat_map(|it| [&mut it.first, &mut it.latest]);
+        sheds.for_each(|shed| drop(shed.endpoint.take_if(|(other, _)| *other == route)));
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.running.is_empty() && !self.over_capacity
+    }
+
+    /// What has changed since this was last asked. `over_capacity` has core's figure, if it is.
+    pub(super) fn notices(&mut self, over_capacity: Option<Cause>, now: Seconds) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        self.running.retain_mut(|episode| {
+            let (first, shadow) = (episode.first.clone(), episode.shadow);
+            let over = now - episode.span.1 >= QUIET;
+            if !std::mem::replace(&mut episode.announced, true) {
+                notices.push(Notice::Shedding {
+                    first: first.clone(),
+                    shadow,
+                });
+            }
+            if over {
+                let (shed, lasted) = (episode.shed, episode.span.1 - episode.span.0);
+                notices.push(Notice::Recovered {
+                    first,
+                    shed,
+                    lasted,
+                    shadow,
+                });
+            }
+            !over
+        });
+        if std::mem::replace(&mut self.over_capacity, over_capacity.is_some())
+            != over_capacity.is_some()
+        {
+            notices
+                .push(over_capacity.map_or(Notice::CoreWithinCapacity, Notice::CoreOverCapacity));
+        }
+        notices
+    }
+}

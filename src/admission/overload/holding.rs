@@ -1,0 +1,140 @@
+//! Finds out whether an endpoint's long calls are what blocks core.
+//!
+//! An event stream and a slow upload look alike from outside, though only one may hold a thread.
+//! So long calls are free while core is well. When it is blocked, the likeliest endpoint is stopped
+//! until core recovers, and then let back gradually. If that blocks core again, it was the cause.
+
+use super::Seconds;
+
+/// Core that queued for longer than any ordinary pause, and recovered when the endpoint had lost
+/// this share of its calls, needs no second test.
+const CONCLUSIVE: (Seconds, f64) = (1.3, 0.05);
+/// The share by which its room grows in a second while it is let back. Core shows trouble within a
+/// fifth of a second, by when the pool is overdrawn by a twentieth.
+const REGROWTH: f64 = 0.25;
+/// The same once it is cleared, so that the requests that have waited do not all start at once.
+const RELEASE: f64 = 0.4;
+/// It keeps this share of the calls with which it blocked core.
+pub(super) const SAFE_SHARE: f64 = 0.7;
+/// It is cleared once core is well beside this many times those calls.
+const SURPASSED: f64 = 1.15;
+/// The time that a limit takes to rise into the threads that have been freed.
+const RECOVERY: Seconds = 2.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Stopped,
+    /// Core has recovered, but perhaps only because other requests are being shed.
+    /// With whether it had queued for long.
+    Resting(bool),
+    Returning,
+    /// With whether core has been blocked altogether meanwhile.
+    StoppedAgain(bool),
+    Proven,
+    Cleared,
+}
+
+/// What has become of the suspicion.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Finding {
+    /// It is still open, and the endpoint may have this many calls.
+    Open(f64),
+    /// It has just been proven, and this many calls are safe.
+    Proven(f64),
+    /// It was proven before.
+    Settled,
+}
+
+/// How core calls are faring for threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Core {
+    Flowing,
+    Queueing,
+    /// None is answered on time, on any server.
+    Blocked,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Suspicion {
+    stage: Stage,
+    since: Seconds,
+    /// The endpoint's calls when the stage began.
+    calls: f64,
+    /// The threads that it had when core was blocked, if its calls hold any.
+    held: f64,
+}
+
+impl Suspicion {
+    pub(super) fn new(calls: f64, held: f64, now: Seconds) -> Self {
+        Self {
+            stage: Stage::Stopped,
+            since: now,
+            calls,
+            held,
+        }
+    }
+
+    pub(super) fn is_open(self) -> bool {
+        self.stage != Stage::Proven
+    }
+
+    /// `shedding` says that the upstream's limit is holding ordinary requests back.
+    pub(super) fn review(
+        &mut self,
+        busy: f64,
+        core: Core,
+        shedding: bool,
+        now: Seconds,
+    ) -> Finding {
+        let lasted = now - self.since;
+        let freed = busy < (1.0 - CONCLUSIVE.1) * self.held.max(self.calls);
+        let stage = match (self.stage, core) {
+            (Stage::Proven, _) => return Finding::Settled,
+            (Stage::StoppedAgain(true), Core::Flowing) => Stage::Proven,
+            (Stage::Stopped | Stage::StoppedAgain(false), Core::Flowing) => {
+                Stage::Resting(lasted > CONCLUSIVE.0)
+            }
+            (Stage::StoppedAgain(_), Core::Blocked) => Stage::StoppedAgain(true),
+            (Stage::Resting(true), _) if busy < SAFE_SHARE * self.held => Stage::Proven,
+            // Threads that it had given up would have ended the shedding.
+            (Stage::Resting(_), _) if shedding && lasted > RECOVERY => Stage::Cleared,
+            (Stage::Resting(true), Core::Flowing) if !shedding && freed => Stage::Proven,
+            (Stage::Resting(_), Core::Flowing) if !shedding => Stage::Returning,
+            (Stage::Returning, Core::Flowing) if busy > SURPASSED * self.held + 1.0 => {
+                Stage::Cleared
+            }
+            (Stage::Returning, Core::Queueing | Core::Blocked) if busy > self.calls => {
+                Stage::StoppedAgain(false)
+            }
+            (Stage::Cleared, Core::Blocked) if !shedding || busy > SURPASSED * self.calls + 1.0 => {
+                self.held = busy;
+                Stage::Stopped
+            }
+            // It gets no more room while core waits.
+            (Stage::Cleared, Core::Queueing | Core::Blocked) if lasted > CONCLUSIVE.0 => {
+                (self.since, self.calls) = (now, busy.min(SURPASSED * self.calls));
+                Stage::Cleared
+            }
+            (Stage::Returning, Core::Queueing | Core::Blocked) => Stage::Stopped,
+            (same, _) => same,
+        };
+        if stage != self.stage {
+            (self.stage, self.since, self.calls) = (stage, now, busy);
+        }
+        let growing =
+            |rate: f64| Finding::Open((self.calls + 1.0) * (rate * (now - self.since)).exp());
+        match stage {
+            Stage::Proven => Finding::Proven(SAFE_SHARE * self.held),
+            Stage::Returning => growing(REGROWTH),
+            Stage::Cleared => growing(RELEASE),
+            Stage::Stopped | Stage::Resting(_) | Stage::StoppedAgain(_) => Finding::Open(1.0),
+        }
+    }
+
+    /// Core has turned out to be just slower.
+    pub(super) fn drop_charge(&mut self, now: Seconds) {
+        if self.is_open() && self.stage != Stage::Cleared {
+            (self.stage, self.since) = (Stage::Cleared, now);
+        }
+    }
+}

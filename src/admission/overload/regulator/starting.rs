@@ -1,0 +1,121 @@
+//! When a limit is set, and where it starts.
+
+use super::{HEADROOM, Limited, Regulator, SHADOW_MARGIN, roomy};
+use crate::admission::overload::core_health::State;
+use crate::admission::overload::endpoint::Endpoint;
+use crate::admission::overload::limit::Limit;
+use crate::admission::overload::sharing::{CoreReport, telltale};
+use crate::admission::overload::stats::{Samples, by_chance};
+use crate::admission::overload::throttle::Throttle;
+use crate::admission::overload::traffic::Traffic;
+use crate::admission::overload::{Cause, NEVER, Rank, Seconds, Signal};
+
+/// An upstream is judged after this many calls over this time. A handful is never an overload.
+const ESTABLISHED: (u64, Seconds) = (40, 0.5);
+/// Baselines are taken to come from a calm time if there were this many round trips, and seconds,
+/// before the limit was set.
+const CALM_PAST: (f64, Seconds) = (15.0, 5.0);
+
+impl Regulator {
+    /// Sets a limit if endpoints are slow together, or if one has a queue of its `own`.
+    pub(crate) fn heed(&mut self, traffic: &mut Traffic, own: bool, now: Seconds) {
+        let (sums, symptoms, core) = (
+            traffic.endpoints.sums(),
+            traffic.symptoms(),
+            traffic.core().state(),
+        );
+        // A crowd in flight is evidence too, and comes sooner than slow answers do.
+        let crowded =
+            || sums.capped == 0 && f64::from(sums.counted()) > 2.0 * roomy(self.work.usual(now));
+        let suspicious = symptoms.shared_alarm().is_suspicious() || core >= State::Suspect;
+        let together = symptoms.shared_alarm().is_ringing()
+            || core >= State::Hurt
+            || (suspicious && crowded());
+        let established = self.calls >= ESTABLISHED.0 && now - self.first_call > ESTABLISHED.1;
+        if !(own || (together && established && sums.counted() > 0)) {
+            return;
+        }
+        let cause = symptoms
+            .worst()
+            .unwrap_or_else(|| traffic.recent().cause(Signal::ResponseTime));
+        if together && symptoms.are_answers_coming(now) {
+            for id in traffic.endpoints.watched() {
+                traffic.endpoints.update(id, Endpoint::hand_over_to_limit);
+            }
+        } else if !together && self.limited.is_none() {
+            let others = |_, it: &mut Endpoint| {
+                (!it.alarm().is_suspicious()).then(|| it.membership().leave())
+            };
+            traffic.endpoints.update_all(|id, it| _ = others(id, it));
+        }
+        let limited = self.start(cause, traffic, now);
+        (limited.alarmed_at, limited.cause) = (now, cause.or_worse(Some(limited.cause)));
+    }
+
+    /// Takes a limit if it may be why another upstream's core calls are slow: its own alarm would
+    /// come too late, or never.
+    pub(super) fn answer_complaints(
+        &mut self,
+        traffic: &Traffic,
+        core: &[CoreReport],
+        lowest: Option<Rank>,
+        now: Seconds,
+    ) {
+        let sums = traffic.endpoints.sums();
+        if core.is_empty() || sums.auxiliary.busy < 4 || self.calls < ESTABLISHED.0 {
+            return;
+        }
+        let (usual, lasting, stretch) = (
+            self.work.usual(now),
+            self.work.lasting(now),
+            self.steady.stretch(),
+        );
+        let grown = usual > 1.15 * lasting + 0.3 * lasting.sqrt();
+        let suspected = core.iter().find(|core| {
+            let telltale = telltale(self.steady.harmonic_typical(), core.figure);
+            let shows = grown && stretch > telltale;
+            if core.state >= State::Hurt {
+                shows
+                    || f64::from(sums.counted()) > HEADROOM * roomy(usual)
+                    || stretch > telltale.clamp(0.1, 0.35)
+            } else {
+                shows && lowest < core.margin && core.figure.value > 1.12 * core.figure.baseline
+            }
+        });
+        if let Some(core) = suspected {
+            self.start(core.figure, traffic, now);
+        }
+    }
+
+    pub(super) fn start(&mut self, cause: Cause, traffic: &Traffic, now: Seconds) -> &mut Limited {
+        self.limited.get_or_insert_with(|| {
+            let members = traffic.endpoints.iter().filter(|(_, it)| it.is_member());
+            let (usual, current) = members
+                .map(|(_, it)| it.work(now))
+                .fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+            let calm_past = (CALM_PAST.0 * traffic.recent().typical()).max(CALM_PAST.1);
+            Limited {
+                limit: Limit::new(
+                    roomy(usual).max(by_chance(current)),
+                    usual.min(self.work.lasting(now)),
+                    now,
+                ),
+                cause,
+                latest: None,
+                alarmed_at: now,
+                pressed_at: NEVER,
+                pressed_for: 0.0,
+                core_well_at: now,
+                testimony: Samples::default(),
+                bystander: false,
+                experiment: None,
+                period: f64::INFINITY,
+                unchecked: now - self.first_call < calm_past,
+                rose: false,
+                together: false,
+                shadow: Throttle::new(SHADOW_MARGIN * self.work.higher(now), 0.5, now),
+                ignored_at: NEVER,
+            }
+        })
+    }
+}

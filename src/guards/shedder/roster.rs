@@ -1,0 +1,222 @@
+//! An upstream's servers, as the controller picks them, and the events about their health.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::slot::Grant;
+use super::station::Station;
+use crate::admission::overload::Start;
+pub use crate::admission::servers::Trouble;
+use crate::admission::servers::{Member, ServerId};
+use crate::events::Kind;
+use crate::upstream::Server;
+
+/// The health of one upstream's servers. It outlives every edit to the upstream.
+#[derive(Clone)]
+pub struct Roster(pub(super) Arc<Station>);
+
+/// The servers behind the law's names for them.
+#[derive(Default)]
+pub(super) struct Roll {
+    servers: HashMap<ServerId, Arc<Server>>,
+    /// What the last failed dial and health check of each said.
+    causes: HashMap<(ServerId, Trouble), String>,
+}
+
+/// One server, as `status` shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServerStatus {
+    /// Its address.
+    pub address: SocketAddr,
+    /// Calls that it is serving.
+    pub in_flight: u32,
+    /// Whether it is being avoided.
+    pub ejected: bool,
+    /// What kind of trouble it is avoided for.
+    #[serde(default)]
+    pub trouble: Option<Trouble>,
+    /// The same in words.
+    #[serde(default)]
+    pub why: Option<String>,
+    /// Whether it gets less than its share, being new or just back.
+    #[serde(default)]
+    pub warming: bool,
+    /// How long it has been avoided, or in use.
+    #[serde(default)]
+    pub state_seconds: f64,
+    /// The mean time of its last answers.
+    #[serde(default)]
+    pub response_time_seconds: Option<f64>,
+}
+
+impl Roll {
+    pub(super) fn server(&self, id: ServerId) -> Option<Arc<Server>> {
+        self.servers.get(&id).cloned()
+    }
+
+    pub(super) fn grant(&self, start: Start) -> Grant {
+        (start.call, start.server.and_then(|id| self.server(id)))
+    }
+
+    fn why(&self, id: ServerId, trouble: Trouble) -> String {
+        let cause = self.causes.get(&(id, trouble)).map_or("", String::as_str);
+        match trouble {
+            Trouble::Unreachable => format!("cannot be reached: {cause}"),
+            Trouble::NotReady => format!("is not ready: {cause}"),
+            Trouble::Late => "leaves its calls waiting while its peers answer on time".into(),
+            Trouble::Failing => "fails more than its peers".into(),
+        }
+    }
+}
+
+impl Roster {
+    /// Replaces the list. A server that stays keeps its health. One that joins waits for its first
+    /// health check, if it is to be `checked`.
+    pub fn set(&self, servers: &[(Member, Arc<Server>)], sticky: bool, checked: bool) {
+        let (mut state, now) = (self.0.state.lock(), self.0.entrance.now());
+        let members: Vec<_> = servers.iter().map(|(member, _)| *member).collect();
+        state.law.servers().set(&members, sticky, now);
+        for Member { id, .. } in members {
+            let known = state.roll.servers.contains_key(&id);
+            if known != checked {
+                state
+                    .law
+                    .servers()
+                    .mark(id, Trouble::NotReady, checked, now);
+                state.roll.causes.remove(&(id, Trouble::NotReady));
+            }
+        }
+        let Roll {
+            servers: listed,
+            causes,
+        } = &mut state.roll;
+        *listed = servers
+            .iter()
+            .map(|(member, server)| (member.id, server.clone()))
+            .collect();
+        causes.retain(|(id, _), _| listed.contains_key(id));
+    }
+
+    /// Takes in what a dial or a health check has found: the `cause` of `trouble`, or none.
+    pub fn found(&self, server: &Server, trouble: Trouble, cause: Option<String>) {
+        let (mut state, key) = (self.0.state.lock(), (server.key, trouble));
+        if !state.roll.servers.contains_key(&server.key) {
+            return;
+        }
+        let (present, now) = (cause.is_some(), self.0.entrance.now());
+        state.law.servers().mark(server.key, trouble, present, now);
+        let before = match cause {
+            Some(cause) => state.roll.causes.insert(key, cause),
+            None => state.roll.causes.remove(&key),
+        };
+        let what = match (before.is_some(), present, trouble) {
+            (false, true, _) => state.roll.why(server.key, trouble),
+            (true, false, Trouble::NotReady) => "is ready again".into(),
+            (true, false, _) => "can be reached again".into(),
+            _ => return,
+        };
+        drop(state);
+        self.announce(server, &what);
+    }
+
+    /// An ejected server has answered a probe of the gateway's own.
+    pub fn answered(&self, server: &Server) {
+        let now = self.0.entrance.now();
+        self.0
+            .state
+            .lock()
+            .law
+            .servers()
+            .judge(server.key, None, now);
+        self.announce_ejections();
+    }
+
+    /// Waits until some server may need a probe to come back.
+    pub async fn troubled(&self) {
+        let _ = self
+            .0
+            .troubled
+            .subscribe()
+            .wait_for(|troubled| *troubled)
+            .await;
+    }
+
+    /// The servers that cannot be reached, and the ejected ones that no call comes to probe.
+    pub fn to_probe(&self) -> [Vec<Arc<Server>>; 2] {
+        let mut state = self.0.state.lock();
+        let unreachable = state
+            .roll
+            .causes
+            .keys()
+            .filter(|(_, trouble)| *trouble == Trouble::Unreachable);
+        let unreachable: Vec<_> = unreachable.map(|(id, _)| *id).collect();
+        self.0
+            .troubled
+            .send_replace(state.law.servers().has_trouble());
+        let stranded = state.law.stranded_servers(self.0.entrance.now());
+        [unreachable, stranded].map(|ids| {
+            ids.into_iter()
+                .filter_map(|id| state.roll.server(id))
+                .collect()
+        })
+    }
+
+    /// The state of one server.
+    pub fn status(&self, server: &Server) -> Option<ServerStatus> {
+        let mut state = self.0.state.lock();
+        let view = state
+            .law
+            .servers()
+            .view(server.key, self.0.entrance.now())?;
+        let why = view.trouble.map(|trouble| match trouble {
+            Trouble::NotReady if !state.roll.causes.contains_key(&(server.key, trouble)) => {
+                "awaits its first health check".into()
+            }
+            _ => state.roll.why(server.key, trouble),
+        });
+        Some(ServerStatus {
+            address: server.address,
+            in_flight: view.in_flight,
+            ejected: view.trouble.is_some(),
+            trouble: view.trouble,
+            why,
+            warming: view.warming,
+            state_seconds: view.state_for,
+            response_time_seconds: view.response_time,
+        })
+    }
+
+    /// Tells of the servers that traffic has ejected or brought back.
+    pub(super) fn announce_ejections(&self) {
+        let mut state = self.0.state.lock();
+        let changes = state.law.servers().changes().into_iter();
+        let words = |(id, trouble): (_, Option<Trouble>)| {
+            let what =
+                trouble.map(|trouble| format!("{}, and is avoided", state.roll.why(id, trouble)));
+            Some((
+                state.roll.server(id)?,
+                what.unwrap_or_else(|| "answers again, and returns gradually".into()),
+            ))
+        };
+        let changes: Vec<_> = changes.filter_map(words).collect();
+        drop(state);
+        for (server, what) in changes {
+            self.announce(&server, &what);
+        }
+    }
+
+    fn announce(&self, server: &Server, what: &str) {
+        let trouble = self.status(server).and_then(|status| status.trouble);
+        self.0.troubled.send_replace(true);
+        let figures =
+            json!({ "address": server.address, "ejected": trouble.is_some(), "trouble": trouble });
+        let message = format!("{} {what}", server.address);
+        self.0
+            .events
+            .emit(Kind::Server, &self.0.name, message, figures);
+    }
+}

@@ -1,0 +1,112 @@
+//! One call in flight, and its server.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Lane;
+use super::station::State;
+use crate::admission::overload::{CallId, End, Seconds};
+use crate::clock;
+use crate::upstream::Server;
+
+/// A call that the law has let go, and its server.
+pub(super) type Grant = (CallId, Option<Arc<Server>>);
+
+/// One call in flight, to the end of its answer. Dropping it means that the client left.
+#[must_use = "dropping a slot abandons the call"]
+pub struct Slot {
+    lane: Lane,
+    /// `None` once it has ended.
+    call: Option<CallId>,
+    server: Option<Arc<Server>>,
+}
+
+impl Slot {
+    pub(super) fn new(lane: &Lane, (call, server): Grant) -> Self {
+        Self {
+            lane: lane.clone(),
+            call: Some(call),
+            server,
+        }
+    }
+
+    /// Its server, unless none is left to try.
+    pub fn server(&self) -> Option<&Arc<Server>> {
+        self.server.as_ref()
+    }
+
+    /// Moves on to a server that has not `refused` it, and to another than its own if one is as
+    /// well. `failed` says that its own is to blame.
+    pub fn move_on(&mut self, refused: &[Arc<Server>], failed: bool, now: Instant) {
+        let avoid: Vec<_> = refused.iter().map(|server| server.key).collect();
+        let server = self.tell(now, |state, call, now| {
+            let id = state.law.reassign(call, &avoid, failed, now);
+            state.roll.server(id?)
+        });
+        self.server = server.flatten();
+    }
+
+    /// Moves to the one server that can take it.
+    pub fn move_to(&mut self, server: Arc<Server>, now: Instant) {
+        self.tell(now, |state, call, now| {
+            state.law.move_to(call, server.key, now);
+        });
+        self.server = Some(server);
+    }
+
+    /// Its client sets the pace, by a slow upload or a large download.
+    pub fn paced_by_client(&mut self, now: Instant) {
+        self.tell(now, |state, call, now| state.law.paced_by_client(call, now));
+    }
+
+    /// Its upload has ended, and its time counts from here.
+    pub fn uploaded(&mut self, now: Instant) {
+        self.tell(now, |state, call, now| state.law.restart(call, now));
+    }
+
+    /// Its response headers have come, and its body follows.
+    pub fn answering(&mut self, now: Instant) {
+        let mut gate = &*self.lane.0.station.entrance;
+        self.tell(now, |state, call, now| {
+            state.law.answering(call, &mut gate, now);
+        });
+    }
+
+    /// Ends the call, which has `waited` for its client to read. Says whether a full queue turned
+    /// it away.
+    pub fn finish(&mut self, end: End, waited: Duration, now: Instant) -> bool {
+        let mut gate = &*self.lane.0.station.entrance;
+        let queue_full = self.tell(now, |state, call, now| {
+            let queue_full = state
+                .law
+                .finish(call, end, waited.as_secs_f64(), &mut gate, now);
+            if end == End::Answered {
+                state.reports.on_answer(now);
+            }
+            if !state.waiters.is_empty() {
+                state.deliver();
+            }
+            queue_full
+        });
+        self.call = None;
+        queue_full == Some(true)
+    }
+
+    fn tell<T>(
+        &self,
+        now: Instant,
+        news: impl FnOnce(&mut State, CallId, Seconds) -> T,
+    ) -> Option<T> {
+        let (station, now) = self.lane.at(now);
+        self.call
+            .map(|call| news(&mut station.state.lock(), call, now))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if self.call.is_some() {
+            self.finish(End::Abandoned, Duration::ZERO, clock::now());
+        }
+    }
+}
