@@ -32,11 +32,16 @@ const REFRESH: u32 = 16;
 const GLIMPSE: f64 = 40.0;
 /// A slow mode that has not been seen in this many answers is gone.
 const MODE_GONE: u32 = 5000;
+/// A mean level is off by what the mix of requests changes from one second to the next, and by this
+/// many standard errors once in a hundred times.
+const MARGIN: (f64, f64) = (0.08, 2.5);
+/// Such a run lasts so many late calls' times at least, and starts again after so many and this
+/// long.
+const GLIMPSE_SPAN: (f64, f64, Seconds) = (2.0, 4.0, 6.0);
 
-/// How far chance can put the mean of `count` levels from the truth. The constant is what the mix
-/// of requests changes from one second to the next.
+/// How far chance can put the mean of `count` levels from the truth.
 pub(super) fn margin(deviation: f64, count: f64) -> f64 {
-    0.08 + 2.5 * deviation / count.sqrt()
+    MARGIN.0 + MARGIN.1 * deviation / count.sqrt()
 }
 
 #[derive(Clone, Debug)]
@@ -195,12 +200,12 @@ impl Baseline {
             return;
         }
         let (levels, since) = &mut self.glimpsed;
-        if levels.count == 0.0 || now - *since > MEMORY / 10.0 + 4.0 * self.late_after {
+        if levels.count == 0.0 || now - *since > GLIMPSE_SPAN.1 * self.late_after + GLIMPSE_SPAN.2 {
             (*levels, *since) = (Mean::default(), now);
         }
         levels.add(reading.level);
         // The first answers of a flood are its quickest, so a run must outlast its slow ones.
-        if levels.count >= GLIMPSE && now - *since > 2.0 * self.late_after {
+        if levels.count >= GLIMPSE && now - *since > GLIMPSE_SPAN.0 * self.late_after {
             let levels = std::mem::take(levels);
             if levels.value < self.slow.value - MAX_CREEP / 2.0 - margin(self.deviation, GLIMPSE) {
                 self.measured(levels, now);

@@ -93,3 +93,36 @@ impl Callers {
         room.then(|| self.current.entry(caller).or_default())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_light_go_before_the_heavy_and_those_who_are_in_before_newcomers() {
+        let mut callers = Callers::default();
+        let [shopper, newcomer, scraper] = [u64::MAX, 1, 2].map(Caller);
+        for _ in 0..100 {
+            callers.claim(scraper);
+        }
+        callers.served(scraper);
+        callers.served(shopper);
+        assert!(
+            [shopper, newcomer, scraper]
+                .map(|caller| callers.claim(caller))
+                .is_sorted()
+        );
+    }
+
+    #[test]
+    fn the_table_is_bounded_and_empties_by_itself() {
+        let mut callers = Callers::default();
+        for caller in 0..100_000 {
+            callers.claim(Caller(caller));
+        }
+        assert_eq!(callers.current.len(), MAX_CALLERS);
+        callers.tick(0.0, 1.0);
+        callers.tick(0.0, 2.0);
+        assert!(callers.is_empty());
+    }
+}

@@ -6,6 +6,9 @@ use super::membership::Delay;
 use super::{Caller, EndpointId, Rank, Seconds};
 use crate::admission::servers::ServerId;
 
+/// An empty table keeps room for this many calls, and gives the rest back.
+const KEPT_ROOM: usize = 256;
+
 /// Names a call in flight within its upstream. End it exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId(usize);
@@ -114,7 +117,7 @@ impl Calls {
 
     /// The calls whose time has come, the longest overdue first.
     pub(super) fn due(&mut self, now: Seconds) -> Vec<CallId> {
-        if self.all.is_empty() && self.all.capacity() > 256 {
+        if self.all.is_empty() && self.all.capacity() > KEPT_ROOM {
             *self = Self::default();
         }
         let mut due: Vec<_> = self.timers.iter().filter(|(due, _)| *due <= now).collect();

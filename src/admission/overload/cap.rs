@@ -28,6 +28,10 @@ const SETTLING: Seconds = 1.0;
 const PROBATION: Seconds = 1.0;
 /// Answers whose mean shows whether more room has made the endpoint slower, and by what stretch.
 const TREND: (f64, f64) = (10.0, 0.3);
+/// Room is still wanted for this long after a request found none, however quick the calls.
+const WANTED: Seconds = 0.2;
+/// The bounds on the wait before it counts as idle: a chance gap in arrivals, and three probes.
+const IDLE: (Seconds, Seconds) = (0.3, 3.0 * PROBE_INTERVAL);
 
 /// How the endpoint and its neighbours are doing.
 #[derive(Clone, Copy, Debug)]
@@ -209,7 +213,7 @@ impl Cap {
         }
         let coming_back = reading.stretch > TREND.1 && now - self.late_answer_at < reading.time;
         let proves = coming_back || situation.late == 0 || long;
-        let wanted = now - self.needed_at < age.max(0.2);
+        let wanted = now - self.needed_at < age.max(WANTED);
         if proves
             && wanted
             && !situation.others_hurt
@@ -263,17 +267,78 @@ impl Cap {
 
     /// Whether it is holding requests back.
     pub(super) fn is_binding(&self, now: Seconds) -> bool {
-        now - self.needed_at < 0.1
+        now - self.needed_at < WANTED / 2.0
     }
 
     /// Whether the endpoint has had all the room it wants for two round trips.
     pub(super) fn is_idle(&self, now: Seconds) -> bool {
-        let wait = (2.0 * self.time).clamp(0.3, 3.0 * PROBE_INTERVAL);
+        let wait = (2.0 * self.time).clamp(IDLE.0, IDLE.1);
         now - self.needed_at > wait && now > self.safe_until && !self.is_on_trial()
     }
 
     /// It takes longer to believe while `late` calls remain.
     pub(super) fn has_recovered(&self, late: u32) -> bool {
         self.on_time >= RECOVERED * if late > 0 { 3 } else { 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::overload::stats::level_of;
+
+    const TYPICAL: Seconds = 0.05;
+    const CALM: Situation = Situation {
+        busy: 4,
+        late: 0,
+        others_hurt: false,
+        core: Core::Flowing,
+        shedding: false,
+    };
+
+    /// The room of a full cap of four after `answers` that each took `time`.
+    fn room_after(answers: u32, time: Seconds, situation: Situation) -> f64 {
+        let mut cap = Cap::new(Cause::new(Signal::Overdue, 3.0, 4.0), 0.0);
+        let reading = Reading {
+            time,
+            level: level_of(time),
+            stretch: level_of(time) - level_of(TYPICAL),
+            typical: TYPICAL,
+            deviation: 0.3,
+            known: true,
+            quick: false,
+            ambiguous: false,
+            late: time > 2.0 * TYPICAL,
+        };
+        for _ in 0..answers {
+            assert!(!cap.admits(100, 9.0));
+            cap.ended(&reading, time, false, situation, 9.0);
+        }
+        cap.room()
+    }
+
+    #[test]
+    fn answers_earn_room_unless_others_are_hurt() {
+        let hurt = Situation {
+            others_hurt: true,
+            ..CALM
+        };
+        assert_eq!([CALM, hurt].map(|it| room_after(4, 0.2, it)), [8.0, 4.0]);
+    }
+
+    #[test]
+    fn calls_that_hung_take_room_away_down_to_one() {
+        assert_eq!(
+            [2, 20].map(|answers| room_after(answers, 8.0, CALM)),
+            [2.0, 1.0]
+        );
+    }
+
+    #[test]
+    fn a_full_cap_lets_a_probe_through_now_and_then() {
+        let mut cap = Cap::new(Cause::new(Signal::Overdue, 3.0, 4.0), 0.0);
+        assert_eq!([9.0, 10.0].map(|now| cap.admits(4, now)), [false, true]);
+        cap.started(10.0);
+        assert!(!cap.admits(5, 11.0));
     }
 }

@@ -1,5 +1,6 @@
 //! What covers the whole replica: the operator's five ceilings.
 
+use super::episodes::QUIET;
 use super::meter::{Meter, Totals};
 use super::pacing::{Pacer, Tuning};
 use super::throttle::Throttle;
@@ -25,6 +26,11 @@ const RESPONSE_TIME: Tuning = Tuning {
     gain: 0.15,
     rise: 0.1,
 };
+/// A higher priority's peak is replaced after the first time and forgotten after the second. Room
+/// is kept for it only within the third of a refusal.
+const PEAK: (Seconds, Seconds, Seconds) = (2.0, 3.0, 1.0);
+/// The load is read this often, so its throttle needs no longer burst.
+const LOAD_BURST: Seconds = 0.25;
 
 /// The way into the replica, which every call of every upstream passes.
 pub trait Gate {
@@ -91,12 +97,12 @@ impl Crowd {
     fn allows(&mut self, rank: Rank, in_flight: [u32; RANKS], ceiling: u32, now: Seconds) -> bool {
         let above = |rank: usize| in_flight[rank + 1..].iter().sum::<u32>();
         for (lower, peak) in self.peaks.iter_mut().enumerate().take(rank as usize) {
-            if above(lower) + 1 >= peak.0 || now - peak.1 > 2.0 {
+            if above(lower) + 1 >= peak.0 || now - peak.1 > PEAK.0 {
                 *peak = ((above(lower) + 1).max(peak.0.saturating_sub(1)), now);
             }
         }
         let reserved = match self.peaks.get(rank as usize) {
-            Some((peak, at)) if now - at < 3.0 && now - self.refused_at < 1.0 => {
+            Some((peak, at)) if now - at < PEAK.1 && now - self.refused_at < PEAK.2 => {
                 (peak + 1).saturating_sub(above(rank as usize))
             }
             _ => 0,
@@ -236,7 +242,7 @@ impl Ceilings {
                 let share = (1.0 - (load / ceiling - 1.0) / LOAD_BAND).max(0.0);
                 let rate = share * self.offered.current(now);
                 let old = self.load.take().map(|(throttle, _)| throttle);
-                let mut throttle = old.unwrap_or_else(|| Throttle::new(rate, 0.25, now));
+                let mut throttle = old.unwrap_or_else(|| Throttle::new(rate, LOAD_BURST, now));
                 throttle.set_rate(rate, now);
                 (throttle, Cause::new(Signal::LoadCeiling, load, ceiling))
             });
@@ -244,13 +250,13 @@ impl Ceilings {
 
     /// Whether the ceiling on `signal` has held a request back in the last two seconds.
     pub fn is_shedding(&self, signal: Signal, now: Seconds) -> bool {
-        let refusing = |throttle: &Throttle| now - throttle.refused_at < 2.0;
+        let refusing = |throttle: &Throttle| now - throttle.refused_at < QUIET;
         match signal {
             Signal::CpuCeiling => self.cpu.is_holding(now),
             Signal::RtCeiling => self.response_time.is_holding(now),
             Signal::LoadCeiling => self.load.as_ref().is_some_and(|(load, _)| refusing(load)),
             Signal::RpsCeiling => self.rps.as_ref().is_some_and(refusing),
-            Signal::InFlightCeiling => now - self.crowd.refused_at < 2.0,
+            Signal::InFlightCeiling => now - self.crowd.refused_at < QUIET,
             _ => false,
         }
     }

@@ -25,6 +25,8 @@ const BACKLOG_TICKS: f64 = 40.0;
 /// How long more requests alone count as an overload. If response times then stand still and every
 /// client is served, experiments may take them for the new normal.
 const BENEFIT_OF_DOUBT: Seconds = 60.0;
+/// Core is blocked when no call of its last so many round trips was answered on time.
+const BLOCKED: f64 = 4.0;
 
 /// From well to worst. Each state implies those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +117,9 @@ impl CoreHealth {
     pub(super) fn flow(&self, now: Seconds) -> Core {
         match self.queueing {
             None => Core::Flowing,
-            Some(_) if now - self.prompt_start > 4.0 * (self.recent.typical() + HARMLESS_DELAY) => {
+            Some(_)
+                if now - self.prompt_start > BLOCKED * (self.recent.typical() + HARMLESS_DELAY) =>
+            {
                 Core::Blocked
             }
             Some(_) => Core::Queueing,

@@ -15,7 +15,7 @@ const MAX_UPSTREAM_ENDPOINTS: usize = 4096;
 pub struct RouteId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct EndpointId(usize);
+pub(super) struct EndpointId(pub(super) usize);
 
 #[derive(Debug)]
 struct Route {

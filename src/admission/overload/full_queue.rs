@@ -3,6 +3,7 @@
 //! A full queue turns calls away only when there are most of them. A service that is down, flaky
 //! or short of a server answers 503 whatever the crowd, and that is the breakers' business.
 
+use super::stats::FEW;
 use super::stats::Mean;
 use super::{EndpointId, NEVER, Seconds};
 
@@ -27,6 +28,8 @@ const CLIMB: f64 = 0.02;
 const FUTILE: f64 = 0.5;
 /// Two endpoints share the queue if both were turned away within this time.
 const TOGETHER: Seconds = 10.0;
+/// Cuts that are less than this many round trips apart belong to one run of 503s.
+const ONE_RUN: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug)]
 struct Bound {
@@ -113,7 +116,7 @@ impl FullQueue {
         let least = if strained { FULL.0 } else { FULL_UNSTRAINED };
         let full = at_peak
             && self.at_peak.value > least.max(FULL.1 * background)
-            && self.at_peak.count >= 3.0;
+            && self.at_peak.count >= FEW;
         let began_with = match self.bound {
             None if full && now - self.endpoints[1].1 < TOGETHER => crowd,
             None => return full,
@@ -123,7 +126,7 @@ impl FullQueue {
             {
                 return true;
             }
-            Some(bound) if now - bound.cut_at < 5.0 * round_trip => bound.began_with,
+            Some(bound) if now - bound.cut_at < ONE_RUN * round_trip => bound.began_with,
             Some(_) => current,
         };
         let value = CUT * current.min(crowd.max(WELL_BELOW * current));
@@ -159,5 +162,36 @@ impl FullQueue {
 
     fn peak(&self, now: Seconds) -> f64 {
         self.peak.0 / (1.0 + (now - self.peak.1) / PEAK_MEMORY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bound after two endpoints' calls have met crowds of up to 40 for a second.
+    fn bound(mut is_rejected: impl FnMut(u32) -> bool) -> Option<f64> {
+        let (mut queue, mut random) = (FullQueue::default(), fastrand::Rng::with_seed(1));
+        for call in 0..1000 {
+            let (crowd, now) = (random.u32(10..=40), f64::from(call) / 1000.0);
+            let crowd = crowd.min(queue.bound(now).map_or(u32::MAX, |_| 34));
+            if call > 100 && is_rejected(crowd) {
+                queue.rejected(EndpointId(random.usize(..2)), crowd, now, (0.1, true), now);
+            } else {
+                queue.served(crowd, now, now);
+            }
+        }
+        queue.bound(1.0)
+    }
+
+    #[test]
+    fn refusals_that_come_only_with_the_largest_crowds_set_a_bound_below_them() {
+        let bound = bound(|crowd| crowd > 37).unwrap();
+        assert!((33.0..38.0).contains(&bound), "{bound}");
+    }
+
+    #[test]
+    fn a_service_that_is_down_gets_none() {
+        assert_eq!(bound(|_| true), None);
     }
 }

@@ -138,3 +138,35 @@ impl Suspicion {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What comes of stopping 100 calls, given the calls and core's state at each later time.
+    fn finding(steps: &[(Seconds, f64, Core)]) -> Finding {
+        let mut suspicion = Suspicion::new(100.0, 100.0, 0.0);
+        let review = |&(now, busy, core): &_| suspicion.review(busy, core, false, now);
+        steps.iter().map(review).reduce(|_, last| last).unwrap()
+    }
+
+    #[test]
+    fn core_that_recovers_only_as_the_calls_end_proves_the_case() {
+        let steps = [
+            (1.0, 100.0, Core::Blocked),
+            (2.0, 85.0, Core::Flowing),
+            (2.1, 84.0, Core::Flowing),
+        ];
+        assert_eq!(finding(&steps), Finding::Proven(70.0));
+    }
+
+    #[test]
+    fn after_a_mere_pause_the_endpoint_is_let_back() {
+        let steps = [
+            (0.3, 100.0, Core::Flowing),
+            (0.4, 100.0, Core::Flowing),
+            (2.0, 105.0, Core::Flowing),
+        ];
+        assert!(matches!(finding(&steps), Finding::Open(room) if room > 140.0));
+    }
+}

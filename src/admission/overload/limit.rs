@@ -5,6 +5,7 @@
 
 use super::core_health::State;
 use super::sharing::{CoreReport, Suspect};
+use super::stats::FEW;
 use super::stats::{MAX_STRETCH, Mean, Samples};
 use super::{Cause, NEVER, RANKS, Rank, Seconds, Signal};
 
@@ -45,6 +46,13 @@ const ANCHOR: (f64, f64, f64) = (0.25, -0.04, 0.08);
 const ANCHOR_SET: Seconds = 2.0;
 const ANCHOR_TICKS: f64 = 6000.0;
 const SHARE_TICKS: f64 = 100.0;
+/// Below 1, so that a quick core endpoint still steers somewhat harder than a slow auxiliary one.
+const SCALING: f64 = 0.8;
+/// A window that did not reach the limit is slow beyond this stretch, which chance does not
+/// explain.
+const SLOW: f64 = 1.5 * TARGET.0;
+/// A mean stretch above this is mostly clipped values.
+const CLIPPED: f64 = 0.95 * MAX_STRETCH;
 
 #[derive(Debug, Default)]
 struct Window {
@@ -137,6 +145,11 @@ impl Limit {
         self.value.min(self.counted.value)
     }
 
+    /// Whether so many calls in flight are a backlog that it has already cut off.
+    pub(super) fn is_backlog(&self, calls: f64) -> bool {
+        calls > BACKLOG.0 * self.value + BACKLOG.1
+    }
+
     /// It has made a request wait.
     pub(super) fn hold(&mut self, rank: Rank, now: Seconds) {
         self.held_at[rank as usize] = now;
@@ -224,9 +237,11 @@ impl Limit {
         }
         let (mut error, mut figure, mut floor) =
             (target - own.stretch(), (Signal::ResponseTime, own), 1.0);
-        for core in linked.iter().filter(|core| core.fresh.count() >= 3.0) {
+        for core in linked.iter().filter(|core| core.fresh.count() >= FEW) {
             // The same queue stretches a quick endpoint more. Unscaled, that would be too much gain.
-            let scale = (core.fresh.typical() / own.typical()).min(1.0).powf(0.8);
+            let scale = (core.fresh.typical() / own.typical())
+                .min(1.0)
+                .powf(SCALING);
             let its = -(scale * (core.fresh.stretch() - target).exp_m1()).ln_1p();
             // While core shows no queue at all, it is no guide to how near one is.
             let its = if core.fresh.stretch() < HASTE.1 {
@@ -247,7 +262,7 @@ impl Limit {
             }
         }
         self.step(error, figure.1.stretch(), age);
-        if conditions.trusted && self.window.crowd.value > BACKLOG.0 * self.value + BACKLOG.1 {
+        if conditions.trusted && self.is_backlog(self.window.crowd.value) {
             // Behind a backlog the service works flat out, and so shows its capacity (Little's law).
             floor = floor.max(SHOWN * self.window.work / age);
         }
@@ -315,7 +330,7 @@ impl Limit {
     fn step(&mut self, error: f64, stretch: f64, age: Seconds) {
         let (crowd, held, slow) = (self.window.crowd.value, self.window.held, error < 0.0);
         self.rises = if held && !slow { self.rises + 1 } else { 0 };
-        self.slack = match (held, slow && stretch > 1.5 * TARGET.0) {
+        self.slack = match (held, slow && stretch > SLOW) {
             (true, _) => 0.0,
             (false, true) => (self.slack + age).min(SLACK),
             (false, false) => (self.slack - age).max(0.0),
@@ -325,7 +340,7 @@ impl Limit {
             self.lower_to(crowd + 1.0);
         }
         self.cuts = (slow && held).then(|| Cuts::after(self.cuts, crowd, stretch, self.value));
-        let backlog = slow && crowd > BACKLOG.0 * self.value + BACKLOG.1;
+        let backlog = slow && self.is_backlog(crowd);
         if held && !backlog {
             let unqueued = if stretch < HASTE.1 { HASTE.0 } else { 0 };
             let haste = f64::from((self.rises + unqueued).saturating_sub(HASTE.0).max(1));
@@ -343,8 +358,7 @@ impl Cuts {
         let peak = peak.unwrap_or((crowd, stretch));
         let (thinned, eased) = ((peak.0 / crowd.max(1.0)).ln(), peak.1 - stretch);
         // A long queue can shrink without clipped stretches showing it.
-        let unmoved =
-            thinned > THINNED.0 && eased < THINNED.1 * thinned && stretch < 0.95 * MAX_STRETCH;
+        let unmoved = thinned > THINNED.0 && eased < THINNED.1 * thinned && stretch < CLIPPED;
         let stuck = windows >= STUCK && (crowd > limit + 1.0 || limit < 2.0);
         let futile = unmoved || (stuck && (thinned <= THINNED.0 || windows >= 2 * STUCK));
         Self {

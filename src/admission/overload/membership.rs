@@ -93,3 +93,41 @@ impl Membership {
         self.outside = self.evidence >= if self.outside { CLEARED / 2.0 } else { CLEARED };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::overload::stats::level_of;
+
+    /// Whether an endpoint of 50 ms is still a member after calls of `time`, beside one that waits
+    /// 200 ms.
+    fn stays(time: Seconds) -> bool {
+        let reading = Reading {
+            time,
+            level: level_of(time),
+            stretch: level_of(time) - level_of(0.05),
+            typical: 0.05,
+            deviation: 0.4,
+            known: true,
+            quick: false,
+            ambiguous: false,
+            late: false,
+        };
+        let mut membership = Membership::default();
+        for _ in 0..20 {
+            membership.compare(
+                &reading,
+                Delay {
+                    time: 0.2,
+                    stretch: 2.0,
+                },
+            );
+        }
+        membership.is_member()
+    }
+
+    #[test]
+    fn only_an_endpoint_that_shows_the_delay_shares_the_queue() {
+        assert_eq!([0.05, 0.25].map(stays), [false, true]);
+    }
+}

@@ -17,6 +17,8 @@ const MIN_TURNS: f64 = 8.0;
 const SHUFFLED: f64 = 0.6;
 /// Answers slower than this level, 2.7 s, hang or are long polls. They are never learned as a kind.
 const SLOWEST: f64 = 1.0;
+/// Only an answer this far from the mean makes a search worth its cost.
+const FAR: f64 = 0.6 * LEVELS_APART;
 
 /// The last answers: when each call began, and its level.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +45,7 @@ impl Modes {
         }
         self.answers.push_back((started, level));
         self.fresh = self.fresh.saturating_add(1);
-        self.outlier |= stretch.abs() > LEVELS_APART * 0.6;
+        self.outlier |= stretch.abs() > FAR;
         if !self.outlier || self.fresh < SEARCH_EVERY.0 || now - self.searched_at < SEARCH_EVERY.1 {
             return None;
         }

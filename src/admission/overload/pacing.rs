@@ -1,7 +1,13 @@
 //! Steers the rate of auxiliary requests so as to keep a measured signal under its maximum.
 
+use super::episodes::QUIET;
 use super::throttle::Throttle;
 use super::{Cause, NEVER, Rank, Seconds};
+
+/// The bounds on a step, as logarithms: a half, and four times.
+const STEP: (f64, f64) = (-0.7, 1.4);
+/// A cut starts from at most this many times the rate in use, or it would cut only unused room.
+const SLACK: f64 = 1.2;
 
 /// The character of one signal.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +54,7 @@ impl Pacer {
 
     pub(super) fn is_holding(&self, now: Seconds) -> bool {
         let throttle = self.engaged.as_ref();
-        throttle.is_some_and(|(throttle, _)| now - throttle.refused_at < 2.0)
+        throttle.is_some_and(|(throttle, _)| now - throttle.refused_at < QUIET)
     }
 
     pub(super) fn release(&mut self) {
@@ -83,12 +89,14 @@ impl Pacer {
         // A saturated signal hides how far over it is, so steps that change nothing grow.
         let haste = f64::from((self.run.abs() - 2).max(1));
         let error = (reading.baseline / reading.value.max(1e-9)).ln();
-        let factor = ((gain * error).min(rise) * haste).clamp(-0.7, 1.4).exp();
+        let factor = ((gain * error).min(rise) * haste)
+            .clamp(STEP.0, STEP.1)
+            .exp();
         let (throttle, cause) = self
             .engaged
             .get_or_insert_with(|| (Throttle::new(admitted, burst, now), reading));
         let rate = if over {
-            throttle.rate().min(1.2 * admitted) * factor
+            throttle.rate().min(SLACK * admitted) * factor
         } else {
             (throttle.rate() * factor).max(2.0)
         };

@@ -200,3 +200,46 @@ impl Queue {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::callers::Callers;
+    use super::*;
+
+    const LINE: LineId = (Rank::Low, EndpointId(0));
+
+    /// A queue in which callers 0, 1, 2 and so on have each asked once, at time 0.
+    fn queue_of(callers: u32) -> Queue {
+        let mut queue = Queue::default();
+        for caller in (0..callers.into()).map(Caller) {
+            queue.join(LINE, caller, Callers::default().claim(caller), 0.0);
+        }
+        queue
+    }
+
+    #[test]
+    fn the_oldest_goes_first_until_the_line_overflows() {
+        let next = |now| queue_of(50).next(LINE, now).unwrap().caller;
+        assert_eq!([0.1, 0.9].map(next), [Caller(0), Caller(49)]);
+    }
+
+    #[test]
+    fn a_request_is_refused_only_after_a_second() {
+        let expired = |now| queue_of(1).expired(LINE, 0.05, false, now).is_some();
+        assert_eq!([0.9, 1.1].map(expired), [false, true]);
+    }
+
+    #[test]
+    fn a_light_caller_takes_a_floods_place_in_a_full_queue() {
+        let (mut queue, mut callers) = (Queue::default(), Callers::default());
+        while queue
+            .join(LINE, Caller(1), callers.claim(Caller(1)), 0.0)
+            .is_some()
+        {}
+        assert_eq!(queue.len(), MAX_QUEUED);
+        assert!(queue.make_room(LINE, callers.claim(Caller(1))).is_none());
+        let claim = callers.claim(Caller(2));
+        assert_eq!(queue.make_room(LINE, claim).unwrap().caller, Caller(1));
+        assert!(queue.join(LINE, Caller(2), claim, 0.0).is_some());
+    }
+}

@@ -11,6 +11,8 @@ const CUSHION: Seconds = 0.001;
 pub(super) const MAX_STRETCH: f64 = 2.0;
 /// A mean stretch that is known this well can be acted on: half the least that steering aims for.
 const PRECISION: f64 = 0.08;
+/// The fewest values that have a mean and a spread.
+pub(super) const FEW: f64 = 3.0;
 
 pub(super) fn level_of(time: Seconds) -> f64 {
     (time + CUSHION).ln()
@@ -158,7 +160,7 @@ impl Samples {
     /// Whether more samples would not much change how they compare with `target`.
     pub(super) fn settle(&self, target: f64) -> bool {
         let error = self.standard_error();
-        self.count >= 3.0 && (error <= PRECISION || (target - self.stretch()).abs() > 3.0 * error)
+        self.count >= FEW && (error <= PRECISION || (target - self.stretch()).abs() > 3.0 * error)
     }
 
     pub(super) fn cause(&self, signal: Signal) -> Cause {

@@ -3,6 +3,7 @@
 //! Each priority may run the bucket deeper into debt than those below it, so while a higher one
 //! wants the whole rate, the lower ones never find a token.
 
+use super::episodes::QUIET;
 use super::{NEVER, RANKS, Rank, Seconds};
 
 #[derive(Clone, Debug)]
@@ -47,7 +48,7 @@ impl Throttle {
         self.fill(cost, now);
         self.asked_at[rank as usize] = now;
         let below = self.asked_at[..rank as usize].iter();
-        let steps = below.filter(|asked| now - **asked < 2.0).count();
+        let steps = below.filter(|asked| now - **asked < QUIET).count();
         let allowed = self.tokens + steps as f64 * self.step(cost) >= cost;
         if !allowed {
             self.refused_at = now;

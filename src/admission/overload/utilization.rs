@@ -21,6 +21,8 @@ const TUNING: Tuning = Tuning {
     gain: 0.5,
     rise: 0.5,
 };
+/// Reports are averaged this often.
+const REVIEW: Seconds = 0.1;
 
 /// Where a report of utilisation comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +90,7 @@ impl Utilization {
     }
 
     pub(super) fn review(&mut self, now: Seconds) {
-        if now - self.reviewed_at < 0.1 {
+        if now - self.reviewed_at < REVIEW {
             return;
         }
         let news = std::mem::take(&mut self.unreviewed);

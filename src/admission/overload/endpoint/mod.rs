@@ -26,6 +26,13 @@ const FLOOD: f64 = 1.6;
 const FLOOD_CHECK: u64 = 8;
 /// The calls that a fallback upstream is trusted with beyond twice what it has shown it can take.
 const FALLBACK_HEADROOM: f64 = 32.0;
+/// Its calls have grown when they are this far above their mean of two minutes.
+const GROWN: f64 = 1.1;
+/// Its calls show a delay when this many are late, and one in so many. Chance makes one in a
+/// hundred.
+const DELAYED: (u32, u32) = (3, 4);
+/// A capped endpoint with this much stretch is slower than it was: more than ten answers scatter.
+const SLOWER: f64 = 0.3;
 
 /// Calls that the service is working on, including those whose client has left.
 #[derive(Clone, Copy, Debug, Default)]
@@ -201,15 +208,15 @@ impl Endpoint {
 
     /// Whether it has clearly more calls than it used to.
     pub(super) fn has_grown(&self, now: Seconds) -> bool {
-        f64::from(self.all.busy) * self.arrivals.lasting(now) > 1.1 * self.found.lasting(now)
+        f64::from(self.all.busy) * self.arrivals.lasting(now) > GROWN * self.found.lasting(now)
     }
 
     /// How much its calls are delayed at this moment, judged by the share that are late. Its
     /// answers alone would not do: they are stale while a backlog drains.
     pub(super) fn delay(&self) -> Option<Delay> {
         let Load { busy, late } = self.short;
-        (self.alarm.is_ringing() && late >= 3 && 4 * late >= busy).then(|| {
-            let on_time = (1.0 - f64::from(late) / f64::from(busy)).max(0.25);
+        (self.alarm.is_ringing() && late >= DELAYED.0 && DELAYED.1 * late >= busy).then(|| {
+            let on_time = (1.0 - f64::from(late) / f64::from(busy)).max(1.0 / f64::from(DELAYED.1));
             let typical = self.baseline.typical();
             let time = (self.baseline.late_after() / on_time).min(self.recent_time());
             Delay {
@@ -324,9 +331,8 @@ impl Endpoint {
             self.cap = None;
             return false;
         }
-        let slower = cap.is_alone()
-            && self.recent.value > PROMPT * 0.6
-            && cap.cause().signal == Signal::Overdue;
+        let slower =
+            cap.is_alone() && self.recent.value > SLOWER && cap.cause().signal == Signal::Overdue;
         let answering = !self.lateness.is_silent() || self.all.busy == 0;
         if cap.is_idle(now) && answering && slower && cap.answers().count >= RECENT {
             self.baseline.measured(cap.answers(), now);

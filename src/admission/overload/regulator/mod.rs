@@ -27,6 +27,18 @@ const SHADOW_MARGIN: f64 = 1.08;
 const STEADY: f64 = 256.0;
 /// Those that are enough to show a queue that doubles core's time.
 const TESTIMONY: f64 = 128.0;
+/// Calls that are allowed on top of any proportion, since a pool may have only a handful.
+const SPARE: f64 = 2.0;
+/// A long wait shows that the limit is needed for this long, and adds at most this much to its
+/// record.
+const PRESSED: (Seconds, Seconds) = (0.25, 0.1);
+/// A need is remembered for this many times the square of its length, and at least this long: the
+/// moment's wait after a pause for half a second, and one of over a second for [`LINGER`].
+const REMEMBERED: (f64, Seconds) = (20.0, 0.5);
+/// A full queue is cut at most this often, so that one burst of 503s makes one cut.
+const CUT_INTERVAL: Seconds = 0.1;
+/// Late calls are a backlog beyond this many and this share of the limit.
+const PILED_UP: (f64, f64) = (4.0, 0.25);
 
 /// What the other upstreams showed at a tick.
 #[derive(Debug, Default)]
@@ -92,7 +104,7 @@ pub(super) struct Regulator {
 }
 
 fn roomy(concurrency: f64) -> f64 {
-    by_chance(concurrency) + (HEADROOM - 1.0) * concurrency + 2.0
+    by_chance(concurrency) + (HEADROOM - 1.0) * concurrency + SPARE
 }
 
 impl Regulator {
@@ -121,7 +133,7 @@ impl Regulator {
     pub(super) fn is_pressed(&self, now: Seconds) -> bool {
         self.limited
             .as_ref()
-            .is_some_and(|it| now - it.pressed_at < 0.25)
+            .is_some_and(|it| now - it.pressed_at < PRESSED.0)
     }
 
     pub(super) fn is_queue_full(&self) -> bool {
@@ -147,7 +159,7 @@ impl Regulator {
     /// Whether much more is asked of the upstream than it used to do.
     pub(super) fn is_in_a_rush(&self, now: Seconds) -> bool {
         let usual = self.limited.as_ref().map(|it| it.limit.usual());
-        self.demand.current(now) > HEADROOM * usual.unwrap_or_else(|| self.work.usual(now)) + 2.0
+        self.demand.current(now) > HEADROOM * usual.unwrap_or_else(|| self.work.usual(now)) + SPARE
     }
 
     pub(super) fn arrived(&mut self, endpoint: &Endpoint, rank: Rank, now: Seconds) {
@@ -191,7 +203,7 @@ impl Regulator {
     /// The limit has made a request wait for long, or has refused it.
     pub(super) fn press(&mut self, now: Seconds) {
         if let Some(limited) = &mut self.limited {
-            limited.pressed_for += (now - limited.pressed_at).min(0.1);
+            limited.pressed_for += (now - limited.pressed_at).min(PRESSED.1);
             limited.pressed_at = now;
         }
     }
@@ -257,7 +269,7 @@ impl Regulator {
                 false
             }
             (End::Rejected, _) if !call.late && !call.excused => {
-                let round_trip = traffic.recent().typical().max(0.1);
+                let round_trip = traffic.recent().typical().max(CUT_INTERVAL);
                 let strained =
                     self.is_in_a_rush(now) || traffic.symptoms().shared_alarm().is_suspicious();
                 let full = self.full_queue.rejected(
@@ -293,7 +305,7 @@ impl Regulator {
             let margin = limited.limit.margin(now);
             elsewhere.pressed |= limited.is_needed(now);
             elsewhere.overloaded |= limited.is_established(now);
-            if limited.limit.value() > limited.limit.usual().max(2.0) {
+            if limited.limit.value() > limited.limit.usual().max(SPARE) {
                 elsewhere.lowest_shed = elsewhere.lowest_shed.into_iter().chain(margin).min();
             }
             margin
@@ -314,8 +326,9 @@ impl Regulator {
         let answerable = self
             .holding()
             .is_some_and(|it| it.signal == Signal::CoreElsewhere);
-        self.limit()
-            .is_some_and(|(limit, _)| late > 4.0 + limit / 4.0 || (answerable && limit > 2.0))
+        self.limit().is_some_and(|(limit, _)| {
+            late > PILED_UP.0 + PILED_UP.1 * limit || (answerable && limit > SPARE)
+        })
     }
 }
 
@@ -323,7 +336,8 @@ impl Limited {
     /// Whether it was needed lately. Overloads come back, so a long need is long remembered; the
     /// moment's wait that follows a pause is not.
     fn is_needed(&self, now: Seconds) -> bool {
-        now - self.pressed_at < (20.0 * self.pressed_for.powi(2)).clamp(0.5, LINGER)
+        now - self.pressed_at
+            < (REMEMBERED.0 * self.pressed_for.powi(2)).clamp(REMEMBERED.1, LINGER)
     }
 
     fn is_established(&self, now: Seconds) -> bool {

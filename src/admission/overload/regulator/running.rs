@@ -15,6 +15,10 @@ use crate::admission::overload::{Cause, Rank, Seconds};
 const PERIOD: (Seconds, Seconds, Seconds) = (10.0, 1.0, 0.2);
 /// A smaller rise than this is what the queue that other replicas steer for would look like.
 const CERTAIN_RISE: f64 = 0.6;
+/// An alarm is still ringing if it was this recently.
+const ALARMED: Seconds = 0.1;
+/// A limit stays for this long and this many round trips after the alarm, to see it not return.
+const SETTLED: (Seconds, f64) = (1.0, 3.0);
 
 impl Regulator {
     /// Steers or experiments, and lifts a limit that is no longer needed.
@@ -58,10 +62,9 @@ impl Regulator {
         let scale = (recent.typical() / PERIOD.2).max(1.0).log2().ceil().exp2();
         let period = scale * if doubt { PERIOD.1 } else { PERIOD.0 };
         let last = std::mem::replace(&mut limited.period, wall);
-        let draining =
-            f64::from(sums.auxiliary.busy) > 1.25 * limited.limit.value() + 2.0 && !passive;
-        let wanted =
-            !draining && (limited.limit.margin(now).is_some() || now - limited.alarmed_at < 0.1);
+        let draining = limited.limit.is_backlog(sums.auxiliary.busy.into()) && !passive;
+        let wanted = !draining
+            && (limited.limit.margin(now).is_some() || now - limited.alarmed_at < ALARMED);
         if (wall / period).floor() > (last / period).floor()
             && wanted
             && traffic.core().state() != State::OverCapacity
@@ -99,7 +102,7 @@ impl Regulator {
             .limit
             .lower_to(self.full_queue.bound(now).unwrap_or(f64::INFINITY));
         let complained_of = elsewhere.core.iter().any(|core| core.state >= State::Hurt);
-        let settled = now - limited.alarmed_at > 1.0 + 3.0 * recent.typical();
+        let settled = now - limited.alarmed_at > SETTLED.0 + SETTLED.1 * recent.typical();
         if settled && !(complained_of || limited.is_needed(now) || limited.limit.is_too_slow(now)) {
             self.limited = None;
             self.full_queue.forget();

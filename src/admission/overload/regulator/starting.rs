@@ -15,6 +15,18 @@ const ESTABLISHED: (u64, Seconds) = (40, 0.5);
 /// Baselines are taken to come from a calm time if there were this many round trips, and seconds,
 /// before the limit was set.
 const CALM_PAST: (f64, Seconds) = (15.0, 5.0);
+/// Fewer auxiliary calls than this delay no other upstream.
+const FEW_CALLS: u32 = 4;
+/// Its work has grown at this many times its mean of two minutes, plus this many Poisson
+/// deviations, which is about what a mean of ten seconds scatters.
+const GROWN: (f64, f64) = (1.15, 0.3);
+/// With no growth, the stretch that makes it a suspect lies between what steering aims for and half
+/// a doubling.
+const TELLING: (f64, f64) = (0.1, 0.35);
+/// Core this much slower than its baseline is where another upstream's limit is holding it.
+const STEERED: f64 = 1.12;
+/// Shadow mode lets through bursts of this much work, as a waiting line would.
+const SHADOW_BURST: Seconds = 0.5;
 
 impl Regulator {
     /// Sets a limit if endpoints are slow together, or if one has a queue of its `own`.
@@ -62,7 +74,7 @@ impl Regulator {
         now: Seconds,
     ) {
         let sums = traffic.endpoints.sums();
-        if core.is_empty() || sums.auxiliary.busy < 4 || self.calls < ESTABLISHED.0 {
+        if core.is_empty() || sums.auxiliary.busy < FEW_CALLS || self.calls < ESTABLISHED.0 {
             return;
         }
         let (usual, lasting, stretch) = (
@@ -70,16 +82,16 @@ impl Regulator {
             self.work.lasting(now),
             self.steady.stretch(),
         );
-        let grown = usual > 1.15 * lasting + 0.3 * lasting.sqrt();
+        let grown = usual > GROWN.0 * lasting + GROWN.1 * lasting.sqrt();
         let suspected = core.iter().find(|core| {
             let telltale = telltale(self.steady.harmonic_typical(), core.figure);
             let shows = grown && stretch > telltale;
             if core.state >= State::Hurt {
                 shows
                     || f64::from(sums.counted()) > HEADROOM * roomy(usual)
-                    || stretch > telltale.clamp(0.1, 0.35)
+                    || stretch > telltale.clamp(TELLING.0, TELLING.1)
             } else {
-                shows && lowest < core.margin && core.figure.value > 1.12 * core.figure.baseline
+                shows && lowest < core.margin && core.figure.value > STEERED * core.figure.baseline
             }
         });
         if let Some(core) = suspected {
@@ -113,7 +125,7 @@ impl Regulator {
                 unchecked: now - self.first_call < calm_past,
                 rose: false,
                 together: false,
-                shadow: Throttle::new(SHADOW_MARGIN * self.work.higher(now), 0.5, now),
+                shadow: Throttle::new(SHADOW_MARGIN * self.work.higher(now), SHADOW_BURST, now),
                 ignored_at: NEVER,
             }
         })

@@ -13,6 +13,10 @@ const STILL_TO_COME: f64 = 0.4;
 /// An abandoned call is taken to go on for twice its age, unless it is overtaken first, which is
 /// checked this often.
 const LINGER_CHECK: Seconds = 0.02;
+/// An old call is looked at again after this share of its age, so that the cost stays logarithmic.
+const LOOK_AGAIN: f64 = 0.125;
+/// An endpoint is ordinary if its baseline is below this share of a long call.
+const ORDINARY: f64 = 0.8;
 
 impl Traffic {
     fn long_after(&self) -> Seconds {
@@ -25,7 +29,8 @@ impl Traffic {
         }
         let late_after = self.endpoints[call.endpoint].baseline().late_after();
         // One that nothing has overtaken yet is looked at again, ever more seldom.
-        let long = (call.admitted + self.long_after()).max(now + (now - call.admitted) / 8.0);
+        let long =
+            (call.admitted + self.long_after()).max(now + LOOK_AGAIN * (now - call.admitted));
         let timed = match (call.paced || call.long || call.stuck, call.late) {
             (true, _) => f64::INFINITY,
             (false, true) => call.started + stuck_after(late_after),
@@ -97,7 +102,7 @@ impl Traffic {
             return endpoint.has_overtaken(halfway) || (endpoint.is_often_late() && overtaken());
         }
         let ordinary = endpoint.baseline().is_known()
-            && endpoint.baseline().typical() < self.long_after() * 0.8;
+            && endpoint.baseline().typical() < ORDINARY * self.long_after();
         call.paced || (!ordinary && (call.answering || overtaken()))
     }
 
