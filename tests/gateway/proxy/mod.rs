@@ -18,5 +18,6 @@ mod servers;
 mod shutdown;
 mod sign_in;
 mod tls;
+mod tomcat;
 mod trust;
 mod upgrades;
