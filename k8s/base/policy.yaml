@@ -7,7 +7,10 @@ upstreams:
   # A headless Service (`clusterIP: None`), so that the gateway sees each pod and can avoid a sick one.
   # Give it `publishNotReadyAddresses: true`, so that the name stays when overload makes every pod
   # unready. docs/kubernetes.md has the manifest.
-  shop: { servers: ["http://shop-pods.default.svc.cluster.local:8080"] }
+  shop:
+    servers: ["http://shop-pods.default.svc.cluster.local:8080"]
+    # Such a Service also lists pods that are starting or stopping. Name their readiness path.
+    health: /ready
 
 routes:
   pay: { match: { path: /pay/** }, upstream: shop, class: core }

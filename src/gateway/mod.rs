@@ -218,6 +218,9 @@ impl snapshot::Parts<'_> {
             }
         };
         let _ = tokio::time::timeout(RESOLVE_WAIT, resolved).await;
+        for backend in snapshot.upstreams.values() {
+            backend.upstream.take_over();
+        }
         Ok(snapshot)
     }
 }

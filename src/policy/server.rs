@@ -90,7 +90,7 @@ pub struct WeightedServer {
     pub url: Origin,
     /// Its share of the requests while it is well, which a name divides among its addresses. At 0
     /// it is used only when no other is well. Default: 1.
-    pub weight: Option<u16>,
+    pub weight: Option<u32>,
 }
 
 impl From<Origin> for WeightedServer {

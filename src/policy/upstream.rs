@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,21 +42,19 @@ pub struct Upstream {
 impl Upstream {
     /// The URLs of its servers, each once.
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
-        let urls = self.servers.iter().map(|server| &server.url);
-        let is_first = move |(at, url): &(usize, &Origin)| {
-            self.servers[..*at].iter().all(|other| other.url != **url)
-        };
-        urls.enumerate().filter(is_first).map(|(_, url)| url)
+        let (urls, mut seen) = (self.servers.iter().map(|it| &it.url), HashSet::default());
+        urls.filter(move |url| seen.insert(*url))
     }
 
-    /// The weight of a URL, if any server has one or is repeated. Repeats add up.
-    pub fn weight_of(&self, origin: &Origin) -> Option<u32> {
+    /// The weight of each URL, if any server has one or is repeated. Repeats add up.
+    pub fn weights(&self) -> Option<HashMap<&Origin, u32>> {
+        let mut weights = HashMap::<_, u32>::default();
+        for server in self.servers.iter() {
+            let sum = weights.entry(&server.url).or_default();
+            *sum = sum.saturating_add(server.weight.unwrap_or(1));
+        }
         let weighted = self.servers.iter().any(|server| server.weight.is_some());
-        let own = self.servers.iter().filter(|server| server.url == *origin);
-        (weighted || self.origins().count() < self.servers.len()).then(|| {
-            own.map(|server| u32::from(server.weight.unwrap_or(1)))
-                .sum()
-        })
+        (weighted || weights.len() < self.servers.len()).then_some(weights)
     }
 
     /// Whether a connection that was made for `other` would do for it.

@@ -107,8 +107,11 @@ impl Exchange<'_> {
             if !again {
                 break;
             }
-            // A server closes idle connections as a matter of course, so only a repeat is a failure.
-            self.move_on(&refused, retries > 1 && !self.is_foreign(), now);
+            // A server closes idle connections as a matter of course, so only a repeat is a failure,
+            // or a reason to move a sticky caller.
+            if unprocessed + retries > 1 || !self.target.upstream.spec.sticky {
+                self.move_on(&refused, retries > 1 && !self.is_foreign(), now);
+            }
         }
         Err(self.give_up(miss, now))
     }

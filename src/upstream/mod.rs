@@ -17,6 +17,8 @@ mod tending;
 mod upload;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
@@ -38,6 +40,9 @@ pub struct Upstream {
     tls: Option<UpstreamTls>,
     servers: ArcSwap<Vec<Arc<Server>>>,
     roster: Roster,
+    /// Whether its policy is in force.
+    live: AtomicBool,
+    checks: tending::Checks,
     /// Ends its background work.
     retired: CancellationToken,
     events: Events,
@@ -55,6 +60,7 @@ pub struct UpstreamTls {
 impl Upstream {
     /// An upstream whose names are kept resolved for as long as it lives. It takes over the
     /// addresses of `previous`, and its connections unless they would be made in another way.
+    /// Requests keep to the old servers until [`Upstream::take_over`].
     pub fn start(
         name: &str,
         spec: &policy::Upstream,
@@ -83,13 +89,21 @@ impl Upstream {
             tls,
             servers: ArcSwap::from_pointee(servers),
             roster,
+            live: AtomicBool::new(false),
+            checks: tending::Checks::default(),
             retired: CancellationToken::new(),
             events: events.clone(),
         });
         discovery::start(&upstream);
-        upstream.publish();
-        tending::start(&upstream);
         upstream
+    }
+
+    /// Its policy comes into force, now that its names have had time to resolve.
+    pub fn take_over(self: &Arc<Self>) {
+        if !self.live.swap(true, Relaxed) {
+            self.publish();
+            tending::start(self);
+        }
     }
 
     /// Runs a vital task until the upstream is edited or removed.
@@ -99,18 +113,18 @@ impl Upstream {
     }
 
     /// Gives the controller the current servers to pick from.
-    fn publish(&self) {
-        let servers = self.servers.load();
-        let members = servers
-            .iter()
-            .map(|server| (server.member(&self.spec), server.clone()));
-        if !self.retired.is_cancelled() {
-            (self.roster).set(
-                &members.collect::<Vec<_>>(),
-                self.spec.sticky,
-                self.spec.health.is_some(),
-            );
+    fn publish(self: &Arc<Self>) {
+        if !self.live.load(Relaxed) || self.retired.is_cancelled() {
+            return;
         }
+        let (servers, weights) = (self.servers.load(), self.spec.weights());
+        let member = |server: &Arc<Server>| {
+            let weight = weights.as_ref().map(|weights| weights[&server.origin]);
+            (server.member(weight), server.clone())
+        };
+        let members: Vec<_> = servers.iter().map(member).collect();
+        (self.roster).set(&members, self.spec.sticky, self.spec.health.is_some());
+        self.checks.follow(self, &servers);
     }
 
     /// Avoids a server that refused a connection, until a probe connects.

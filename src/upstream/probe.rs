@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::{Server, Upstream, dial};
 use crate::policy::{Health, Protocol};
-use crate::tls::{HTTP1, HTTP2};
+use crate::tls::{self, HTTP1, HTTP2};
 
 const GRPC_CHECK: &str = "/grpc.health.v1.Health/Check";
 /// The bytes before a gRPC message: a flag for compression, and its length.
@@ -32,10 +32,13 @@ struct CheckResponse {
     status: i32,
 }
 
-/// Whether a server answers at all. `OPTIONS /` needs one of its threads, and changes nothing.
-pub(super) async fn answers(upstream: &Upstream, server: &Server) -> anyhow::Result<()> {
-    let request = Request::options("/").body(Full::default())?;
-    exchange(upstream, server, request, async |_| Ok(())).await
+/// Whether a server reacts at all. `OPTIONS /` needs one of its threads, and changes nothing. Some
+/// servers hang up on a request that they do not know, which will do.
+pub(super) async fn answers(upstream: &Upstream, server: &Server) -> bool {
+    let mut request = Request::new(Full::default());
+    *request.method_mut() = Method::OPTIONS;
+    let outcome = exchange(upstream, server, request, async |_| Ok(())).await;
+    outcome.err().is_none_or(|cause| cause.is::<hyper::Error>())
 }
 
 /// Whether a server says that it is ready. As for Kubernetes, any status from 200 to 399 does.
@@ -119,11 +122,23 @@ async fn exchange(
     request
         .headers_mut()
         .insert(USER_AGENT, "corelane".try_into()?);
-    if upstream.spec.protocol == Some(Protocol::Http2) || request.uri() == GRPC_CHECK {
+    let connect = |protocols| dial::connect(upstream, server, protocols);
+    let protocol = upstream.spec.protocol;
+    let (stream, is_http2) = if protocol == Some(Protocol::Http2) || request.uri() == GRPC_CHECK {
+        (connect(&[HTTP2]).await?, true)
+    } else {
+        match connect(&[HTTP1]).await {
+            Err(cause) if protocol.is_none() && tls::rejects_protocols(&cause) => {
+                (connect(&[HTTP2]).await?, true)
+            }
+            stream => (stream?, false),
+        }
+    };
+    let stream = TokioIo::new(stream);
+    if is_http2 {
         let scheme = if server.origin.tls { "https" } else { "http" };
         *request.uri_mut() =
             format!("{scheme}://{}{}", server.host.to_str()?, request.uri()).parse()?;
-        let stream = TokioIo::new(dial::connect(upstream, server, &[HTTP2]).await?);
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
         beside(connection, async {
             judge(sender.send_request(request).await?).await
@@ -131,7 +146,6 @@ async fn exchange(
         .await
     } else {
         request.headers_mut().insert(HOST, server.host.clone());
-        let stream = TokioIo::new(dial::connect(upstream, server, &[HTTP1]).await?);
         let (mut sender, connection) = http1::handshake(stream).await?;
         beside(connection, async {
             judge(sender.send_request(request).await?).await

@@ -10,7 +10,7 @@ use foldhash::quality::FixedState;
 use http::HeaderValue;
 
 use crate::admission::servers::{Member, ServerId};
-use crate::policy::{self, Host, Origin};
+use crate::policy::{Host, Origin};
 
 /// One address of an upstream.
 pub struct Server {
@@ -42,12 +42,12 @@ impl Server {
         })
     }
 
-    /// Its place in `spec`.
-    pub(super) fn member(&self, spec: &policy::Upstream) -> Member {
+    /// Its place in an upstream that gives its URL this `weight`.
+    pub(super) fn member(&self, weight: Option<u32>) -> Member {
         Member {
             id: self.key,
             group: hash(&self.origin),
-            weight: spec.weight_of(&self.origin),
+            weight,
         }
     }
 }

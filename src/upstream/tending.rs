@@ -3,12 +3,16 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, timeout};
+use tokio_util::sync::DropGuard;
 
 use super::{Server, Upstream, dial, probe};
 use crate::guards::shedder::{Roster, Trouble};
-use crate::policy::Health;
+use crate::policy::{Health, Protocol};
+use crate::sockets;
 
 /// How often a server that is avoided is tried.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -17,16 +21,37 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 /// The most probes of one kind that an upstream has under way.
 const AT_ONCE: usize = 64;
 
+/// Each server's health checks, by its `id`. They run apart, so that a silent server delays no
+/// other's, and a new one is checked at once.
+#[derive(Default)]
+pub(super) struct Checks(Mutex<HashMap<u64, DropGuard>>);
+
+impl Checks {
+    /// Starts checking those of `servers` that are new, and stops for those that have gone.
+    pub(super) fn follow(&self, upstream: &Arc<Upstream>, servers: &[Arc<Server>]) {
+        let Some(health) = &upstream.spec.health else {
+            return;
+        };
+        let start = |server: &Arc<Server>| {
+            let stop = upstream.retired.child_token();
+            let task = keep_checking(Arc::downgrade(upstream), server.clone(), health.clone());
+            let task = stop.clone().run_until_cancelled_owned(task);
+            upstream.run("checking servers", async { _ = task.await });
+            stop.drop_guard()
+        };
+        let mut running = self.0.lock();
+        let mut before = std::mem::take(&mut *running);
+        for server in servers {
+            let check = before.remove(&server.id).unwrap_or_else(|| start(server));
+            running.insert(server.id, check);
+        }
+    }
+}
+
 /// Runs until the upstream is edited or removed.
 pub(super) fn start(upstream: &Arc<Upstream>) {
-    let weak = || Arc::downgrade(upstream);
-    upstream.run(
-        "probing servers",
-        bring_back(weak(), upstream.roster.clone()),
-    );
-    if let Some(health) = upstream.spec.health.clone() {
-        upstream.run("checking servers", keep_checking(weak(), health));
-    }
+    let task = bring_back(Arc::downgrade(upstream), upstream.roster.clone());
+    upstream.run("probing servers", task);
 }
 
 /// Probing in the background keeps requests from waiting on a server that is still bad.
@@ -54,7 +79,7 @@ async fn bring_back(upstream: Weak<Upstream>, roster: Roster) {
     }
 }
 
-async fn keep_checking(upstream: Weak<Upstream>, health: Health) {
+async fn keep_checking(upstream: Weak<Upstream>, server: Arc<Server>, health: Health) {
     let mut rounds = tokio::time::interval(health.interval.0);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -62,14 +87,7 @@ async fn keep_checking(upstream: Weak<Upstream>, health: Health) {
         let Some(upstream) = &upstream.upgrade() else {
             return;
         };
-        let servers = upstream.servers.load_full();
-        some_at_a_time(
-            servers
-                .iter()
-                .map(|server| upstream.check(server.clone(), &health))
-                .collect(),
-        )
-        .await;
+        upstream.check(&server, &health).await;
     }
 }
 
@@ -82,29 +100,37 @@ async fn some_at_a_time(probes: Vec<impl Future<Output = ()>>) {
 
 impl Upstream {
     async fn redial(&self, server: Arc<Server>) {
-        let connecting = dial::connect(self, &server, &[]);
-        if let Ok(Ok(_)) = timeout(self.spec.connect_timeout.0, connecting).await {
+        // A stopped process still accepts connections, but does not open HTTP/2 on them.
+        let connecting = async {
+            match self.spec.protocol {
+                Some(Protocol::Http2) => probe::answers(self, &server).await,
+                _ => dial::connect(self, &server, &[]).await.is_ok(),
+            }
+        };
+        if timeout(self.spec.connect_timeout.0, connecting).await == Ok(true) {
             self.roster.found(&server, Trouble::Unreachable, None);
         }
     }
 
     async fn ask(&self, server: Arc<Server>) {
-        if let Ok(Ok(())) = timeout(PATIENCE, probe::answers(self, &server)).await {
+        if timeout(PATIENCE, probe::answers(self, &server)).await == Ok(true) {
             self.roster.answered(&server);
         }
     }
 
     /// An answer is believed at once. Silence may be a pause, so it takes two in a row.
-    async fn check(&self, server: Arc<Server>, health: &Health) {
-        let asking = || timeout(PATIENCE, probe::is_ready(self, &server, health));
+    async fn check(&self, server: &Server, health: &Health) {
+        let asking = || timeout(PATIENCE, probe::is_ready(self, server, health));
         let answer = match asking().await {
             Err(_) => asking().await,
             answer => answer,
         };
         let cause = match answer {
+            // A gateway that is out of descriptors has learned nothing about the server.
+            Ok(Err(cause)) if cause.downcast_ref().is_some_and(sockets::ran_out) => return,
             Ok(answer) => answer.err().map(|cause| format!("{cause:#}")),
             Err(_) => Some("its health check gets no answer".into()),
         };
-        self.roster.found(&server, Trouble::NotReady, cause);
+        self.roster.found(server, Trouble::NotReady, cause);
     }
 }

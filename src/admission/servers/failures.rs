@@ -11,6 +11,7 @@ pub(super) struct Record {
 }
 
 const KEPT: f64 = 0.98;
+const CALM: f64 = 0.02;
 /// An outlier fails at least this much more often than its peers.
 const MIN_GAP: f64 = 0.25;
 /// And by this many standard errors: high, since the test is repeated on every failure. A server
@@ -22,6 +23,11 @@ impl Record {
         self.calls = self.calls * KEPT + 1.0;
         self.failures = self.failures * KEPT + f64::from(failed);
         self.lately += (f64::from(failed) - self.lately) / 5.0;
+    }
+
+    /// Whether its last ten calls or so have had no failure.
+    pub(super) fn is_calm(self) -> bool {
+        self.lately < CALM
     }
 
     pub(super) fn is_outlier_among(self, peers: impl Iterator<Item = Self>) -> bool {

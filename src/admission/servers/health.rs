@@ -16,6 +16,8 @@ const PROBE_INTERVAL: (Seconds, Seconds) = (0.05, 5.0);
 /// it unvouched for. Each relapse adds as much, up to [`MAX_RESTS`] times.
 const REST: Seconds = 10.0;
 const MAX_RESTS: u32 = 6;
+/// Probes that have shown nothing either way for this long are not relied on.
+const INCONCLUSIVE: Seconds = 30.0;
 /// A server that has been well for this long has not relapsed.
 const RECOVERED: Seconds = 60.0;
 /// A new server's share grows from a tenth to all over this time, in which a JVM compiles its hot
@@ -58,6 +60,8 @@ struct Ejection {
     /// When the next auxiliary call may probe it, and when the last one did.
     probe_at: Seconds,
     probed_at: Seconds,
+    /// When a call last showed that its trouble goes on, or is over.
+    heard_at: Seconds,
     good: u32,
 }
 
@@ -75,6 +79,11 @@ pub(super) struct Health {
     answers_in_run: (u64, u64),
     /// When the latest of its calls to be answered on time began.
     prompt_start: Seconds,
+    /// When its last two calls got stuck, the latest first.
+    stuck_at: [Seconds; 2],
+    /// When the latest of its calls to succeed began, and when its recent failures did.
+    success_start: Seconds,
+    failure_start: Seconds,
     record: Record,
 }
 
@@ -91,6 +100,9 @@ impl Health {
             late_run: 0,
             answers_in_run: (0, 0),
             prompt_start: NEVER,
+            stuck_at: [NEVER; 2],
+            success_start: NEVER,
+            failure_start: NEVER,
             record: Record::default(),
         }
     }
@@ -130,15 +142,32 @@ impl Health {
         self.trouble().is_none() && self.late_run < LATE_RUN - 1 && self.prompt_start > moment
     }
 
+    /// Since when it is known to have kept calls waiting, now that one which began at `started` is
+    /// stuck. At a low rate no peer gets a call during that one, so the one before it counts.
+    pub(super) fn stalled_since(&self, started: Seconds) -> Seconds {
+        let before = self.stuck_at[1];
+        if before > self.prompt_start.max(self.since) {
+            started.min(before)
+        } else {
+            started
+        }
+    }
+
+    /// Whether it has answered a call that began after `other` began to fail. The record of a
+    /// server with a small weight is older than an outage that they share.
+    pub(super) fn has_outlived(&self, other: &Self) -> bool {
+        self.success_start > other.failure_start
+    }
+
     pub(super) fn answered(&mut self) {
         self.answers_in_run.0 += 1;
     }
 
     /// Whether it has given less than half its share of the answers while its calls were late. A
     /// server that is merely saturated gives at least its share.
-    pub(super) fn lags(&self, all_answers: u64, servers: usize) -> bool {
+    pub(super) fn lags(&self, all_answers: u64, share: f64) -> bool {
         let (own, before) = self.answers_in_run;
-        2 * own * (servers as u64) < all_answers - before
+        2.0 * (own as f64) < share * (all_answers - before) as f64
     }
 
     /// Starts or ends one kind of trouble.
@@ -160,6 +189,7 @@ impl Health {
                     why: trouble,
                     probe_at: now + rest,
                     probed_at: NEVER,
+                    heard_at: now,
                     good: 0,
                 });
                 (self.late_run, self.record) = Default::default();
@@ -187,6 +217,10 @@ impl Health {
         if let Some(ejection) = &mut self.ejection {
             let good = sign == Sign::Prompt
                 || (sign == Sign::Answered && ejection.why == Trouble::Failing);
+            let late = matches!(sign, Sign::Late | Sign::Stuck);
+            if good || late || ejection.why == Trouble::Failing {
+                ejection.heard_at = now;
+            }
             if good && started >= self.since && ejection.probed_at > NEVER {
                 (ejection.good, ejection.probe_at) = (ejection.good + 1, now);
             } else if matches!(sign, Sign::Late | Sign::Failed) && started >= self.since {
@@ -194,8 +228,20 @@ impl Health {
             }
             return ejection.good >= GOOD_RUN;
         }
-        if !matches!(sign, Sign::Late | Sign::Stuck) {
-            self.record.add(sign == Sign::Failed);
+        match sign {
+            Sign::Late => {}
+            Sign::Stuck if started > self.prompt_start => self.stuck_at = [now, self.stuck_at[0]],
+            Sign::Stuck => return false,
+            Sign::Failed => {
+                if self.record.is_calm() {
+                    self.failure_start = now;
+                }
+                self.record.add(true);
+            }
+            Sign::Prompt | Sign::Answered => {
+                self.success_start = self.success_start.max(started);
+                self.record.add(false);
+            }
         }
         if self.late_run == 0 {
             self.answers_in_run = (0, all_answers);
@@ -207,8 +253,7 @@ impl Health {
             Sign::Late if started > self.prompt_start.max(self.since) => self.late_run += 1,
             _ => {}
         }
-        sign == Sign::Failed
-            || (sign == Sign::Stuck && self.late_run >= LATE_RUN && started > self.prompt_start)
+        sign == Sign::Failed || (sign == Sign::Stuck && self.late_run >= LATE_RUN)
     }
 
     /// Whether an auxiliary call should probe it now. That uses the turn up.
@@ -231,7 +276,8 @@ impl Health {
         self.ejection.is_some_and(|ejection| {
             let rested = now - self.since >= self.rest();
             (rested || (strained && ejection.why == Trouble::Late && self.rests == 1))
-                && now - ejection.probed_at > 2.0 * PROBE_INTERVAL.1
+                && (now - ejection.probed_at > 2.0 * PROBE_INTERVAL.1
+                    || now - ejection.heard_at > INCONCLUSIVE)
         })
     }
 

@@ -8,6 +8,7 @@ mod health;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod witnesses;
 
 use foldhash::HashMap;
 
@@ -15,10 +16,13 @@ use self::health::Health;
 pub use self::health::{Sign, Trouble};
 pub use self::shares::Member;
 use self::shares::Shares;
+use self::witnesses::{Complaints, Senders};
 use super::{NEVER, Seconds};
 
 /// A call goes to the least busy of this many servers, from a random place in the list.
 const COMPARED: usize = 4;
+/// The draws after which a call takes a server that is not yet warm.
+const DRAWS: usize = 4;
 /// A server's response time is the mean of about this many answers.
 const RECENT_ANSWERS: f64 = 16.0;
 /// Auxiliary calls can be relied on to test a doubtful server for this long after the last one.
@@ -62,6 +66,8 @@ pub struct ServerView {
 struct Server {
     member: Member,
     health: Health,
+    senders: Senders,
+    complaints: Complaints,
     in_flight: u32,
     response_time: Option<Seconds>,
 }
@@ -105,6 +111,8 @@ impl Servers {
             let server = old.remove(&member.id).unwrap_or_else(|| Server {
                 member,
                 health: Health::new(joining, now),
+                senders: Senders::default(),
+                complaints: Complaints::default(),
                 in_flight: 0,
                 response_time: None,
             });
@@ -144,25 +152,19 @@ impl Servers {
         let allowed = |id: &ServerId| !wish.avoid.contains(id) && wish.leaving != Some(*id);
         let chosen = match self.usable.all() {
             [only] => Some(*only).filter(allowed),
-            _ if self.sticky => self.usable.home(wish.caller, allowed),
+            _ if self.sticky => self.home(wish.caller, allowed, now),
             _ => self.least_busy(wish.core, allowed, now),
         };
-        chosen.or_else(|| {
-            let left = self.all.iter().filter(|(id, _)| !wish.avoid.contains(id));
-            let order = |(id, server): &(&ServerId, &Server)| {
-                let trouble = server.health.trouble();
-                let unreachable = trouble == Some(Trouble::Unreachable);
-                let unwanted = !allowed(id) || server.member.weight == Some(0);
-                (
-                    unreachable,
-                    trouble.is_some(),
-                    unwanted,
-                    server.in_flight,
-                    **id,
-                )
-            };
-            left.min_by_key(order).map(|(id, _)| *id)
-        })
+        let id = chosen.or_else(|| self.last_resort(wish))?;
+        self.sent(id, wish.caller, now);
+        Some(id)
+    }
+
+    /// Notes whose call begins on `id`. [`Servers::pick`] does so itself.
+    pub fn sent(&mut self, id: ServerId, caller: u64, now: Seconds) {
+        if let Some(server) = self.all.get_mut(&id) {
+            server.senders.add(caller, now);
+        }
     }
 
     /// Counts a call on `id`.
@@ -186,6 +188,22 @@ impl Servers {
         }
     }
 
+    /// Says whose call is about to end on `id`, and whether it `failed`. `pinned` says that no
+    /// other server could have taken it.
+    pub fn attribute(
+        &mut self,
+        id: ServerId,
+        caller: u64,
+        pinned: bool,
+        failed: bool,
+        now: Seconds,
+    ) {
+        let bound = pinned || self.sticky || self.usable.has_weights();
+        if let Some(server) = self.all.get_mut(&id) {
+            server.complaints.add(caller, bound, failed, now);
+        }
+    }
+
     /// Whether what happens on a server is its own fault, and says nothing about the upstream.
     pub fn is_blamed(&self, id: ServerId) -> bool {
         !self.ejected.is_empty() && self.ejected.binary_search(&id).is_ok()
@@ -197,35 +215,29 @@ impl Servers {
         let Some(server) = self.all.get_mut(&id).filter(|_| count > 1) else {
             return false;
         };
-        if !server.health.observe(sign, started, self.answers, now) {
+        let run = server.health.late_run();
+        let may_change = server.health.observe(sign, started, self.answers, now);
+        if server.health.late_run() > run {
+            server.senders.turned_late(started, run == 0);
+        }
+        if !may_change {
             return false;
         }
-        let (ejected_as, record) = (server.health.ejected_as(), server.health.record());
-        let lags = server.health.lags(self.answers, self.usable.all().len());
-        let peers = self.usable.all().iter().filter(|peer| **peer != id);
-        let peers = peers.map(|peer| &self.all[peer].health);
-        let verdict = match (ejected_as, sign) {
+        let verdict = match (server.health.ejected_as(), sign) {
             (Some(_), _) => None,
             _ if 2 * (self.ejected.len() + 1) > count => return false,
-            (None, Sign::Stuck) => {
-                let ahead = peers.clone().filter(|peer| peer.has_overtaken(started));
-                // At a low rate, few of many peers have had a call since.
-                if !lags || ahead.count() < peers.count().div_ceil(2).clamp(1, 3) {
-                    return false;
-                }
-                Some(Trouble::Late)
-            }
-            _ if record.is_outlier_among(peers.map(Health::record)) => Some(Trouble::Failing),
+            (None, Sign::Stuck) if self.is_late_alone(id, started, now) => Some(Trouble::Late),
+            (None, Sign::Failed) if self.fails_alone(id, now) => Some(Trouble::Failing),
             _ => return false,
         };
         self.judge(id, verdict, now);
         verdict.is_some()
     }
 
-    /// The ejected servers that no auxiliary call comes to probe.
+    /// The ejected servers that no auxiliary call comes to probe. That includes those in use for
+    /// want of others.
     pub fn stranded(&self, strained: bool, now: Seconds) -> Vec<ServerId> {
-        let stranded = |id: &ServerId| self.all[id].health.is_stranded(strained, now);
-        self.ejected.iter().copied().filter(stranded).collect()
+        self.those(|health| health.is_stranded(strained, now))
     }
 
     /// Ejects a server, or with no trouble ends its ejection.
@@ -262,18 +274,58 @@ impl Servers {
         })
     }
 
-    /// Of a few servers in a group that is drawn by weight. If none of them will do, of any few.
+    fn peers(&self, id: ServerId) -> impl Iterator<Item = &Health> {
+        let peers = self.usable.all().iter().filter(move |peer| **peer != id);
+        peers.map(|peer| &self.all[peer].health)
+    }
+
+    /// Asked when a call that began at `started` is stuck, in a run of late ones.
+    fn is_late_alone(&self, id: ServerId, started: Seconds, now: Seconds) -> bool {
+        let Server {
+            member,
+            health,
+            senders,
+            ..
+        } = &self.all[&id];
+        let since = health.stalled_since(started);
+        let ahead = self.peers(id).filter(|peer| peer.has_overtaken(since));
+        // At a low rate, few of many peers have had a call since.
+        ahead.count() >= self.peers(id).count().div_ceil(2).clamp(1, 3)
+            && health.lags(self.answers, self.usable.share_of(*member))
+            && !senders.late_calls_are_one_callers(now)
+    }
+
+    fn fails_alone(&self, id: ServerId, now: Seconds) -> bool {
+        let Server {
+            health,
+            senders,
+            complaints,
+            ..
+        } = &self.all[&id];
+        (health.record()).is_outlier_among(self.peers(id).map(Health::record))
+            && self.peers(id).any(|peer| peer.has_outlived(health))
+            && !complaints.are_one_callers(senders, now)
+    }
+
+    /// A warming server gets its callers a few at a time, and each of them moves once.
+    fn home(
+        &mut self,
+        caller: u64,
+        allowed: impl Fn(&ServerId) -> bool,
+        now: Seconds,
+    ) -> Option<ServerId> {
+        let turn = fastrand::Rng::with_seed(caller).f64();
+        let ready = |id: &ServerId| allowed(id) && turn < self.all[id].health.warmth(now);
+        (self.usable.home(caller, ready)).or_else(|| self.usable.home(caller, allowed))
+    }
+
+    /// Of a few servers of a URL that is drawn by weight.
     fn least_busy(
         &mut self,
         core: bool,
         allowed: impl Fn(&ServerId) -> bool,
         now: Seconds,
     ) -> Option<ServerId> {
-        let (draw, first, chance) = (
-            self.random.u64(..),
-            self.random.usize(..usize::MAX / 2),
-            self.random.f64(),
-        );
         // Core keeps away from a doubtful server while there are other calls to settle the doubt.
         // Those must not keep away, or it would stay in doubt and take a payment now and then.
         let wary = core && now - self.auxiliary_at < AUXILIARY_GAP;
@@ -282,33 +334,55 @@ impl Servers {
             let late = server.health.late_run().min(server.in_flight);
             (wary && late > 0, server.in_flight - late.min(2))
         };
-        let among = |group: &[ServerId]| {
+        (1..=DRAWS).find_map(|draw| {
+            let group = self.usable.group(self.random.f64());
+            let (first, chance) = (self.random.usize(..usize::MAX / 2), self.random.f64());
             let candidates = (0..group.len().min(COMPARED)).filter_map(|place| {
                 let id = group[(first + place) % group.len()];
                 // A cold server is idle, and would win every comparison that it took part in.
                 let warmth = self.all[&id].health.warmth(now);
-                let ready = warmth >= 1.0 || (place == 0 && chance < warmth);
+                let ready = warmth >= 1.0 || (place == 0 && chance < warmth) || draw == DRAWS;
                 (ready && allowed(&id)).then_some(id)
             });
             candidates.min_by_key(load)
+        })
+    }
+
+    /// For a call that has already tried the servers that it would have been given.
+    fn last_resort(&self, wish: Wish) -> Option<ServerId> {
+        let left = self.all.iter().filter(|(id, _)| !wish.avoid.contains(id));
+        let order = |(id, server): &(&ServerId, &Server)| {
+            let trouble = server.health.trouble();
+            let unreachable = trouble == Some(Trouble::Unreachable);
+            let unwanted = wish.leaving == Some(**id) || server.member.weight == Some(0);
+            (
+                unreachable,
+                trouble.is_some(),
+                unwanted,
+                server.in_flight,
+                **id,
+            )
         };
-        among(self.usable.group(draw)).or_else(|| among(self.usable.all()))
+        left.min_by_key(order).map(|(id, _)| *id)
+    }
+
+    fn those(&self, wanted: impl Fn(&Health) -> bool) -> Vec<ServerId> {
+        let all = self.all.iter().filter(|(_, server)| wanted(&server.health));
+        let mut ids: Vec<_> = all.map(|(id, _)| *id).collect();
+        ids.sort_unstable();
+        ids
     }
 
     fn sort_out(&mut self) {
-        let those = |wanted: fn(&Health) -> bool| {
-            let all = self.all.iter().filter(|(_, server)| wanted(&server.health));
-            let mut ids: Vec<_> = all.map(|(id, _)| *id).collect();
-            ids.sort_unstable();
-            ids
-        };
-        let mut usable = those(|health| health.trouble().is_none());
-        let mut ejected = those(|health| health.ejected_as().is_some());
+        let mut usable = self.those(|health| health.trouble().is_none());
+        self.ejected = self.those(|health| health.ejected_as().is_some());
         if usable.is_empty() {
-            usable = those(|health| health.trouble() != Some(Trouble::Unreachable));
-            ejected.clear();
+            usable = self.those(|health| health.trouble() != Some(Trouble::Unreachable));
+            self.ejected.clear();
+        }
+        if usable.is_empty() {
+            usable = self.those(|_| true);
         }
         self.usable = Shares::new(usable.iter().map(|id| self.all[id].member).collect());
-        self.ejected = ejected;
     }
 }

@@ -54,6 +54,7 @@ pub enum Admission {
 /// A place in the queue. Dropping it gives the place up.
 pub struct Waiting {
     lane: Lane,
+    caller: Caller,
     /// `None` once the verdict has been taken.
     place: Option<Place>,
     verdict: oneshot::Receiver<Result<Grant, Shed>>,
@@ -99,7 +100,9 @@ impl Lane {
             .law
             .admit(&self.request(asking), &mut &*station.entrance, now)
         {
-            Decision::Start(start) => Admission::Now(Slot::new(self, state.roll.grant(start))),
+            Decision::Start(start) => {
+                Admission::Now(Slot::new(self, asking.caller, state.roll.grant(start)))
+            }
             Decision::Refuse(shed) => Admission::Shed(shed.into()),
             Decision::Wait(place) => {
                 // It may have taken another's place.
@@ -108,6 +111,7 @@ impl Lane {
                 state.waiters.insert(place, sender);
                 Admission::Wait(Waiting {
                     lane: self.clone(),
+                    caller: asking.caller,
                     place: Some(place),
                     verdict,
                 })
@@ -123,7 +127,7 @@ impl Lane {
             .law
             .force(&self.request(asking), &mut &*station.entrance, now);
         (
-            Slot::new(self, state.roll.grant(start)),
+            Slot::new(self, asking.caller, state.roll.grant(start)),
             shed.map(Shed::from),
         )
     }
@@ -191,7 +195,7 @@ impl Future for Waiting {
         let verdict = ready!(Pin::new(&mut self.verdict).poll(context));
         self.place = None;
         let verdict = verdict.expect("a sender is dropped only with its `Waiting`");
-        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane, grant)))
+        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane, self.caller, grant)))
     }
 }
 
@@ -203,7 +207,7 @@ impl Drop for Waiting {
         state.waiters.remove(&place);
         drop(state);
         if let Ok(Ok(grant)) = self.verdict.try_recv() {
-            Slot::new(&self.lane, grant).finish(
+            Slot::new(&self.lane, self.caller, grant).finish(
                 End::NeverSent,
                 Duration::ZERO,
                 crate::clock::now(),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Lane;
 use super::station::State;
-use crate::admission::overload::{CallId, End, Seconds};
+use crate::admission::overload::{CallId, Caller, End, Seconds};
 use crate::clock;
 use crate::upstream::Server;
 
@@ -19,14 +19,19 @@ pub struct Slot {
     /// `None` once it has ended.
     call: Option<CallId>,
     server: Option<Arc<Server>>,
+    caller: Caller,
+    /// Whether only that server can take it.
+    pinned: bool,
 }
 
 impl Slot {
-    pub(super) fn new(lane: &Lane, (call, server): Grant) -> Self {
+    pub(super) fn new(lane: &Lane, caller: Caller, (call, server): Grant) -> Self {
         Self {
             lane: lane.clone(),
             call: Some(call),
             server,
+            caller,
+            pinned: false,
         }
     }
 
@@ -50,8 +55,9 @@ impl Slot {
     pub fn move_to(&mut self, server: Arc<Server>, now: Instant) {
         self.tell(now, |state, call, now| {
             state.law.move_to(call, server.key, now);
+            state.law.servers().sent(server.key, self.caller.0, now);
         });
-        self.server = Some(server);
+        (self.server, self.pinned) = (Some(server), true);
     }
 
     /// Its client sets the pace, by a slow upload or a large download.
@@ -76,7 +82,12 @@ impl Slot {
     /// it away.
     pub fn finish(&mut self, end: End, waited: Duration, now: Instant) -> bool {
         let mut gate = &*self.lane.0.station.entrance;
+        let said = !matches!(end, End::Abandoned | End::NeverSent);
         let queue_full = self.tell(now, |state, call, now| {
+            if let Some(server) = self.server.as_ref().filter(|_| said) {
+                let (servers, failed) = (state.law.servers(), end != End::Answered);
+                servers.attribute(server.key, self.caller.0, self.pinned, failed, now);
+            }
             let queue_full = state
                 .law
                 .finish(call, end, waited.as_secs_f64(), &mut gate, now);

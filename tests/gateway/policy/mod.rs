@@ -2,6 +2,7 @@
 
 mod edge;
 mod mistakes;
+mod servers;
 
 use crate::support::{Gateway, Ran, Setup};
 

@@ -153,6 +153,43 @@ async fn a_name_that_no_longer_exists_keeps_its_addresses_for_half_a_minute() {
 
 #[tokio::test]
 #[ignore = "needs unshare and ip"]
+async fn a_names_weight_is_divided_among_its_addresses() {
+    if std::env::var_os(INSIDE).is_none() {
+        return run_in_private(RESOLV_CONF).await;
+    }
+    let (_zone, _) = order_service().await;
+    let servers =
+        "servers: [{ url: 'http://order_service:8000', weight: 1 }, 'http://127.0.0.4:8000']";
+    let gateway = Plan::default().upstream(servers).start().await;
+    let mut counts = [0_u32; 3];
+    for _ in 0..800 {
+        counts[ask(&gateway, PAYMENT).await.body.parse::<usize>().unwrap() - 2] += 1;
+    }
+    let near = |(count, share): (&u32, u32)| count.abs_diff(share) < 70;
+    assert!(counts.iter().zip([200, 200, 400]).all(near), "{counts:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs unshare and ip"]
+async fn payments_keep_to_the_old_servers_while_an_edit_waits_for_its_name() {
+    if std::env::var_os(INSIDE).is_none() {
+        return run_in_private(RESOLV_CONF).await;
+    }
+    let (zone, _) = order_service().await;
+    zone.send_modify(|zone| *zone = Err(SERVER_FAILURE));
+    let gateway = Plan::new(&["http://127.0.0.4:8000"]).start().await;
+    let edited = Plan::new(&["http://order_service:8000"]).text();
+    let paying = async {
+        is_told(&gateway, "does not resolve").await;
+        zone.send_modify(|zone| *zone = Ok(vec![2]));
+        assert_eq!(ask(&gateway, PAYMENT).await.status(), 200);
+    };
+    tokio::join!(gateway.reload(&edited), paying);
+    assert_eq!(reached(&gateway).await, ["2"]);
+}
+
+#[tokio::test]
+#[ignore = "needs unshare and ip"]
 async fn names_resolve_when_resolv_conf_names_no_server() {
     if std::env::var_os(INSIDE).is_none() {
         return run_in_private("search corelane.test").await;

@@ -26,7 +26,7 @@ fn plan(url: &str) -> Plan {
     Plan::new(&[url]).upstream("protocol: http2")
 }
 
-fn health_server() -> (HealthReporter, String) {
+pub(super) fn health_server() -> (HealthReporter, String) {
     let (reporter, service) = health_reporter();
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", incoming.local_addr().unwrap());

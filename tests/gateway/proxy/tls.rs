@@ -80,7 +80,12 @@ impl Authority {
     }
 
     /// [`echo`] behind TLS, which admits only the holders of a certificate from `clients`, if given.
-    async fn upstream(&self, name: &str, protocols: &[&str], clients: Option<&Self>) -> String {
+    pub(super) async fn upstream(
+        &self,
+        name: &str,
+        protocols: &[&str],
+        clients: Option<&Self>,
+    ) -> String {
         let version = &rustls::version::TLS13;
         echo_behind(acceptor(&self.issue(name), protocols, clients, version)).await
     }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod operation;
+mod servers;
 mod traffic;
 
 use std::process::ExitCode;
@@ -51,6 +52,7 @@ impl Status {
             line(format!("! {matter}"))?;
         }
         traffic::tables(&status)?;
+        servers::table(&status.upstreams)?;
         operation::tables(&status.state)?;
         Ok(ExitCode::SUCCESS)
     }

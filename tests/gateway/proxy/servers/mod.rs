@@ -1,5 +1,11 @@
 //! Choosing among an upstream's servers, and leaving bad ones out.
 
+mod checks;
+mod edits;
+mod pod;
+mod shares;
+mod sickness;
+
 use std::collections::BTreeSet;
 
 use axum::Router;
