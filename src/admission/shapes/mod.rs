@@ -17,7 +17,7 @@ use super::Seconds;
 pub const MAX_ENDPOINTS: usize = 256;
 const MAX_NAMES: usize = 4 * MAX_ENDPOINTS;
 /// Segments beyond this many do not tell endpoints apart.
-const MAX_DEPTH: usize = 8;
+pub const MAX_DEPTH: usize = 8;
 /// A position with more different names than this holds values, such as slugs. Few APIs have more
 /// resources side by side; a gRPC service may have more methods, and has no values in its paths.
 const MAX_SIBLINGS: usize = 64;
@@ -73,7 +73,12 @@ impl Asked<'static> {
 
 /// A name in a request's path that the service has not yet answered to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Untried(u64);
+pub struct Untried {
+    hash: u64,
+    /// Whether it is seen for the first time, so that the request's endpoint is not the one that
+    /// its path will have from now on.
+    pub is_new: bool,
+}
 
 /// The endpoints of one route, each with a `T`.
 #[derive(Clone, Debug)]
@@ -177,7 +182,7 @@ impl<T: Default> Shapes<T> {
     }
 
     /// Takes in whether the service knew the path of a request.
-    pub fn answered(&mut self, Untried(mut hash): Untried, known: bool) {
+    pub fn answered(&mut self, Untried { mut hash, .. }: Untried, known: bool) {
         if known {
             while let Some(name) = self.names.get_mut(&hash).filter(|name| !name.confirmed) {
                 name.confirmed = true;
@@ -217,7 +222,10 @@ impl<T: Default> Shapes<T> {
                 reading.named |= 1 << depth;
                 reading.shown |= u32::from(name.used.requests >= OFTEN) << depth;
                 if !name.confirmed && learning {
-                    reading.untried = Some(Untried(hash));
+                    reading.untried = Some(Untried {
+                        hash,
+                        is_new: false,
+                    });
                 }
             } else if learning && self.has_room_for(hash, position, asked.grpc, now) {
                 // Seen once, it still counts as a value, and so makes no endpoint.
@@ -230,7 +238,7 @@ impl<T: Default> Shapes<T> {
                     used,
                 };
                 self.names.insert(hash, name);
-                (reading.untried, learning) = (Some(Untried(hash)), false);
+                (reading.untried, learning) = (Some(Untried { hash, is_new: true }), false);
             }
         }
         reading

@@ -1,6 +1,7 @@
 //! Breakers in the running gateway, and the advice of `check`.
 
 mod advice;
+mod endpoints;
 mod opening;
 mod recovery;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Change, Panel, Refusal, Settings, State, Ticket, View};
 use crate::admission::Outcome;
-use crate::admission::shapes::{Asked, Shape, Shapes, Untried};
+use crate::admission::shapes::{Asked, MAX_DEPTH, Shape, Shapes, Untried};
 
 /// An endpoint is evidently well after this many successes in a row. Where every endpoint fails
 /// half its calls, one result in sixteen completes such a run.
@@ -16,6 +16,9 @@ const WELL_AFTER: u32 = 4;
 /// Failures since an endpoint was evidently well, before the route's default breaker may open: the
 /// fewest with which it can.
 const OUTAGE_AFTER: u32 = 10;
+/// An endpoint that nobody has asked for in this time is no longer reported. Only a request can
+/// close its breaker, so an alert would otherwise last for ever. It is six of the longest waits.
+const DESERTED: Duration = Duration::from_mins(1);
 
 /// The breakers of one route.
 #[derive(Clone, Debug)]
@@ -33,6 +36,7 @@ pub struct Board {
 struct Own {
     panel: Option<Panel>,
     successes: u32,
+    asked_at: Duration,
 }
 
 /// The failures since an endpoint was last evidently well.
@@ -41,6 +45,8 @@ struct Outage {
     failures: u32,
     first_endpoint: Option<u64>,
     widespread: bool,
+    /// The latest failures in a row of paths that had yet to get an endpoint of their own.
+    unplaced: usize,
 }
 
 /// A call that has been put to the breakers, whatever they said.
@@ -121,8 +127,14 @@ impl Board {
         mut changed: impl FnMut(Which, Change),
     ) -> (&Shape, Pass, Option<Refusal>) {
         let (shape, own, untried) = self.shapes.find(asked, now.as_secs_f64());
-        if own.panel.is_none() {
-            own.panel.clone_from(&self.fresh);
+        own.asked_at = now;
+        if own.panel.is_none()
+            && let Some(mut panel) = self.fresh.clone()
+        {
+            if !untried.is_some_and(|name| name.is_new) {
+                self.outage.hand_over(&mut panel, now);
+            }
+            own.panel = Some(panel);
         }
         let mut tickets = || {
             if let Some(own) = &mut own.panel {
@@ -167,7 +179,7 @@ impl Board {
             return self.release(pass);
         }
         if let Some(((shape, own), ticket)) = self.shapes.get(pass.endpoint).zip(own_ticket) {
-            self.outage.note(shape.id, outcome, &mut own.successes);
+            self.outage.note(&pass, outcome, &mut own.successes);
             if let Some(panel) = &mut own.panel {
                 panel.settle(ticket, outcome, latency, now, |_, change| {
                     self.entered[change.to as usize] += 1;
@@ -235,27 +247,46 @@ impl Board {
         view.is_some_and(|view| view.open_for.is_some_and(|wait| !wait.is_zero()))
     }
 
-    /// The endpoints whose own breaker refuses some calls.
+    /// The endpoints in use whose own breaker refuses some calls.
     pub fn troubled(&mut self, now: Duration) -> Vec<(Shape, View)> {
         let troubled = self.shapes.iter_mut().filter_map(|(shape, own)| {
             let view = own.panel.as_mut()?.breakers.first_mut()?.view(now);
-            (view.share < 1.0).then(|| (shape.clone(), view))
+            (view.share < 1.0 && now < own.asked_at + DESERTED).then(|| (shape.clone(), view))
         });
         troubled.collect()
     }
 }
 
 impl Outage {
-    fn note(&mut self, endpoint: u64, outcome: Outcome, successes: &mut u32) {
+    fn note(&mut self, pass: &Pass, outcome: Outcome, successes: &mut u32) {
         match outcome {
             Outcome::Success if *successes + 1 >= WELL_AFTER => *self = Self::default(),
-            Outcome::Success => *successes += 1,
+            Outcome::Success => (*successes, self.unplaced) = (*successes + 1, 0),
             Outcome::Failure => {
                 *successes = 0;
                 self.failures = self.failures.saturating_add(1);
-                self.widespread |= *self.first_endpoint.get_or_insert(endpoint) != endpoint;
+                // A path's first calls, and deferred deliveries, are not counted under its own
+                // endpoint. They must not make one broken URL look like two.
+                if pass.untried.is_some_and(|name| name.is_new) {
+                    self.unplaced = MAX_DEPTH.min(self.unplaced + 1);
+                } else if pass.endpoint != Shape::other().id {
+                    let first = *self.first_endpoint.get_or_insert(pass.endpoint);
+                    self.widespread |= first != pass.endpoint;
+                }
             }
             Outcome::Abandoned => {}
         }
     }
+
+    /// Starts a new endpoint's breaker with the failures in which its path was learned, a name at a
+    /// time, so that it needs no more calls to open than any other.
+    fn hand_over(&mut self, panel: &mut Panel, now: Duration) {
+        for _ in 0..std::mem::take(&mut self.unplaced) {
+            let ticket = panel.take(now, |_, _| {});
+            panel.settle(ticket, Outcome::Failure, Duration::ZERO, now, |_, _| {});
+        }
+    }
 }
+
+#[cfg(test)]
+mod tests;
