@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 
 use crate::policy::{
-    Bulkhead, Class, Fallback, HeaderEdits, Method, Mode, PathPattern, Per, Policy, RateLimit,
-    Route, Sample, Scope, Source,
+    Bulkhead, Class, Fallback, HeaderEdits, Method, Mode, OverCapacity, PathPattern, Per, Policy,
+    RateLimit, Route, Sample, Scope, Source,
 };
 use crate::routing::{self, Router};
 
@@ -118,11 +118,15 @@ fn forwarding(
     } else {
         ""
     };
+    let scope = match route.breakers {
+        Some(_) => "",
+        None => "; for each endpoint",
+    };
     lines.extend(
         route
             .effective_breakers()
             .iter()
-            .map(|breaker| ("breaker", format!("{breaker}{watching}"))),
+            .map(|breaker| ("breaker", format!("{breaker}{scope}{watching}"))),
     );
     lines.extend(route.max_body.map(|size| ("max body", size.to_string())));
     Ok(lines)
@@ -137,6 +141,9 @@ fn joined(items: impl Iterator<Item: ToString>) -> String {
 
 fn class(route: &Route) -> String {
     match route.effective_priority() {
+        None if route.over_capacity == OverCapacity::Queue => {
+            "core: queued while core traffic alone is over capacity".to_owned()
+        }
         None => "core: always forwarded".to_owned(),
         Some(priority) => format!("auxiliary, priority {}", priority.as_str()),
     }

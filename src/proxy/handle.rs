@@ -1,6 +1,8 @@
 //! A request from its headers to its answer. The order of the steps here is the gateway's policy.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,11 +22,12 @@ use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
 use crate::guards::caller;
-use crate::policy::{Class, HeaderEdits, Protocol};
+use crate::policy::{Class, HeaderEdits, OverCapacity, Protocol};
 use crate::reason::Reason;
 
 /// A switch stays off for a while, so clients need not ask every second.
 const SWITCHED_OFF: Refusal = Refusal::after(Reason::SwitchedOff, Duration::from_secs(30));
+const BROKEN_OFF: Refusal = Refusal::bad_request("The request was broken off.");
 const FULL: Refusal = Refusal::new(Reason::BulkheadFull);
 
 /// A request in hand.
@@ -172,9 +175,23 @@ impl Handling {
                 caller: caller::of(self.request.address),
                 pace: &self.active.client.worker.pace,
             };
-            let admitted = admit(route, target, applicant, &mut notes, now).await;
+            let reads_ahead = self.reads_ahead(route);
+            let admitted = {
+                let mut admitting = pin!(admit(route, target, applicant, &mut notes, now));
+                poll_fn(|cx| {
+                    let admitted = admitting.as_mut().poll(cx);
+                    if admitted.is_pending() && reads_ahead {
+                        _ = self.request.upload.poll_ahead(cx);
+                    }
+                    admitted
+                })
+                .await
+            };
             if !target.is_alternate {
                 notes.report(&mut self.visit);
+            }
+            if reads_ahead && !self.request.upload.is_intact() {
+                return Err(self.unless_too_large(BROKEN_OFF));
             }
             self.visit.call.insert(admitted?).started
         };
@@ -195,6 +212,14 @@ impl Handling {
             deadline: now + timeout,
         };
         exchange.run(path, now).await
+    }
+
+    /// Whether its body is read while it is queued. Over HTTP/1.1, the end of a connection shows
+    /// only behind the body, and a payment whose client has left must not be sent.
+    fn reads_ahead(&self, route: &Route) -> bool {
+        route.spec.over_capacity == OverCapacity::Queue
+            && self.request.head.version != Version::HTTP_2
+            && !self.request.awaits_continue
     }
 
     /// HTTP/2 needs no length, so its clients often state none without meaning to stream.

@@ -111,22 +111,26 @@ impl Upload {
         let Some(source) = &self.0 else {
             return;
         };
-        let reading = poll_fn(|cx| {
-            let mut source = source.borrow_mut();
-            while source.taken <= MEASURED_SIZE {
-                match std::task::ready!(source.poll_client(cx)) {
-                    Ok(Some(chunk)) => source.kept.extend_from_slice(&chunk),
-                    Ok(None) if source.trailers.is_none() => {
-                        source.length = Some(source.taken as u64);
-                        break;
-                    }
-                    Ok(None) | Err(_) => break,
-                }
+        let ended = timeout(MEASURED_TIME, poll_fn(|cx| self.poll_ahead(cx))).await;
+        let mut source = source.borrow_mut();
+        if ended == Ok(true) && source.trailers.is_none() {
+            source.length = Some(source.taken as u64);
+        }
+        source.next_attempt();
+    }
+
+    /// Reads the start of it, before any attempt has. Says whether that was all of it.
+    pub fn poll_ahead(&self, cx: &mut Context) -> Poll<bool> {
+        let Some(mut source) = self.0.as_deref().map(RefCell::borrow_mut) else {
+            return Poll::Ready(true);
+        };
+        while source.taken <= MEASURED_SIZE {
+            match std::task::ready!(source.poll_client(cx)) {
+                Ok(Some(chunk)) => source.kept.extend_from_slice(&chunk),
+                end => return Poll::Ready(end.is_ok()),
             }
-            Poll::Ready(())
-        });
-        let _ = timeout(MEASURED_TIME, reading).await;
-        source.borrow_mut().next_attempt();
+        }
+        Poll::Ready(false)
     }
 
     /// Keeps a copy from the start, if it turns out to fit in `limit` and in the budget of `share`.

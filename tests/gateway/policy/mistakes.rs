@@ -247,3 +247,13 @@ async fn a_state_folder_needs_a_name_and_a_tilde_is_the_home() {
     let gateway = setup.start().await;
     assert!(gateway.setup.path("kept/lock").exists());
 }
+
+#[tokio::test]
+async fn only_a_core_route_can_ask_for_a_queue() {
+    let message = [":14: routes.推荐.over_capacity:", "is for core routes"];
+    rejects("priority: low", "over_capacity: queue", &message).await;
+    rejects("timeout: 3s", "over_capacity: queu", &["`queue`"]).await;
+    let queued = CLEAN.replace("timeout: 3s", "over_capacity: queue");
+    let explained = explain(&queued, &["POST", "/pay"]).await.stdout;
+    assert!(explained.contains("core: queued while"), "{explained}");
+}
