@@ -26,13 +26,15 @@ use crate::routing::Router;
 const MAX_CALLS: u32 = 500_000_000;
 /// How much of a file is looked at to tell its format.
 const HEAD: u64 = 256 * 1024;
+/// The start of a path that is kept, in bytes. The segments that tell its endpoint come first.
+const MAX_PATH: usize = 512;
 /// The most lines with one time stamp that are spread over their second together.
 const MAX_PER_SECOND: usize = 500_000;
 /// The rows of each kind that are shown when they are left out.
 const SHOWN: usize = 5;
 
 /// One recorded call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// When it started, since the Unix epoch.
     pub start: Duration,
@@ -44,6 +46,19 @@ pub struct Call {
     pub route: usize,
     /// How it ended.
     pub outcome: Outcome,
+    /// What tells its endpoint, if that was recorded and its route has a breaker for each.
+    pub target: Option<Box<Target>>,
+}
+
+/// What a recorded call asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// Its method.
+    pub method: Method,
+    /// Its path, with no query.
+    pub path: String,
+    /// Whether the service knew that path, if it answered.
+    pub known: Option<bool>,
 }
 
 /// Rows that were left out.
@@ -88,6 +103,23 @@ struct Request<'a> {
     outcome: Option<Outcome>,
 }
 
+impl Request<'_> {
+    /// A query may hold secrets.
+    fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
+    fn to_target(&self) -> Option<Box<Target>> {
+        let answered = !matches!(self.status, 499 | 502 | 504);
+        let path = self.path();
+        Some(Box::new(Target {
+            method: Method::from_bytes(self.method.as_bytes()).ok()?,
+            path: path[..path.floor_char_boundary(MAX_PATH)].to_owned(),
+            known: answered.then(|| !(400..500).contains(&self.status)),
+        }))
+    }
+}
+
 /// When a request finished, since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stamp {
@@ -117,6 +149,8 @@ pub struct Recording<'a> {
     pub not_forwarded: u64,
     /// Whether any call came from an access log, on a line that names no host.
     pub hostless: bool,
+    /// Whether any call has a path, as those of a table do not.
+    pub has_paths: bool,
     routes: Vec<&'a Route>,
     names: HashMap<&'a str, usize>,
     router: Router,
@@ -133,6 +167,7 @@ impl<'a> Recording<'a> {
             unmatched: Skipped::default(),
             not_forwarded: 0,
             hostless: false,
+            has_paths: false,
             routes: policy.routes.values().collect(),
             names: policy.routes.keys().map(String::as_str).zip(0..).collect(),
             router: Router::new(policy),
@@ -189,6 +224,7 @@ impl<'a> Recording<'a> {
                     500 => Outcome::Failure,
                     status => outcome(self.routes[route], status),
                 },
+                target: None,
             })?;
         }
         Ok(())
@@ -238,9 +274,7 @@ impl<'a> Recording<'a> {
         self.hostless |= request.host.is_none();
         let found = self.find(request);
         let Some(route) = found.filter(|route| *route < self.routes.len()) else {
-            // A query may hold secrets.
-            let path = request.target.split('?').next().unwrap_or_default();
-            let (method, path) = (excerpt(request.method), excerpt(path));
+            let (method, path) = (excerpt(request.method), excerpt(request.path()));
             self.unmatched.add(file, line, || match found {
                 Some(_) => format!("the gateway itself answers {method} {path}"),
                 None => format!("no route matches {method} {path}"),
@@ -248,6 +282,8 @@ impl<'a> Recording<'a> {
             return Ok(());
         };
         let (Stamp::Finish(finish) | Stamp::Second(finish)) = request.stamp;
+        let by_endpoint = self.routes[route].breakers.is_none();
+        self.has_paths = true;
         let call = Call {
             start: finish.saturating_sub(request.duration),
             // A tunnel's time is its lifetime, and says nothing of the handshake.
@@ -256,6 +292,7 @@ impl<'a> Recording<'a> {
             route,
             outcome: (request.outcome)
                 .unwrap_or_else(|| outcome(self.routes[route], request.status)),
+            target: by_endpoint.then(|| request.to_target()).flatten(),
         };
         if finish != waiting.second || waiting.calls.len() >= MAX_PER_SECOND {
             self.spread(&mut waiting.calls)?;

@@ -9,17 +9,20 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::time::Duration;
 
 use anyhow::Context;
+use http::Method;
 
-use super::Call;
+use super::{Call, Target};
 use crate::admission::Outcome;
 
-/// The calls sorted in memory at once: 48 MB.
-const BATCH: usize = 1_000_000;
+/// The bytes of calls that are sorted in memory at once: a million that have no paths.
+const BATCH: usize = 1_000_000 * size_of::<Call>();
 
 /// Recorded calls, which can be read any number of times.
 pub struct Calls {
     batch_size: usize,
     batch: Vec<Call>,
+    /// The bytes that the batch takes.
+    held: usize,
     files: Vec<File>,
     count: u64,
 }
@@ -29,6 +32,7 @@ impl Default for Calls {
         Self {
             batch_size: BATCH,
             batch: Vec::new(),
+            held: 0,
             files: Vec::new(),
             count: 0,
         }
@@ -43,8 +47,11 @@ impl Calls {
 
     pub(super) fn push(&mut self, call: Call) -> anyhow::Result<()> {
         self.count += 1;
+        let target = call.target.as_ref();
+        self.held += size_of::<Call>() + target.map_or(0, |it| size_of::<Target>() + it.path.len());
         self.batch.push(call);
-        if self.batch.len() >= self.batch_size {
+        if self.held >= self.batch_size {
+            self.held = 0;
             self.spill().with_context(|| {
                 let folder = std::env::temp_dir();
                 format!("cannot sort the calls in {}; set TMPDIR", folder.display())
@@ -70,7 +77,7 @@ impl Calls {
     ) -> anyhow::Result<()> {
         self.batch.sort_unstable_by_key(order);
         let mut runs: Vec<Box<dyn Iterator<Item = io::Result<Call>>>> = Vec::new();
-        runs.push(Box::new(self.batch.iter().copied().map(Ok)));
+        runs.push(Box::new(self.batch.iter().cloned().map(Ok)));
         for mut file in &self.files {
             file.rewind()?;
             let mut file = BufReader::with_capacity(1 << 16, file);
@@ -81,7 +88,7 @@ impl Calls {
         let (mut heads, mut next) = (Vec::new(), BinaryHeap::new());
         for (index, run) in runs.iter_mut().enumerate() {
             let head = run.next().transpose()?;
-            next.extend(head.map(|call| Reverse((order(&call), index))));
+            next.extend(head.as_ref().map(|call| Reverse((order(call), index))));
             heads.push(head);
         }
         while let Some(mut first) = next.peek_mut() {
@@ -111,13 +118,28 @@ fn write(call: &Call, file: &mut impl Write) -> io::Result<()> {
     file.write_all(&call.row.to_le_bytes())?;
     let route = u32::try_from(call.route).map_err(io::Error::other)?;
     file.write_all(&route.to_le_bytes())?;
-    file.write_all(&[call.outcome as u8])
+    file.write_all(&[call.outcome as u8])?;
+    let Some(target) = &call.target else {
+        return file.write_all(&[0]);
+    };
+    file.write_all(&[target.known.map_or(1, |known| 2 + u8::from(known))])?;
+    for text in [target.method.as_str(), &target.path] {
+        let length = u32::try_from(text.len()).map_err(io::Error::other)?;
+        file.write_all(&length.to_le_bytes())?;
+        file.write_all(text.as_bytes())?;
+    }
+    Ok(())
 }
 
 fn read(file: &mut impl BufRead) -> io::Result<Option<Call>> {
     fn bytes<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         file.read_exact(&mut bytes).map(|()| bytes)
+    }
+    fn text(file: &mut impl Read) -> io::Result<String> {
+        let mut text = vec![0; u32::from_le_bytes(bytes(file)?) as usize];
+        file.read_exact(&mut text)?;
+        String::from_utf8(text).map_err(io::Error::other)
     }
     if file.fill_buf()?.is_empty() {
         return Ok(None);
@@ -132,6 +154,14 @@ fn read(file: &mut impl BufRead) -> io::Result<Option<Call>> {
             [code] if code == Outcome::Failure as u8 => Outcome::Failure,
             _ => Outcome::Abandoned,
         },
+        target: match bytes(file)? {
+            [0] => None,
+            [code] => Some(Box::new(Target {
+                method: text(file)?.parse::<Method>().map_err(io::Error::other)?,
+                path: text(file)?,
+                known: (code > 1).then_some(code == 3),
+            })),
+        },
     }))
 }
 
@@ -143,7 +173,7 @@ mod tests {
     fn calls_come_back_whole_and_in_order_from_several_files_every_time() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut calls = Calls {
-            batch_size: 64,
+            batch_size: 64 * size_of::<Call>(),
             ..Calls::default()
         };
         let mut expected = Vec::new();
@@ -155,15 +185,22 @@ mod tests {
                 route: random.usize(..9),
                 outcome: [Outcome::Success, Outcome::Failure, Outcome::Abandoned]
                     [random.usize(..3)],
+                target: random.bool().then(|| {
+                    Box::new(Target {
+                        method: Method::PUT,
+                        path: format!("/商品/{row}"),
+                        known: [None, Some(false), Some(true)][random.usize(..3)],
+                    })
+                }),
             };
-            calls.push(call).unwrap();
+            calls.push(call.clone()).unwrap();
             expected.push(call);
         }
         expected.sort_by_key(|call| call.start);
         for _ in 0..2 {
             let mut seen = Vec::new();
             let visited = calls.each(|call| {
-                seen.push(*call);
+                seen.push(call.clone());
                 Ok(())
             });
             visited.unwrap();

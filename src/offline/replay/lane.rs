@@ -7,30 +7,41 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use crate::admission::Outcome;
-use crate::admission::breaker::{Change, Panel, Settings, Ticket};
+use crate::admission::breaker::{Board, Change, Finished, Pass, Settings, Which};
+use crate::admission::shapes::Asked;
+use crate::offline::calls::Target;
 
 /// The most calls of one route that may be in flight at once.
 const MAX_IN_FLIGHT: usize = 1_000_000;
 
 /// Feeds calls, in order of starting, to the breakers that the live gateway runs.
 pub struct Lane {
-    panel: Panel,
+    board: Board,
+    admitted: u64,
     timeout: Duration,
     in_flight: BinaryHeap<InFlight>,
 }
 
 /// Ordered so that the next to end, and of those the first admitted, is the greatest.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct InFlight {
     end: Duration,
-    ticket: Ticket,
-    latency: Duration,
-    outcome: Outcome,
+    number: u64,
+    pass: Pass,
+    result: Finished,
 }
+
+impl PartialEq for InFlight {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
+
+impl Eq for InFlight {}
 
 impl Ord for InFlight {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.end, other.ticket).cmp(&(self.end, self.ticket))
+        (other.end, other.number).cmp(&(self.end, self.number))
     }
 }
 
@@ -41,10 +52,17 @@ impl PartialOrd for InFlight {
 }
 
 impl Lane {
-    /// Closed breakers. The seed is fixed, so that a replay always gives the same answer.
+    /// Closed breakers that cover the whole route.
     pub fn new(settings: &[Settings], timeout: Duration) -> Self {
+        Self::with_endpoints(settings, false, timeout)
+    }
+
+    /// The same, and if `each` is set, for each endpoint too. The seed is fixed, so that a replay
+    /// always gives the same answer.
+    pub fn with_endpoints(settings: &[Settings], each: bool, timeout: Duration) -> Self {
         Self {
-            panel: Panel::new(settings, timeout, 0),
+            board: Board::new(settings, each, timeout, 0),
+            admitted: 0,
             timeout,
             in_flight: BinaryHeap::new(),
         }
@@ -62,13 +80,19 @@ impl Lane {
     /// Says whether a call is admitted. Results that are due by its start arrive first.
     pub fn offer(
         &mut self,
+        target: Option<&Target>,
         start: Duration,
         duration: Duration,
         outcome: Outcome,
-        mut changed: impl FnMut(usize, Change),
+        mut changed: impl FnMut(Which, Change),
     ) -> anyhow::Result<bool> {
         self.advance(start, &mut changed);
-        let Ok(ticket) = self.panel.admit(start, changed) else {
+        let asked = target.map_or(Asked::UNKNOWN, |target| Asked {
+            method: &target.method,
+            path: &target.path,
+            grpc: false,
+        });
+        let (_, pass, None) = self.board.admit(asked, start, changed) else {
             return Ok(false);
         };
         ensure!(
@@ -76,28 +100,28 @@ impl Lane {
             "more than {MAX_IN_FLIGHT} calls of one route overlap; are the times in milliseconds?"
         );
         let (latency, outcome) = self.timed(duration, outcome);
+        self.admitted += 1;
         self.in_flight.push(InFlight {
             end: start + latency,
-            ticket,
-            latency,
-            outcome,
+            number: self.admitted,
+            pass,
+            result: Finished {
+                outcome,
+                latency,
+                path_known: target.and_then(|it| it.known.filter(|_| latency == duration)),
+                queue_full: false,
+            },
         });
         Ok(true)
     }
 
     /// Delivers the results that are due by `now`.
-    pub fn advance(&mut self, now: Duration, mut changed: impl FnMut(usize, Change)) {
+    pub fn advance(&mut self, now: Duration, mut changed: impl FnMut(Which, Change)) {
         while let Some(&call) = self.in_flight.peek()
             && call.end <= now
         {
             self.in_flight.pop();
-            (self.panel).settle(
-                call.ticket,
-                call.outcome,
-                call.latency,
-                call.end,
-                &mut changed,
-            );
+            (self.board).settle(call.pass, call.result, call.end, &mut changed);
         }
     }
 }

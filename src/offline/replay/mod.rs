@@ -3,13 +3,14 @@
 mod lane;
 mod report;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::lane::Lane;
 pub(super) use self::report::moment;
 use super::calls::{Call, Recording};
 use crate::admission::Outcome;
-use crate::admission::breaker::Change;
+use crate::admission::breaker::{Change, Which};
 use crate::policy::{Class, Policy};
 
 /// The most transitions kept for the timeline, of all routes together.
@@ -19,12 +20,24 @@ const MAX_TIMELINE: usize = 100_000;
 pub struct Replay {
     /// Each route, in the policy's order.
     pub routes: Vec<Summary>,
-    /// The earliest transitions, each with the positions of its route and breaker.
-    pub timeline: Vec<(usize, usize, Change)>,
+    /// The earliest transitions.
+    pub timeline: Vec<Transition>,
     /// How many transitions there were in all.
     pub transitions: u64,
     /// A bit for each row that was refused.
     refused: Vec<u64>,
+}
+
+/// One breaker's change of state.
+pub struct Transition {
+    /// Its route's position in the policy.
+    pub route: usize,
+    /// Its position on the route.
+    pub breaker: usize,
+    /// Its endpoint, unless it covers the whole route.
+    pub endpoint: Option<Arc<str>>,
+    /// What happened.
+    pub change: Change,
 }
 
 /// What happened on one route.
@@ -70,15 +83,17 @@ pub fn replay(
         transitions: 0,
         refused: vec![0; (recording.rows as usize).div_ceil(64)],
     };
-    let routes = policy.routes.values();
-    let mut lanes: Vec<_> = routes
-        .map(|route| Lane::new(&route.breaker_settings(), route.timeout.0))
-        .collect();
+    let lanes = policy.routes.values().map(|route| {
+        let each = route.breakers.is_none() && recording.has_paths;
+        Lane::with_endpoints(&route.breaker_settings(), each, route.timeout.0)
+    });
+    let mut lanes: Vec<_> = lanes.collect();
     let mut end = Duration::ZERO;
     recording.calls.each(|call| {
         let lane = &mut lanes[call.route];
-        let changed = |breaker, change| replay.note(call.route, breaker, change);
-        let admitted = lane.offer(call.start, call.duration, call.outcome, changed)?;
+        let changed = |which: Which, change| replay.note(call.route, which, change);
+        let target = call.target.as_deref();
+        let admitted = lane.offer(target, call.start, call.duration, call.outcome, changed)?;
         let timed = lane.timed(call.duration, call.outcome);
         end = end.max(call.start + timed.0);
         replay.count(call, timed, admitted);
@@ -86,11 +101,11 @@ pub fn replay(
         Ok(())
     })?;
     for (route, lane) in lanes.iter_mut().enumerate() {
-        lane.advance(end, |breaker, change| replay.note(route, breaker, change));
+        lane.advance(end, |which, change| replay.note(route, which, change));
         let summary = &mut replay.routes[route];
         summary.time_open -= summary.open_until.saturating_sub(end);
     }
-    replay.timeline.sort_by_key(|(_, _, change)| change.at);
+    replay.timeline.sort_by_key(|it| it.change.at);
     Ok(replay)
 }
 
@@ -113,10 +128,19 @@ impl Replay {
         }
     }
 
-    fn note(&mut self, route: usize, breaker: usize, change: Change) {
+    fn note(&mut self, route: usize, which: Which, change: Change) {
         self.transitions += 1;
         if self.timeline.len() < MAX_TIMELINE {
-            self.timeline.push((route, breaker, change));
+            let (breaker, endpoint) = match which {
+                Which::Route(breaker) => (breaker, None),
+                Which::Endpoint(shape) => (0, Some(shape.text.clone())),
+            };
+            self.timeline.push(Transition {
+                route,
+                breaker,
+                endpoint,
+                change,
+            });
         }
         if let Some((_, wait)) = change.opening {
             let summary = &mut self.routes[route];

@@ -67,9 +67,13 @@ impl Replay {
             return writeln!(out, "No breaker opened.");
         }
         writeln!(out, "Timeline:")?;
-        for (route, breaker, change) in self.timeline.iter().take(shown) {
-            let (at, name) = (moment(change.at), printable(&self.routes[*route].name));
-            writeln!(out, "  {at:>10}  {name}: breaker {} {change}", breaker + 1)?;
+        for it in self.timeline.iter().take(shown) {
+            let (at, name) = (moment(it.change.at), printable(&self.routes[it.route].name));
+            let which = match &it.endpoint {
+                Some(endpoint) => format!("of {endpoint}"),
+                None => (it.breaker + 1).to_string(),
+            };
+            writeln!(out, "  {at:>10}  {name}: breaker {which} {}", it.change)?;
         }
         match self.transitions - self.timeline.len().min(shown) as u64 {
             0 => Ok(()),
@@ -94,11 +98,13 @@ impl Replay {
             })
         });
         let timeline = self.timeline.iter().take(shown);
-        let timeline = timeline.map(|(route, breaker, change)| {
+        let timeline = timeline.map(|it| {
+            let change = it.change;
             json!({
                 "at_ms": change.at.as_millis(),
-                "route": self.routes[*route].name,
-                "breaker": breaker,
+                "route": self.routes[it.route].name,
+                "breaker": it.breaker,
+                "endpoint": it.endpoint.as_deref(),
                 "from": change.from,
                 "to": change.to,
                 "calls": change.tally.calls,

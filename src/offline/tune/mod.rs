@@ -21,7 +21,7 @@ use self::trial::{Fault, Trial};
 use super::calls::Calls;
 use super::replay::Lane;
 use super::{braces, printable};
-use crate::admission::breaker::{Change, State};
+use crate::admission::breaker::{Change, State, Which};
 use crate::policy::{List, Policy, Route, Source, Time};
 
 /// How often [`tune`] reads the calls.
@@ -165,14 +165,14 @@ fn confirm(
         let (Some(plan), Some(lane)) = (&mut plans[call.route], &mut lanes[call.route]) else {
             return Ok(());
         };
-        let count = |_, change: Change| match change.from {
+        let count = |_: Which, change: Change| match change.from {
             State::Closed if traffic[call.route].in_incident(change.at, AFTERMATH) => {
                 plan.true_openings += 1;
             }
             State::Closed => plan.false_openings += 1,
             _ => {}
         };
-        (lane.offer(call.start, call.duration, call.outcome, count)).map(drop)
+        (lane.offer(None, call.start, call.duration, call.outcome, count)).map(drop)
     })
 }
 

@@ -62,7 +62,9 @@ impl Trial {
         ] {
             let mut opened = false;
             if let Some(lane) = slot {
-                lane.offer(call.start, duration, call.outcome, |_, _| opened = true)?;
+                lane.offer(None, call.start, duration, call.outcome, |_, _| {
+                    opened = true;
+                })?;
             }
             if opened {
                 *slot = None;
@@ -111,7 +113,7 @@ pub(super) fn time_to_open(
             Fault::Errors => (usual, Outcome::Failure),
             Fault::Hang => (Duration::MAX, Outcome::Failure),
         };
-        let offered = lane.offer(start, duration, outcome, |_, change| {
+        let offered = lane.offer(None, start, duration, outcome, |_, change| {
             opened = Some(change.at);
         });
         if offered.is_err() || opened.is_some() {

@@ -40,11 +40,11 @@ fn each_proxys_line_gives_the_same_call() {
         assert_eq!((recording.rows, recording.bad.count), (1, 2), "{line}");
         let mut calls = Vec::new();
         let keep = |call: &Call| {
-            calls.push(*call);
+            calls.push(call.clone());
             Ok(())
         };
         recording.calls.each(keep).unwrap();
-        let call = calls[0];
+        let call = &calls[0];
         assert_eq!(
             (call.start, call.duration, call.route, call.outcome),
             (

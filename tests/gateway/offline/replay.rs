@@ -235,3 +235,40 @@ async fn a_real_nginx_s_log_replays() {
         [2, 0, 1]
     );
 }
+
+#[tokio::test]
+async fn the_default_breaker_is_replayed_for_each_endpoint_if_there_are_paths() {
+    let policy = "
+upstreams: { shop: { servers: ['http://127.0.0.1:1'] } }
+routes: { rest: { match: { path: /** }, upstream: shop, class: auxiliary } }
+";
+    let (mut log, mut table) = (Vec::new(), Vec::new());
+    for call in 0..400 {
+        let (path, status) = match call % 4 {
+            0 => ("/cart".to_owned(), 200),
+            _ => (format!("/reports/{call}?key=secret"), 500),
+        };
+        let start = 1_893_456_000_000_u64 + 20 * call;
+        let end = format!("{}.{:03}", start / 1000, start % 1000 + 5);
+        let line = json!({ "msec": end, "method": "GET", "path": path, "status": status, "duration_ms": 5 });
+        log.push(line.to_string());
+        table.push(format!("{start},rest,5,{status}"));
+    }
+    let setup = Setup::new(policy)
+        .file("log", log.join("\n"))
+        .file("table", table.join("\n"));
+    let report = async |file| {
+        let ran = setup.run(&["replay", "policy.yaml", file, "--json"]).await;
+        serde_json::from_str::<Value>(&ran.stdout).expect(&ran.stderr)
+    };
+    let (log, table) = (report("log").await, report("table").await);
+    assert_eq!(log["routes"][0]["good_calls_refused"], 0);
+    assert!(log["routes"][0]["failures_spared"].as_u64() > Some(250));
+    assert_eq!(log["timeline"][0]["endpoint"], "GET /reports/{id}");
+    assert!(table["routes"][0]["good_calls_refused"].as_u64() > Some(50));
+    assert!(table["timeline"][0]["endpoint"].is_null());
+    assert_says(
+        &setup.run(&["replay", "policy.yaml", "log"]).await.stdout,
+        &["rest: breaker of GET /reports/{id} opened"],
+    );
+}
