@@ -69,11 +69,19 @@ pub(super) fn doings(moment: &Moment) -> Vec<String> {
     doings.extend(level.map(|level| format!("level {}", level.name)));
     let by_hand = status.state.switches.iter().filter(|it| it.by_hand);
     doings.extend(by_hand.map(|switch| format!("{} switched off", switch.name)));
-    let contained = status.overload.routes.iter().filter(|(_, it)| it.contained);
-    doings.extend(contained.map(|(name, _)| format!("containing {name}")));
+    for (name, route) in status.overload.routes.iter().filter(|(_, it)| it.contained) {
+        let capped = route.endpoints.iter().find(|it| it.cap.is_some());
+        doings.push(format!(
+            "containing {}",
+            capped.map_or(name, |it| &it.shape)
+        ));
+    }
     for route in &status.routes {
         let tripped = route.breakers.iter().find(|it| it.state != State::Closed);
-        doings.extend(tripped.map(|it| format!("{} breaker {}", route.name, it.state.as_str())));
+        doings.extend(tripped.map(|it| {
+            let whose = it.endpoint.as_ref().unwrap_or(&route.name);
+            format!("{whose} breaker {}", it.state.as_str())
+        }));
     }
     let is_shed =
         |name| (status.overload.routes.get(name)).is_some_and(|it| it.shedding && !it.contained);

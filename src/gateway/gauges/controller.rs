@@ -89,7 +89,7 @@ const UPSTREAMS: [Reading<UpstreamReport>; 6] = [
     (
         "corelane.upstream.queued",
         "",
-        "Auxiliary requests waiting for a slot.",
+        "Requests waiting for a slot.",
         |u| Some(u.queued.into()),
     ),
     (
@@ -116,19 +116,19 @@ const ROUTES: [Reading<RouteReport>; 3] = [
     (
         "corelane.route.baseline",
         "s",
-        "A route's learned response time when nothing queues.",
+        "The learned response time of a route's busiest endpoint when nothing queues.",
         |r| r.baseline_seconds,
     ),
     (
         "corelane.route.response_time",
         "s",
-        "A route's response time over its last few answers.",
+        "The response time of a route's busiest endpoint over its last few answers.",
         |r| r.response_time_seconds,
     ),
     (
         "corelane.route.contained",
         "",
-        "1 while a route is held back because its requests hang.",
+        "1 while one of a route's endpoints is held back because its calls hang or hold the service.",
         |r| Some(r.contained.into()),
     ),
 ];

@@ -75,7 +75,7 @@ pub(super) fn register(gauges: &Gauges) {
 }
 
 fn breakers(gauges: &Gauges) {
-    let help = "A breaker's state: 0 closed, 1 half-open, 2 open.";
+    let help = "A breaker's state: 0 closed, 1 half-open, 2 open. For the default breaker, the worst endpoint's.";
     gauges.export(Gauge("corelane.breaker.state", "", help), |status, out| {
         each_breaker(status, |breaker, labels| {
             let state = match breaker.state {

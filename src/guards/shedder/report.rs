@@ -75,13 +75,13 @@ pub struct UpstreamReport {
     pub limit: Option<f64>,
     /// Requests waiting for its response headers.
     pub in_flight: u32,
-    /// Auxiliary requests waiting for a slot.
+    /// Requests waiting for a slot.
     pub queued: u32,
     /// Whether requests to it were shed in the last two seconds.
     pub shedding: bool,
     /// The priorities of those requests, lowest first.
     pub shed_priorities: Vec<Priority>,
-    /// The figure that started the limit, or that is shedding without one.
+    /// The figure behind the limit, at its worst, or the one that is shedding without a limit.
     pub cause: Option<Cause>,
     /// The endpoint at fault: the one that is held back alone, or that asks most of the limit.
     pub at_fault: Option<AtFault>,

@@ -1,5 +1,6 @@
 //! The five `system` ceilings.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use axum::routing::get;
 use tokio::sync::watch;
 
 use super::{Clients, event, is_served_again, is_shed, overload, policy};
-use crate::support::{Gateway, eventually, serve};
+use crate::support::{Gateway, eventually, header, serve};
 
 async fn shop(delay: Duration) -> String {
     serve(Router::new().fallback(async move || tokio::time::sleep(delay).await)).await
@@ -116,4 +117,20 @@ async fn a_busy_neighbour_sheds_nothing_without_a_ceiling() {
     })
     .await;
     feed.are_all_served(200).await;
+}
+
+#[tokio::test]
+async fn those_who_are_refused_together_are_told_to_return_apart() {
+    let url = shop(Duration::ZERO).await;
+    let gateway = Gateway::start(&policy(&url, "rps: 1", "")).await;
+    let mut waits = BTreeSet::new();
+    eventually("each wait has been seen", async || {
+        let response = gateway.get("/feed").await;
+        if is_shed(&response) {
+            waits.insert(header(&response, "retry-after").to_owned());
+        }
+        waits.len() >= 4
+    })
+    .await;
+    assert!(waits.iter().eq(["1", "2", "3", "4"]), "{waits:?}");
 }

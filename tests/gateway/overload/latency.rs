@@ -46,6 +46,12 @@ async fn a_flood_is_shed_explained_and_let_go() {
                 .ends_with("response-time")
     })
     .await;
+    eventually("status says what it holds, and who asks", async || {
+        let shown = gateway.cli(&["status"]).await.stdout;
+        let parts = ["response time rose to ", " at ", "GET /feed of feed"];
+        (shown.lines()).any(|line| parts.iter().all(|part| line.contains(part)))
+    })
+    .await;
     assert!(flood.shed() > 0);
     drop((flood, trickle));
     event(&gateway, "shedding", "state", "stopped").await;

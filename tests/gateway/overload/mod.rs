@@ -2,7 +2,9 @@
 //! show that each signal reaches it and that its decisions reach clients.
 
 mod ceilings;
+mod endpoints;
 mod latency;
+mod queue;
 mod reports;
 mod swamped;
 

@@ -32,7 +32,7 @@ use tonic::{Request, Response, Status};
 use crate::support::{Setup, eventually, serve};
 
 #[derive(Clone, Default)]
-pub(super) struct Collector {
+pub(crate) struct Collector {
     pub(super) traces: Arc<Mutex<Vec<ResourceSpans>>>,
     pub(super) metrics: Arc<Mutex<Vec<Metric>>>,
     /// Why it rejects one span of each batch, if it does.
@@ -63,7 +63,7 @@ impl Collector {
     }
 
     /// Starts serving, and points a gateway with `policy` at it.
-    pub(super) async fn behind(&self, policy: &str, protocol: &str) -> Setup {
+    pub(crate) async fn behind(&self, policy: &str, protocol: &str) -> Setup {
         exporting_to(policy, &serve(self.app()).await, protocol)
     }
 
@@ -131,7 +131,7 @@ impl Collector {
     }
 
     /// Waits for a span that has all of `wanted`.
-    pub(super) async fn span(&self, wanted: &str) -> Span {
+    pub(crate) async fn span(&self, wanted: &str) -> Span {
         let what = format!("a span has {wanted}");
         eventually(&what, async || !self.spans(wanted).is_empty()).await;
         self.spans(wanted).remove(0)

@@ -160,6 +160,22 @@ async fn names_and_reasons_stay_text_and_fit_a_phone() {
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
+async fn a_broken_endpoint_is_named_and_fits_a_phone() {
+    let shop = Shop::start().await;
+    let gateway = Gateway::start(&shop.policy("")).await;
+    let browser = sign_in(&gateway, TOKEN, 360).await;
+    let path = "/ads/7/recommendationsforthewholefamily/fail";
+    let shape = format!("GET {}", path.replace('7', "{id}"));
+    let notice = format!("Breaker open: {shape} of ads");
+    request_until(&gateway, path, &browser, "notices", &notice).await;
+    browser.sees("#routes", &format!("{shape}: breaker")).await;
+    let overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
+    assert_eq!(browser.evaluate(overflow).await, 0);
+    assert_eq!(browser.errors().await, json!([]));
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
 async fn a_lost_gateway_is_never_shown_as_healthy() {
     let shop = Shop::start().await;
     let gateway = Gateway::start(&shop.policy("")).await;

@@ -1,7 +1,7 @@
 //! Traces, metrics, logs, dashboards and the console.
 
 mod browser;
-mod collector;
+pub(crate) mod collector;
 mod console;
 mod dashboards;
 mod logs;

@@ -43,24 +43,42 @@ export function signature({ by, at, reason, until }) {
   return `${by} at ${clock(at)}${until ? `, until ${clock(until)}` : ""}${reason ? `: ${reason}` : ""}`;
 }
 
-/** @type {Record<string, [string, (value: number) => string, string]>} */
+/** @param {number} value */
+function rounded(value) {
+  return whole.format(value);
+}
+
+/**
+ * Each signal's unit, and its phrase with places for its value and its baseline.
+ * @type {Record<string, [(value: number) => string, string]>}
+ */
 const SIGNALS = {
-  "response-time": ["response time", seconds, "baseline"],
-  "core-response-time": ["core response time", seconds, "baseline"],
-  "core-elsewhere": ["another upstream's core response time", seconds, "baseline"],
-  overdue: ["overdue requests", count, "allowance"],
-  "fallback-ramp": ["fallback calls in flight", count, "allowance"],
-  utilization: ["reported utilisation", percent, "maximum"],
-  "scheduling-delay": ["scheduling delay", seconds, "target"],
-  "cpu-ceiling": ["CPU", percent, "ceiling"],
-  "load-ceiling": ["load per core", count, "ceiling"],
-  "rt-ceiling": ["mean response time", seconds, "ceiling"],
-  "in-flight-ceiling": ["requests in flight", count, "ceiling"],
-  "rps-ceiling": ["requests a second", count, "ceiling"],
+  "response-time": [seconds, "response time rose to {} (baseline {})"],
+  "core-response-time": [seconds, "core response time rose to {} (baseline {})"],
+  "core-elsewhere": [seconds, "another upstream's core response time rose to {} (baseline {})"],
+  "full-queue": [rounded, "it answered 503 with {} calls in flight (first limit {})"],
+  overdue: [rounded, "{} of its {} calls in flight were overdue"],
+  "long-calls": [rounded, "it held {} calls open while {} core calls waited"],
+  "fallback-ramp": [rounded, "fallback calls in flight reached {} (allowance {})"],
+  utilization: [percent, "reported utilisation {} (maximum {})"],
+  "scheduling-delay": [seconds, "scheduling delay {} (target {})"],
+  "cpu-ceiling": [percent, "CPU {} (ceiling {})"],
+  "load-ceiling": [count, "load per core {} (ceiling {})"],
+  "rt-ceiling": [seconds, "mean response time {} (ceiling {})"],
+  "in-flight-ceiling": [rounded, "requests in flight {} (ceiling {})"],
+  "rps-ceiling": [rounded, "requests a second {} (ceiling {})"],
 };
+
+/** The signals that hold back one endpoint and no other. */
+export const CAPS = ["overdue", "long-calls", "fallback-ramp"];
 
 /** @param {import("./types.js").Cause} cause */
 export function cause({ signal, value, baseline }) {
-  const [what, unit, against] = SIGNALS[signal] ?? [signal, count, "against"];
-  return `${what} ${unit(value)} (${against} ${unit(baseline)})`;
+  const [unit, phrase] = SIGNALS[signal] ?? [count, `${signal} {} (against {})`];
+  return phrase.replace("{}", unit(value)).replace("{}", unit(baseline));
+}
+
+/** @param {import("./types.js").Cause} figure The response time that a limit is holding. */
+export function holding(figure) {
+  return cause(figure).replace(" rose to ", " at ");
 }

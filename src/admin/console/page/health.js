@@ -1,9 +1,9 @@
 // The first thing to read: whether core is healthy, and what else needs attention.
 
 import { find, show, tag } from "./dom.js";
-import { cause, count, list, millis, percent, signature } from "./format.js";
+import { CAPS, cause, count, holding, list, millis, percent, signature } from "./format.js";
 
-/** @import { Route, Status, Tone } from "./types.js" */
+/** @import { Route, Status, Tone, Upstream } from "./types.js" */
 /** @typedef {[Tone, string]} Notice */
 
 /** The share of core requests that must fail for it to be called failing, as in the alert. */
@@ -99,7 +99,7 @@ function* faults({ ready, policy, cluster, deferred, storage_error }) {
  */
 function* shedding({ overload, routes }) {
   const failing = routes.filter((route) => route.priority && share(route, "failed") > 0.1);
-  const open = names(routes, (r) => r.breakers.some((breaker) => breaker.state !== "closed"));
+  const open = routes.flatMap(openBreakers);
   const masked = names(failing, (route) => route.traffic.recent.fallback > 0);
   const bare = names(failing, (route) => route.traffic.recent.fallback === 0);
   if (bare.length > 0) yield ["bad", `Failing: ${list(bare)}`];
@@ -108,10 +108,34 @@ function* shedding({ overload, routes }) {
   const { swamped } = overload.signals;
   if (swamped) yield ["warn", `The gateway itself is behind: ${cause(swamped)}`];
   for (const [name, upstream] of Object.entries(overload.upstreams)) {
-    if (!upstream.shedding) continue;
-    const why = upstream.cause ? `: ${cause(upstream.cause)}` : "";
-    yield ["warn", `Shedding ${list(upstream.shed_priorities)} priority on ${name}${why}`];
+    if (upstream.shedding) yield ["warn", whyShedding(name, upstream)];
   }
+}
+
+/**
+ * The route if one of its own breakers is not closed, or else its endpoints whose breakers are not.
+ * @param {Route} route
+ */
+function openBreakers({ name, breakers, endpoint_breakers }) {
+  if (breakers.some(({ state, endpoint }) => state !== "closed" && !endpoint)) return [name];
+  const open = endpoint_breakers.filter(({ state }) => state !== "closed");
+  return open.map(({ endpoint }) => `${endpoint} of ${name}`);
+}
+
+/**
+ * @param {string} name
+ * @param {Upstream} upstream
+ */
+function whyShedding(name, { cause: started, holding: held, at_fault, shed_priorities }) {
+  const fault = at_fault && `${at_fault.endpoint} of ${at_fault.route}`;
+  const why = started ? `: ${cause(started)}.` : ".";
+  if (fault && CAPS.includes(started?.signal ?? "")) return `Shedding ${fault} on ${name}${why}`;
+  const sentences = [
+    `Shedding ${list(shed_priorities)} priority on ${name}${why}`,
+    held && `The limit now holds ${holding(held)}.`,
+    fault && `${fault} asks for the most.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
 }
 
 /**

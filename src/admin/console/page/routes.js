@@ -8,6 +8,7 @@ import { share } from "./health.js";
 /** @import { Backlog, Route, Status } from "./types.js" */
 
 const MAX_ROWS = 50;
+const MAX_ENDPOINTS = 3;
 
 /**
  * @param {Status} status
@@ -22,7 +23,7 @@ export function showRoutes(status, filter) {
     .toSorted((a, b) => urgency(b) - urgency(a))
     .slice(0, MAX_ROWS)
     .sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name));
-  show("routes", ...shown.map((route) => row(route, status)));
+  show("routes", ...shown.flatMap((route) => [row(route, status), troubles(route, status)]));
   show(
     "more-routes",
     matching.length === 0 && "No route matches.",
@@ -73,6 +74,26 @@ function row(route, { overload, deferred }) {
       deferred?.routes.find((backlog) => backlog.route === name),
     ),
   );
+}
+
+/**
+ * A row for the route's endpoints that have a cap, or a breaker that refuses calls.
+ * @param {Route} route
+ * @param {Status} status
+ */
+function troubles({ name, endpoint_breakers }, { overload }) {
+  const capped = (overload.routes[name]?.endpoints ?? []).flatMap(({ shape, cap, in_flight }) =>
+    cap === null ? [] : `${shape}: ${count(in_flight)} in flight, capped at ${Math.round(cap)}`,
+  );
+  const broken = endpoint_breakers.map(
+    ({ endpoint, state, admitting }) =>
+      `${endpoint}: breaker ${state === "closed" ? `admits ${percent(admitting)}` : state}`,
+  );
+  const all = [...capped, ...broken];
+  const lines = all.slice(0, MAX_ENDPOINTS);
+  if (all.length > lines.length) lines.push(`and ${all.length - lines.length} more`);
+  const text = node("td", { colspan: "8" }, ...lines.map((line) => tag("div", line)));
+  return lines.length > 0 && tag("tr.endpoints", text);
 }
 
 /** @param {Route} route */

@@ -1,7 +1,7 @@
 // The four signals that the controller watches.
 
 import { show, tag } from "./dom.js";
-import { count, percent, seconds } from "./format.js";
+import { CAPS, count, percent, seconds } from "./format.js";
 
 /** @param {import("./types.js").Status} status */
 export function showSignals({ overload }) {
@@ -37,7 +37,7 @@ export function showSignals({ overload }) {
   show(
     "signals",
     tile("Response time", "rt", signals.response_time_seconds, seconds, "mean", slow),
-    tile("In flight", "in_flight", signals.in_flight, count, limit, ["overdue"]),
+    tile("In flight", "in_flight", signals.in_flight, count, limit, [...CAPS, "full-queue"]),
     tile("CPU", "cpu", signals.cpu, percent, "in use", ["scheduling-delay"]),
     tile("Load", "load", signals.load, (load) => load.toFixed(2), "per core", []),
   );

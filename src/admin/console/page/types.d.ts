@@ -25,8 +25,15 @@ export interface Route {
   mode: "enforce" | "shadow";
   switched_off: boolean;
   traffic: Traffic;
-  breakers: { state: "closed" | "half-open" | "open"; admitting: number }[];
+  breakers: Breaker[];
+  endpoint_breakers: Breaker[];
   fallbacks: string[];
+}
+
+export interface Breaker {
+  state: "closed" | "half-open" | "open";
+  admitting: number;
+  endpoint: string | null;
 }
 
 export interface Traffic {
@@ -55,6 +62,8 @@ export interface Upstream {
   shedding: boolean;
   shed_priorities: Priority[];
   cause: Cause | null;
+  holding: Cause | null;
+  at_fault: { route: string; endpoint: string } | null;
   core_over_capacity: boolean;
   signal_problem: string | null;
 }
@@ -64,6 +73,7 @@ export interface Timing {
   response_time_seconds: number | null;
   in_flight: number;
   contained: boolean;
+  endpoints: { shape: string; in_flight: number; cap: number | null }[];
 }
 
 export interface Cause {

@@ -1,11 +1,13 @@
 //! Routes, breakers, limits and signals.
 
+mod endpoints;
+
 use std::io;
 
 use super::super::screen::{list, or_dash, percent, span, table};
 use crate::gateway::{BulkheadStatus, RouteStatus, Status, UpstreamStatus};
 use crate::guards::breakers::{BreakerStatus, State};
-use crate::guards::shedder::{CeilingReport, RouteReport, Signals, UpstreamReport};
+use crate::guards::shedder::{Cause, CeilingReport, RouteReport, Signal, Signals, UpstreamReport};
 use crate::policy::Mode;
 
 pub(super) fn signals(signals: &Signals) -> String {
@@ -46,6 +48,7 @@ pub(super) fn tables(status: &Status) -> io::Result<()> {
         ["IN SHADOW", "WOULD HAVE REFUSED"],
         routes.iter().filter_map(shadow),
     )?;
+    endpoints::table(status)?;
     let header = [
         "UPSTREAM",
         "SERVERS",
@@ -54,12 +57,15 @@ pub(super) fn tables(status: &Status) -> io::Result<()> {
         "QUEUED",
         "BULKHEAD",
         "SHEDDING",
-        "CAUSE",
     ];
     let unknown = UpstreamReport::default();
     let row =
         |it: &UpstreamStatus| upstream(it, overload.upstreams.get(&it.name).unwrap_or(&unknown));
     table(header, status.upstreams.iter().map(row))?;
+    table(
+        ["HELD BACK", "CAUSE", "NOW HOLDING", "AT FAULT"],
+        overload.upstreams.iter().filter_map(reason),
+    )?;
     table(
         ["CEILING", "LIMIT", "NOW", "SHEDDING"],
         overload.ceilings.iter().map(ceiling),
@@ -97,7 +103,10 @@ fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 11] {
             .map_or_else(|| traffic.in_flight.to_string(), bulkhead),
         millis(traffic.p50_ms),
         millis(traffic.p99_ms),
-        list(route.breakers.iter().map(breaker)),
+        list(route.breakers.iter().map(|it| match &it.endpoint {
+            Some(endpoint) => format!("{} for {endpoint}", breaker(it)),
+            None => breaker(it),
+        })),
     ]
 }
 
@@ -130,7 +139,7 @@ fn shadow(route: &RouteStatus) -> Option<[String; 2]> {
     (route.mode == Mode::Shadow).then(|| [route.name.clone(), list(counts)])
 }
 
-fn upstream(upstream: &UpstreamStatus, control: &UpstreamReport) -> [String; 8] {
+fn upstream(upstream: &UpstreamStatus, control: &UpstreamReport) -> [String; 7] {
     let in_use = upstream.servers.iter().filter(|server| !server.ejected);
     [
         upstream.name.clone(),
@@ -140,8 +149,27 @@ fn upstream(upstream: &UpstreamStatus, control: &UpstreamReport) -> [String; 8] 
         control.queued.to_string(),
         or_dash(upstream.bulkhead.map(bulkhead)),
         list(control.shed_priorities.iter().map(|it| it.as_str())),
-        or_dash(control.cause.as_ref()),
     ]
+}
+
+fn reason((name, control): (&String, &UpstreamReport)) -> Option<[String; 4]> {
+    let fault = control.at_fault.as_ref();
+    Some([
+        name.clone(),
+        control.cause?.to_string(),
+        or_dash(control.holding.map(holding)),
+        or_dash(fault.map(|it| format!("{} of {}", it.endpoint, it.route))),
+    ])
+}
+
+fn holding(figure: Cause) -> String {
+    let whose = match figure.signal {
+        Signal::CoreResponseTime => "core",
+        Signal::CoreElsewhere => "another upstream's core",
+        _ => "response time",
+    };
+    let [value, baseline] = [figure.value, figure.baseline].map(|it| it * 1000.0);
+    format!("{whose} at {value:.1} ms (baseline {baseline:.1} ms)")
 }
 
 fn ceiling(ceiling: &CeilingReport) -> [String; 4] {
