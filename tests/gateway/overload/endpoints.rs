@@ -158,7 +158,7 @@ async fn idle_websockets_are_never_refused() {
         }
         let switching = "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
         server.send(switching).await;
-        std::future::pending().await
+        std::future::pending::<()>().await;
     });
     let gateway = Gateway::start(&policy(&url)).await;
     none_is_refused(&gateway, || {

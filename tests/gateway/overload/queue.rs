@@ -1,9 +1,10 @@
 //! Core routes with `over_capacity: queue`.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{FromRequest, Request};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
@@ -17,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 struct Rush {
     gateway: Gateway,
     clients: Clients,
-    /// The bodies that have reached the service, other than empty ones.
+    /// The bodies that have reached the service, and the queries, which come with the head.
     bodies: Arc<Mutex<Vec<String>>>,
     /// Stops the service's answers, so that no waiting request gets a turn.
     paused: watch::Sender<bool>,
@@ -27,7 +28,11 @@ impl Rush {
     async fn start() -> Self {
         let (threads, bodies) = (Arc::new(Semaphore::new(8)), Arc::<Mutex<Vec<_>>>::default());
         let ((paused, pause), heard) = (watch::channel(false), bodies.clone());
-        let url = serve(Router::new().fallback(async move |body: String| {
+        let url = serve(Router::new().fallback(async move |request: Request| {
+            heard
+                .lock()
+                .extend(request.uri().query().map(|it| format!("?{it}")));
+            let body = String::from_request(request, &()).await.unwrap_or_default();
             heard.lock().extend(Some(body).filter(|it| !it.is_empty()));
             let _thread = threads.acquire().await;
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -96,7 +101,7 @@ async fn one_that_waits_to_its_timeout_is_refused_and_never_sent() {
     })
     .await;
     // One call a second still goes to a silent service, so a few of these may be sent.
-    let began = Instant::now();
+    let began = corelane::clock::now();
     let payments = (0..20).map(|number| post("/hasty", number.to_string()));
     let answers = futures_util::future::try_join_all(payments).await.unwrap();
     assert!(began.elapsed() >= TIMEOUT);
@@ -115,7 +120,7 @@ async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whol
     rush.paused.send_replace(true);
     let long = "x".repeat(40_000);
     let requests = |mark: &str| {
-        let head = "POST /pay HTTP/1.1\r\nHost: shop\r\n";
+        let head = format!("POST /pay?{mark} HTTP/1.1\r\nHost: shop\r\n");
         [
             format!("{head}Content-Length: 4\r\n\r\n{mark}"),
             format!("{head}Content-Length: 40004\r\n\r\n{mark}{long}"),
@@ -123,16 +128,17 @@ async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whol
         ]
     };
     let mut clients = Vec::new();
-    for request in [requests("stay"), requests("gone")].concat() {
+    let leaving = std::iter::repeat_n(requests("gone"), 10).flatten();
+    for request in requests("stay").into_iter().chain(leaving) {
         clients.push(Raw::open(rush.gateway.address, request).await);
     }
-    eventually("all are there", async || rush.in_hand("pay").await == 86).await;
+    eventually("all are there", async || rush.in_hand("pay").await == 113).await;
     clients.truncate(3);
-    eventually("three have left", async || rush.in_hand("pay").await == 83).await;
-    // A call or two may have gone to the silent service while their clients were there.
-    let gone = |bodies: &[String]| bodies.iter().filter(|it| it.starts_with("gone")).count();
+    eventually("thirty have left", async || rush.in_hand("pay").await == 83).await;
+    // One call a second has gone to the silent service, while its client was there.
+    let gone = |bodies: &[String]| bodies.iter().filter(|it| *it == "?gone").count();
     let before = gone(&rush.bodies.lock());
-    assert!(before < 3);
+    assert!(before < 10, "{before} were sent");
     rush.paused.send_replace(false);
     drop(rush.clients);
     for client in &mut clients {
