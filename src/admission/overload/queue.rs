@@ -16,7 +16,7 @@ use super::{EndpointId, NEVER, RANKS, Rank, Seconds};
 pub const MAX_QUEUED: u32 = 10_000;
 /// A request waits this long, so that a false alarm delays requests and refuses none.
 const PATIENCE: Seconds = 1.0;
-/// Once its line has stood for this long, it waits two round trips, and at least this long.
+/// Once its line has stood for this long and is refusing others, it waits two round trips, and at least this long.
 const STANDING: Seconds = 2.0;
 const LEAST_PATIENCE: Seconds = 0.25;
 /// Streams and uploads wait this many times as long. It takes seconds to find out whether they do
@@ -175,7 +175,8 @@ impl Queue {
     ) -> Option<Waiter> {
         let line = self.lines.get_mut(&id)?;
         let scale = if long_calls { LONG_CALLS } else { 1.0 };
-        let patience = if now - line.since > scale * STANDING {
+        let hopeless = now - line.since > scale * STANDING && now - line.refused_at < scale * PATIENCE;
+        let patience = if hopeless {
             (2.0 * round_trip).clamp(LEAST_PATIENCE, PATIENCE)
         } else {
             scale * PATIENCE
