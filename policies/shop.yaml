@@ -3,6 +3,8 @@
 # The policy that `corelane demo` runs. It says what matters and what to answer instead. It gives
 # no capacity, threshold or rate: the gateway learns those.
 
+caller: { header: x-customer } # the demo's customers all have one address
+
 upstreams:
   shop: { servers: ["http://127.0.0.1:3000"] } # one pool of workers serves every route
   lite: { servers: ["http://127.0.0.1:3001"] } # a small service that knows only the bestsellers

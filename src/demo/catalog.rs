@@ -24,6 +24,11 @@ pub(super) const INTELLIGENCE: usize = 2;
 pub(super) const COUPONS: usize = 3;
 pub(super) const COUNT: usize = 7;
 
+/// What a customer asks for on the way to paying.
+pub(super) const CHECKOUT: [usize; 4] = [COUPONS, INTELLIGENCE, RISK, PAY];
+/// Where whole checkouts are scored, after the endpoints.
+pub(super) const CHECKOUTS: usize = COUNT;
+
 /// A customer whom the shop does not know, and whose answers may not be kept.
 pub(super) const GUEST: &str = "guest";
 

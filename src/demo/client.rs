@@ -44,12 +44,12 @@ impl Client {
         format!("http://{}", self.address)
     }
 
-    pub(super) async fn ask(&self, endpoint: usize, customer: &str) -> Outcome {
-        let asked = self.send(endpoint, customer).await;
+    pub(super) async fn ask(&self, endpoint: usize, (customer, id): (&str, u64)) -> Outcome {
+        let asked = self.send(endpoint, customer, id).await;
         asked.unwrap_or(Outcome::Failed)
     }
 
-    async fn send(&self, endpoint: usize, customer: &str) -> anyhow::Result<Outcome> {
+    async fn send(&self, endpoint: usize, customer: &str, id: u64) -> anyhow::Result<Outcome> {
         let mut sender = self.connection(matches!(endpoint, PAY | RISK)).await?;
         let endpoint = &ENDPOINTS[endpoint];
         let body = if endpoint.method.is_safe() {
@@ -60,6 +60,7 @@ impl Client {
         let request = Request::builder()
             .method(&endpoint.method)
             .uri(self.url() + &endpoint.path.replace("{customer}", customer))
+            .header("x-customer", id)
             .body(body)?;
         let response = sender.send_request(request).await?;
         let outcome = judge(&response);

@@ -82,6 +82,7 @@ impl<'a> Director<'a> {
             shop.suffer(act.fault);
         }
         *self.load.traffic.lock() = act.traffic;
+        *self.load.scraped.lock() = act.scraped;
     }
 
     /// A level that the user has set is theirs to lift.

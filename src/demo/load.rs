@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::time::{sleep_until, timeout_at};
 
-use super::catalog::{COUNT, ENDPOINTS, GUEST};
+use super::catalog::{CHECKOUT, CHECKOUTS, COUNT, COUPONS, ENDPOINTS, GUEST};
 use super::client::Client;
 use super::shop::Shop;
 use super::tally::{Outcome, PATIENCE, Scores, Side};
@@ -15,6 +15,10 @@ use crate::clock;
 
 const REGULARS: [&str; 8] = ["ana", "bo", "chen", "dev", "eva", "femi", "gus", "hana"];
 const GUEST_SHARE: f64 = 0.3;
+/// The scraper's requests a second, which alone are more than the shop can do, and its id.
+const SCRAPER: (f64, u64) = (600.0, 0);
+/// The checkouts that begin a second meanwhile.
+const CHECKOUT_RATE: f64 = 10.0;
 /// Arrivals that are later than this are skipped, so that a pause is not followed by a flood.
 const MAX_LAG: Duration = Duration::from_millis(250);
 
@@ -27,6 +31,8 @@ pub(super) struct Load {
     bare: Arc<Shop>,
     /// The multiple of a calm day's traffic.
     pub(super) traffic: Mutex<f64>,
+    /// Whether a scraper floods the coupons, which checkouts need.
+    pub(super) scraped: Mutex<bool>,
     /// Where requests that start now are scored.
     pub(super) sheet: Mutex<Option<Sheet>>,
     /// Requests that ended since this was last taken.
@@ -41,6 +47,7 @@ impl Load {
             client,
             bare,
             traffic: Mutex::new(1.0),
+            scraped: Mutex::default(),
             sheet: Mutex::default(),
             latest: Mutex::default(),
             lag: Mutex::default(),
@@ -51,7 +58,13 @@ impl Load {
         let calm: f64 = ENDPOINTS.iter().map(|endpoint| endpoint.rate).sum();
         let mut due = clock::now();
         loop {
-            let rate = calm * *self.traffic.lock();
+            let ordinary = calm * *self.traffic.lock();
+            let rate = ordinary
+                + if *self.scraped.lock() {
+                    CHECKOUT_RATE + SCRAPER.0
+                } else {
+                    0.0
+                };
             due += Duration::from_secs_f64(-(1.0 - fastrand::f64()).ln() / rate);
             sleep_until(due.into()).await;
             let now = clock::now();
@@ -59,10 +72,14 @@ impl Load {
             if now > due + MAX_LAG {
                 due = now;
             }
-            let endpoint = pick(calm * fastrand::f64());
+            let (endpoint, id) = match rate * fastrand::f64() - ordinary {
+                ..0.0 => (pick(calm * fastrand::f64()), fastrand::u64(1..)),
+                ..CHECKOUT_RATE => (CHECKOUTS, fastrand::u64(1..)),
+                _ => (COUPONS, SCRAPER.1),
+            };
             for side in [Side::With, Side::Without] {
                 let sheet = self.sheet.lock().clone();
-                tokio::spawn(self.clone().visit(side, endpoint, due, sheet));
+                tokio::spawn(self.clone().visit(side, endpoint, id, due, sheet));
             }
         }
     }
@@ -77,14 +94,26 @@ impl Load {
         self: Arc<Self>,
         side: Side,
         endpoint: usize,
+        id: u64,
         due: Instant,
         sheet: Option<Sheet>,
     ) {
         let ask = async {
-            match side {
-                Side::With => self.client.ask(endpoint, customer()).await,
-                Side::Without => Outcome::of(self.bare.clone().handle(endpoint).await),
+            let steps = if endpoint == CHECKOUTS {
+                &CHECKOUT[..]
+            } else {
+                &[endpoint]
+            };
+            for &step in steps {
+                let outcome = match side {
+                    Side::With => self.client.ask(step, (customer(), id)).await,
+                    Side::Without => Outcome::of(self.bare.clone().handle(step).await),
+                };
+                if outcome != Outcome::Served {
+                    return outcome;
+                }
             }
+            Outcome::Served
         };
         let answered = timeout_at((due + PATIENCE).into(), ask).await;
         let (outcome, took) = (answered.unwrap_or(Outcome::TimedOut), clock::now() - due);

@@ -1,6 +1,6 @@
 //! The acts, as data.
 
-use super::catalog::{COUPONS, PAY, RISK};
+use super::catalog::{CHECKOUTS, COUPONS, PAY, RISK};
 use super::shop::Fault;
 
 pub(super) struct Act {
@@ -10,6 +10,8 @@ pub(super) struct Act {
     pub(super) seconds: u32,
     /// The multiple of a calm day's traffic.
     pub(super) traffic: f64,
+    /// Whether a scraper floods the shop while customers check out.
+    pub(super) scraped: bool,
     pub(super) fault: Option<Fault>,
     /// The level that an operator sets for it.
     pub(super) level: Option<&'static str>,
@@ -32,6 +34,7 @@ const CALM: Act = Act {
     story: "an ordinary day",
     seconds: 7,
     traffic: 1.0,
+    scraped: false,
     fault: None,
     level: None,
     question: Question::Served(PAY, "payments"),
@@ -45,7 +48,7 @@ const RECOVERY: Act = Act {
     ..CALM
 };
 
-pub(super) static ACTS: [Act; 8] = [
+pub(super) static ACTS: [Act; 10] = [
     CALM,
     Act {
         name: "Surge",
@@ -78,6 +81,18 @@ pub(super) static ACTS: [Act; 8] = [
     },
     Act {
         story: "the sale is over and the level is lifted",
+        ..RECOVERY
+    },
+    Act {
+        name: "Scraper",
+        story: "one caller floods a step of the checkout",
+        seconds: 12,
+        scraped: true,
+        question: Question::Served(CHECKOUTS, "checkouts"),
+        ..CALM
+    },
+    Act {
+        story: "the scraper has gone",
         ..RECOVERY
     },
     Act {

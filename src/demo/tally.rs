@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::catalog::COUNT;
+use super::catalog::{CHECKOUTS, COUNT};
 use crate::reason::FallbackKind;
 
 /// How long a customer waits for an answer.
@@ -94,9 +94,9 @@ impl Tally {
     }
 }
 
-/// A tally for each endpoint of each shop.
+/// A tally for each endpoint of each shop, and for its checkouts.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Scores([[Tally; COUNT]; 2]);
+pub(super) struct Scores([[Tally; CHECKOUTS + 1]; 2]);
 
 impl Scores {
     pub(super) fn record(&mut self, side: Side, endpoint: usize, outcome: Outcome, took: Duration) {
@@ -119,7 +119,7 @@ impl Scores {
 
     pub(super) fn all(&self, side: Side) -> Tally {
         let mut all = Tally::default();
-        for tally in &self.0[side as usize] {
+        for tally in &self.0[side as usize][..COUNT] {
             all.add(tally);
         }
         all

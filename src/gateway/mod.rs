@@ -24,6 +24,8 @@ pub use self::snapshot::{Responder, Route, Snapshot, Step, Target};
 pub use self::status::*;
 use crate::budget::Budget;
 use crate::clock;
+use crate::guards::priority::Signer;
+use crate::guards::proxies::Sightings;
 use crate::guards::shedder::Shedder;
 use crate::policy::{Invalid, Policy, Source};
 use crate::routing;
@@ -44,6 +46,10 @@ pub struct Gateway {
     pub telemetry: Arc<Telemetry>,
     /// The overload controller.
     pub shedder: Arc<Shedder>,
+    /// Signs the entries by which priority follows a request.
+    pub signer: Signer,
+    /// The forwarding headers that were not believed.
+    pub sightings: Mutex<Sightings>,
     /// Who holds the descriptors.
     pub sockets: Arc<Sockets>,
     /// Copies of request bodies, for each class.
@@ -126,6 +132,7 @@ impl Gateway {
             .workers
             .map_or_else(cores, |workers| workers.get().into());
         let sockets = Sockets::new(workers).context("cannot raise the limit on open files")?;
+        let signer = Signer::from_environment()?;
         let state = State::open(policy).await?;
         let telemetry = Telemetry::start()?;
         let shedder = Shedder::new(state.events().clone());
@@ -140,6 +147,8 @@ impl Gateway {
             state,
             telemetry,
             shedder,
+            signer,
+            sightings: Mutex::default(),
             sockets: Arc::new(sockets),
             kept_bodies: Default::default(),
             snapshot: ArcSwap::from_pointee(snapshot),

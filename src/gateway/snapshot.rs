@@ -14,7 +14,7 @@ use crate::guards::bulkhead::Bulkhead;
 use crate::guards::rate_limit::RateLimit;
 use crate::guards::shedder::{Lane, Shedder};
 use crate::policy::{
-    self, Alternate, Cors, Fallback, HeaderEdits, Limits, Mode, PathPattern, Policy,
+    self, Alternate, Cors, Fallback, HeaderEdits, Limits, Mode, PathPattern, Per, Policy,
 };
 use crate::reason::FallbackKind;
 use crate::routing::Router;
@@ -55,6 +55,8 @@ pub struct Route {
     pub spec: policy::Route,
     /// Whether its decisions are acted on.
     pub mode: Mode,
+    /// Who its requests are from.
+    pub caller: Per,
     /// The settings that all routes share.
     pub common: Arc<Common>,
     /// Its own changes to requests, and the gateway's.
@@ -287,6 +289,12 @@ impl Builder<'_> {
         Route {
             name: name.to_owned(),
             mode,
+            caller: spec
+                .caller
+                .as_ref()
+                .or(self.policy.caller.as_ref())
+                .cloned()
+                .unwrap_or(Per::ClientIp),
             common: self.common.clone(),
             request_headers,
             response_headers: self.response_headers(&spec.response_headers),

@@ -1,5 +1,6 @@
 //! The gateway at one moment: the body of `GET /api/v1/status`.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -26,6 +27,10 @@ pub struct Status {
     pub ready: bool,
     /// Open client connections.
     pub connections: usize,
+    /// A private peer that is not in `trusted_proxies`, if such send most requests with
+    /// forwarding headers.
+    #[serde(default)]
+    pub unlisted_proxy: Option<IpAddr>,
     /// The policy file.
     pub policy: PolicyStatus,
     /// The certificates that it presents.
@@ -119,6 +124,13 @@ impl Gateway {
             started: self.started,
             ready: self.is_ready(),
             connections: self.sockets.clients.used(),
+            unlisted_proxy: (self.sightings.lock().unlisted()).filter(|peer| {
+                !snapshot
+                    .policy
+                    .trusted_proxies
+                    .iter()
+                    .any(|it| it.0.contains(peer))
+            }),
             policy: self.reloads.lock().clone(),
             certificates: snapshot.certificates.clone(),
             routes: snapshot.routes.iter().map(|route| route.status()).collect(),

@@ -4,5 +4,7 @@
 pub mod breakers;
 pub mod bulkhead;
 pub mod caller;
+pub mod priority;
+pub mod proxies;
 pub mod rate_limit;
 pub mod shedder;

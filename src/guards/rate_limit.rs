@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use http::request::Parts;
 
-use super::caller::network;
+use super::caller::{key, network};
 use crate::admission::rate_limit::Limiter;
-use crate::fields::cookies;
-use crate::policy::{self, Limits, Per, Scope};
+use crate::policy::{self, Limits, Scope};
 
 /// The rate limit of one route.
 pub struct RateLimit {
@@ -54,26 +53,8 @@ impl RateLimit {
         } else {
             1
         };
-        let caller = self
-            .named_caller(head)
+        let caller = key(&self.spec.per, head, &self.hasher)
             .unwrap_or_else(|| self.hasher.hash_one(network(client)));
         self.limiter.check(caller, replicas, now)
-    }
-
-    /// A request that lacks the header, parameter or cookie is limited by its address.
-    fn named_caller(&self, head: &Parts) -> Option<u64> {
-        match &self.spec.per {
-            Per::Route => Some(0),
-            Per::ClientIp => None,
-            Per::Header(name) => Some(self.hasher.hash_one(head.headers.get(&name.0)?)),
-            Per::Query(name) => {
-                let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
-                Some(
-                    self.hasher
-                        .hash_one(pairs.find(|(key, _)| *key == **name)?.1),
-                )
-            }
-            Per::Cookie(name) => Some(self.hasher.hash_one(cookies(&head.headers, name).next()?)),
-        }
     }
 }

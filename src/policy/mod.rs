@@ -82,6 +82,12 @@ pub struct Policy {
     /// Proxies in front of the gateway whose `X-Forwarded-*` and `Forwarded` headers are believed.
     #[serde(default)]
     pub trusted_proxies: List<Network>,
+    /// Who a request is from, on routes that do not say. Default: the client's address.
+    pub caller: Option<Per>,
+    /// Adds a signed entry to `baggage`, so that the calls made for a request are ordered by where
+    /// it began.
+    #[serde(default)]
+    pub propagate_priority: bool,
     /// The port for probes, metrics, the API and the console.
     #[serde(default)]
     pub admin: Admin,

@@ -27,6 +27,8 @@ pub struct Route {
     /// more than the service can do. Default: forward.
     #[serde(default)]
     pub over_capacity: OverCapacity,
+    /// Who a request is from, when some must be shed and for `sticky`. Default: the gateway's.
+    pub caller: Option<Per>,
     /// The switch that turns this route off; routes may share one. Default: the route's name.
     pub switch: Option<Text>,
     /// Shadow decides and reports, but lets everything through. Default: the gateway's mode.
@@ -194,11 +196,11 @@ pub enum OverCapacity {
     Queue,
 }
 
-/// Who gets a rate limit of their own.
+/// Who counts as one caller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Per {
-    /// The whole route shares one.
+    /// Everyone on the route together.
     #[default]
     Route,
     /// Each client address; each /64 for IPv6.

@@ -7,12 +7,13 @@ use tokio::time::timeout_at;
 
 use super::call::{Call, Visit};
 use super::refusal::Refusal;
-use crate::admission::overload::Caller;
+use crate::admission::overload::Rank;
 use crate::admission::shapes::{Asked, Shape};
 use crate::clock;
 use crate::gateway::{Route, Target};
 use crate::guards::breakers::{self, Ruling};
-use crate::guards::shedder::{self, Admission, Asking, Pace, Shed};
+use crate::guards::caller::Who;
+use crate::guards::shedder::{Admission, Asking, Pace, Shed};
 use crate::policy::{Class, Mode, OverCapacity};
 use crate::reason::Reason;
 
@@ -20,7 +21,8 @@ use crate::reason::Reason;
 #[derive(Clone, Copy)]
 pub(super) struct Applicant<'a> {
     pub(super) asked: Asked<'a>,
-    pub(super) caller: Caller,
+    pub(super) rank: Rank,
+    pub(super) who: Who,
     /// Its worker's.
     pub(super) pace: &'a Pace,
 }
@@ -116,12 +118,7 @@ pub(super) async fn admit(
             notes.object(route, Refusal::new(Reason::BulkheadFull))?;
         }
     }
-    let rank = shedder::rank(
-        route
-            .spec
-            .effective_priority()
-            .filter(|_| notes.class == Class::Auxiliary),
-    );
+    let Applicant { rank, who, .. } = applicant;
     let mut swamped = applicant.pace.enter(rank, now).err();
     if swamped.is_some() && route.mode == Mode::Enforce {
         let had_turn = Box::pin(applicant.pace.wait(rank)).await;
@@ -131,7 +128,7 @@ pub(super) async fn admit(
     let asking = Asking {
         endpoint: &endpoint,
         rank,
-        caller: applicant.caller,
+        who,
         may_wait: route.spec.over_capacity == OverCapacity::Queue,
         swamped,
     };
@@ -157,7 +154,9 @@ pub(super) async fn admit(
         },
     };
     notes.queued = now - asked;
-    let slot = slot
-        .map_err(|shed| Refusal::after(Reason::Overload, notes.shed.insert(shed).retry_after()))?;
+    let slot = slot.map_err(|shed| {
+        target.lane.refused(who, now);
+        Refusal::after(Reason::Overload, notes.shed.insert(shed).retry_after())
+    })?;
     Ok(Call::new(target.clone(), permit, places, slot, now))
 }

@@ -81,6 +81,7 @@ impl Exchange<'_> {
         let observation = &mut self.visit.observation;
         observation.attempt(&upstream.name, server.address, &mut head.headers, now);
         observation.attempt_target(server.origin.tls, target);
+        let head = &self.request.head;
         let own_host = head
             .headers
             .get(HOST)
@@ -89,7 +90,7 @@ impl Exchange<'_> {
             method: &head.method,
             target,
             host: own_host.unwrap_or(&server.host),
-            headers: &edit::for_upstream(&head.headers, self.route),
+            headers: &edit::for_upstream(self.request, self.route, &self.worker.gateway.signer),
             tls: server.origin.tls,
             repeatable: self.repeatable,
         };

@@ -13,11 +13,12 @@ use super::inbound::{Inbound, Kind};
 use super::worker::Worker;
 use super::{early, sign_in};
 use crate::admission::Outcome;
-use crate::admission::overload::Caller;
 use crate::admission::shapes::Asked;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::Route;
+use crate::guards::caller::Who;
+use crate::guards::shedder;
 use crate::policy::{Class, Priority};
 use crate::state::{Courier, Fate, Hold, Parcel};
 use crate::upstream::{Lease, Server, Upload, Want};
@@ -64,7 +65,8 @@ impl Courier for Deliveries {
         let mut notes = Notes::new(Class::Auxiliary);
         let applicant = Applicant {
             asked: Asked::UNKNOWN,
-            caller: Caller::default(),
+            rank: shedder::rank(route.spec.effective_priority()),
+            who: Who::GATEWAY,
             pace: &self.0.pace,
         };
         let mut call = admit(&route, &route.target, applicant, &mut notes, now)
@@ -141,6 +143,7 @@ impl Courier for Deliveries {
             kind: Kind::Plain,
             pattern: 0,
             preflight: None,
+            descent: None,
             sign_in: None,
         };
         let Some(body) = request.upload.replay() else {

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::inbound::Inbound;
 use crate::fields::{REQUEST_ID, tokens};
 use crate::gateway::Route;
+use crate::guards::priority::Signer;
 use crate::routing;
 
 const PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
@@ -52,8 +53,15 @@ pub(super) fn announce_prefix(request: &mut Inbound, route: &Route) {
 }
 
 /// The headers that an upstream of `route` gets.
-pub(super) fn for_upstream<'a>(headers: &'a HeaderMap, route: &Route) -> Cow<'a, HeaderMap> {
-    let mut headers = Cow::Borrowed(headers);
+pub(super) fn for_upstream<'a>(
+    request: &'a Inbound,
+    route: &Route,
+    signer: &Signer,
+) -> Cow<'a, HeaderMap> {
+    let mut headers = Cow::Borrowed(&request.head.headers);
+    if let Some(descent) = request.descent {
+        signer.put(descent, headers.to_mut());
+    }
     if let Some(edits) = &route.request_headers {
         edits.apply(headers.to_mut());
     }

@@ -12,6 +12,7 @@ use crate::policy::Network;
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Who is at the other end of a connection.
@@ -47,13 +48,20 @@ impl Peer {
     }
 }
 
-fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
+pub(super) fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
     trusted.iter().any(|network| network.0.contains(&address))
 }
 
 /// Whether a header says where a request came from, and so may come only from a trusted proxy.
 pub(super) fn is_claim(name: &str) -> bool {
     reads_as(name, "x-forwarded-") || reads_as(name, "x-real-ip") || name == "forwarded"
+}
+
+/// Whether the headers say that a proxy has sent the request for someone else.
+pub(super) fn names_a_client(headers: &HeaderMap) -> bool {
+    [FOR, PROTO, FORWARDED, REAL_IP]
+        .iter()
+        .any(|name| headers.contains_key(name))
 }
 
 /// Adds this hop to the headers, from which an untrusted peer's claims have been removed, and

@@ -12,6 +12,7 @@ use crate::reason::Reason;
 
 pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(super) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 /// A server starts counting a deadline later than the gateway, but may round it down.
 const DEADLINE_SLACK: Duration = Duration::from_millis(5);

@@ -21,7 +21,7 @@ use super::refusal::{Refusal, Unforwarded};
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
-use crate::guards::caller;
+use crate::guards::caller::Who;
 use crate::policy::{Class, HeaderEdits, OverCapacity, Protocol};
 use crate::reason::Reason;
 
@@ -97,6 +97,10 @@ impl Handling {
             let priority = route.spec.effective_priority().filter(|_| !is_core);
             active.routed(priority, &request.upload);
             request.pattern = pattern;
+            if snapshot.policy.propagate_priority {
+                let trusted = &snapshot.policy.trusted_proxies;
+                request.inherit(route, &client.worker.gateway.signer, trusted, now);
+            }
             route.clone()
         });
         let (meters, response_headers) = match &route {
@@ -172,7 +176,8 @@ impl Handling {
         let now = {
             let applicant = Applicant {
                 asked: self.request.asked(),
-                caller: caller::of(self.request.address),
+                rank: self.request.rank(route),
+                who: Who::of(&route.caller, &self.request.head, self.request.address),
                 pace: &self.active.client.worker.pace,
             };
             let reads_ahead = self.reads_ahead(route);

@@ -16,8 +16,13 @@ use super::preflight::Found;
 use super::refusal::{Refusal, Unforwarded};
 use super::sign_in::SignIn;
 use super::{edit, forwarded, grpc, headers};
+use crate::admission::overload::Rank;
 use crate::admission::shapes::Asked;
+use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
+use crate::guards::caller::is_private;
+use crate::guards::priority::{Descent, Signer};
+use crate::guards::shedder;
 use crate::policy::{Class, Network};
 use crate::reason::Reason;
 use crate::routing::{self, DotSegment};
@@ -36,6 +41,8 @@ pub(super) struct Inbound {
     pub(super) pattern: usize,
     /// For a preflight, the class of the request that it asks about.
     pub(super) preflight: Option<Class>,
+    /// Where its chain of calls began, while priority follows requests.
+    pub(super) descent: Option<Descent>,
     /// The upstream connections that are its user's alone.
     pub(super) sign_in: Option<Rc<SignIn>>,
 }
@@ -60,6 +67,9 @@ impl Inbound {
         let host = host(&head);
         let believed = client.peer().is_trusted(trusted);
         let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
+        let (peer, sightings) = (client.peer().address, &client.worker.sightings);
+        let unlisted = !believed && is_private(peer) && forwarded::names_a_client(&head.headers);
+        sightings.set(sightings.get().with(unlisted.then_some(peer)));
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
             name == "expect"
@@ -114,6 +124,7 @@ impl Inbound {
                 kind,
                 pattern: 0,
                 preflight: None,
+                descent: None,
                 sign_in,
             },
             verdict,
@@ -162,6 +173,31 @@ impl Inbound {
     pub(super) fn class(&self, route: &Route) -> Class {
         let asks_for_core = self.preflight.filter(|asked| *asked == Class::Core);
         asks_for_core.unwrap_or(route.spec.class)
+    }
+
+    /// Its place in the order on `route`: its own, or that of the request which it is made for.
+    pub(super) fn rank(&self, route: &Route) -> Rank {
+        let priority = route.spec.effective_priority();
+        let own = shedder::rank(priority.filter(|_| self.class(route) == Class::Auxiliary));
+        self.descent.map_or(own, |descent| own.max(descent.rank))
+    }
+
+    /// Takes the entry out of its baggage, so that it is never cached or deferred, and settles
+    /// what the next hop is told. Baggage reaches third parties, so only an insider's is believed.
+    pub(super) fn inherit(
+        &mut self,
+        route: &Route,
+        signer: &Signer,
+        trusted: &[Network],
+        now: Instant,
+    ) {
+        let wall = clock::wall();
+        let insider = is_private(self.address) || forwarded::is_trusted(self.address, trusted);
+        let brought = signer
+            .take(&mut self.head.headers, wall)
+            .filter(|_| insider);
+        let own = Descent::new(self.rank(route), self.timeout(route, now), wall);
+        self.descent = Some(brought.filter(|it| it.rank > own.rank).unwrap_or(own));
     }
 
     /// How long it may wait for response headers on `route`.

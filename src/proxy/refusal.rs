@@ -109,6 +109,15 @@ impl Refusal {
                 grpc::STATUS,
                 HeaderValue::from_static(self.reason.grpc_status()),
             );
+            if headers.contains_key(RETRY_AFTER) {
+                let wait = Some(self.retry_after)
+                    .filter(|wait| !wait.is_zero())
+                    .unwrap_or(Duration::from_secs(1));
+                headers.insert(
+                    grpc::PUSHBACK,
+                    u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into(),
+                );
+            }
             headers.insert(grpc::MESSAGE, HeaderValue::from_static(detail));
             return response;
         }

@@ -3,7 +3,7 @@
 //! Slow timeouts are not timers on each request: a sweep looks at every connection and body once a
 //! second, which also works on a body that nobody is polling.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use super::relay::Flow;
 use super::retries::Retries;
 use super::shortage::Shortage;
 use crate::gateway::Gateway;
+use crate::guards::proxies::Sightings;
 use crate::guards::shedder::Pace;
 use crate::memory::{Fill, Meter};
 use crate::upstream::Pool;
@@ -42,6 +43,8 @@ pub(super) struct Worker {
     pub(super) gateway: Arc<Gateway>,
     pub(super) pool: Pool,
     pub(super) pace: Arc<Pace>,
+    /// Since the last sweep.
+    pub(super) sightings: Cell<Sightings>,
     pub(super) retries: Retries,
     pub(super) memory: Meter,
     pub(super) tls: Option<TlsAcceptor>,
@@ -90,6 +93,7 @@ impl Worker {
         Rc::new(Self {
             pool: Pool::new(gateway.sockets.clone()),
             pace: gateway.shedder.pace(),
+            sightings: Cell::default(),
             retries: Retries::default(),
             memory: Meter::new(gateway.sockets.memory.clone(), gateway.workers),
             tls,
@@ -161,6 +165,7 @@ impl Worker {
         }
         self.pool.sweep(now);
         self.retries.refill();
+        self.gateway.sightings.lock().add(self.sightings.take());
         // A body that streams cannot wait for room to be made for its copy.
         let budgets = self.gateway.kept_bodies.iter();
         budgets

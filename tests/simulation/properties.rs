@@ -127,6 +127,7 @@ impl Subject {
             },
             rank,
             caller: Caller(self.arrivals % 7),
+            address: None,
             may_wait: false,
             swamped: None,
         };

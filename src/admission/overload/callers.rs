@@ -6,6 +6,9 @@ use super::Seconds;
 
 /// The most callers that are remembered from one second. A heavy one is among the first to ask.
 const MAX_CALLERS: usize = 32_768;
+/// An address adds no more callers to the table after this many requests in a second, so that
+/// made-up keys cannot fill it.
+const MAX_FROM_ADDRESS: u32 = 4096;
 const GENERATION: Seconds = 1.0;
 /// A caller is light up to this many requests in about the last one and a half seconds: a page
 /// with its few calls. Each doubling beyond that goes behind the one before.
@@ -20,7 +23,8 @@ pub struct Caller(pub u64);
 /// A caller's claim to the next slot. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Claim {
-    weight: u32,
+    /// Its address's, if that is the heavier, and then its own.
+    weight: (u32, u32),
     newcomer: bool,
     luck: u16,
 }
@@ -59,20 +63,19 @@ impl Callers {
         self.current.is_empty() && self.previous.is_empty()
     }
 
-    /// Counts a request, and gives its caller's claim.
-    pub(super) fn claim(&mut self, caller: Caller) -> Claim {
-        let before = self.previous.get(&caller).copied().unwrap_or_default();
-        let lately = self.record(caller).map_or_else(Record::default, |record| {
-            record.requests += 1;
-            *record
-        });
-        let weight = ((before.requests + lately.requests) / LIGHT)
-            .checked_ilog2()
-            .map_or(0, |log| log + 1);
+    /// Counts a request, and gives its caller's claim. One that a key names has an `address` too,
+    /// whose share no number of keys can add to.
+    pub(super) fn claim(&mut self, caller: Caller, address: Option<Caller>) -> Claim {
+        let (earlier, latest) =
+            address.map_or_else(Default::default, |address| self.count(address, true));
+        let (before, lately) = self.count(caller, latest.requests <= MAX_FROM_ADDRESS);
+        let weight = weigh(before.requests + lately.requests);
+        // This does not swing within a second, which would reorder the keys behind one address.
+        let shared = weigh(earlier.requests.max(latest.requests));
         // Heavy callers are on no journey, and take turns.
         let light = weight == 0;
         Claim {
-            weight,
+            weight: (weight.max(shared), weight),
             newcomer: light && !before.served && !lately.served,
             luck: if light {
                 ((caller.0 >> 48) as u16).wrapping_add(self.luck_offset)
@@ -83,15 +86,32 @@ impl Callers {
     }
 
     pub(super) fn served(&mut self, caller: Caller) {
-        if let Some(record) = self.record(caller) {
+        if let Some(record) = self.record(caller, true) {
             record.served = true;
         }
     }
 
-    fn record(&mut self, caller: Caller) -> Option<&mut Record> {
-        let room = self.current.len() < MAX_CALLERS || self.current.contains_key(&caller);
+    /// Counts a request, and gives the records of the second before and of this one.
+    fn count(&mut self, caller: Caller, may_add: bool) -> (Record, Record) {
+        let before = self.previous.get(&caller).copied().unwrap_or_default();
+        let lately = self
+            .record(caller, may_add || before.requests >= LIGHT)
+            .map(|record| {
+                record.requests += 1;
+                *record
+            });
+        (before, lately.unwrap_or_default())
+    }
+
+    fn record(&mut self, caller: Caller, may_add: bool) -> Option<&mut Record> {
+        let room =
+            (may_add && self.current.len() < MAX_CALLERS) || self.current.contains_key(&caller);
         room.then(|| self.current.entry(caller).or_default())
     }
+}
+
+fn weigh(requests: u32) -> u32 {
+    (requests / LIGHT).checked_ilog2().map_or(0, |log| log + 1)
 }
 
 #[cfg(test)]
@@ -103,14 +123,38 @@ mod tests {
         let mut callers = Callers::default();
         let [shopper, newcomer, scraper] = [u64::MAX, 1, 2].map(Caller);
         for _ in 0..100 {
-            callers.claim(scraper);
+            callers.claim(scraper, None);
         }
         callers.served(scraper);
         callers.served(shopper);
         assert!(
             [shopper, newcomer, scraper]
-                .map(|caller| callers.claim(caller))
+                .map(|caller| callers.claim(caller, None))
                 .is_sorted()
+        );
+    }
+
+    #[test]
+    fn made_up_keys_buy_an_address_nothing_and_real_ones_tell_its_users_apart() {
+        let mut callers = Callers::default();
+        let [home, office, farm, robot] = [1, 2, 3, 4].map(Caller);
+        for key in 100..100_000 {
+            callers.claim(Caller(key), Some(farm));
+        }
+        for _ in 0..200 {
+            callers.claim(robot, Some(office));
+        }
+        assert!(callers.current.len() < 5000);
+        let asking = [
+            (Caller(5), home),
+            (Caller(6), office),
+            (robot, office),
+            (Caller(7), farm),
+        ];
+        let claims = asking.map(|(key, address)| callers.claim(key, Some(address)));
+        assert!(
+            claims.is_sorted_by(|a, b| a.weight < b.weight),
+            "{claims:?}"
         );
     }
 
@@ -118,7 +162,7 @@ mod tests {
     fn the_table_is_bounded_and_empties_by_itself() {
         let mut callers = Callers::default();
         for caller in 0..100_000 {
-            callers.claim(Caller(caller));
+            callers.claim(Caller(caller), None);
         }
         assert_eq!(callers.current.len(), MAX_CALLERS);
         callers.tick(0.0, 1.0);

@@ -283,6 +283,7 @@ impl Cap {
 }
 
 #[cfg(test)]
+#[expect(clippy::float_cmp, reason = "room is a whole number")]
 mod tests {
     use super::*;
     use crate::admission::overload::stats::level_of;

@@ -175,7 +175,8 @@ impl Queue {
     ) -> Option<Waiter> {
         let line = self.lines.get_mut(&id)?;
         let scale = if long_calls { LONG_CALLS } else { 1.0 };
-        let hopeless = now - line.since > scale * STANDING && now - line.refused_at < scale * PATIENCE;
+        let hopeless =
+            now - line.since > scale * STANDING && now - line.refused_at < scale * PATIENCE;
         let patience = if hopeless {
             (2.0 * round_trip).clamp(LEAST_PATIENCE, PATIENCE)
         } else {
@@ -213,7 +214,7 @@ mod tests {
     fn queue_of(callers: u32) -> Queue {
         let mut queue = Queue::default();
         for caller in (0..callers.into()).map(Caller) {
-            queue.join(LINE, caller, Callers::default().claim(caller), 0.0);
+            queue.join(LINE, caller, Callers::default().claim(caller, None), 0.0);
         }
         queue
     }
@@ -234,12 +235,16 @@ mod tests {
     fn a_light_caller_takes_a_floods_place_in_a_full_queue() {
         let (mut queue, mut callers) = (Queue::default(), Callers::default());
         while queue
-            .join(LINE, Caller(1), callers.claim(Caller(1)), 0.0)
+            .join(LINE, Caller(1), callers.claim(Caller(1), None), 0.0)
             .is_some()
         {}
         assert_eq!(queue.len(), MAX_QUEUED);
-        assert!(queue.make_room(LINE, callers.claim(Caller(1))).is_none());
-        let claim = callers.claim(Caller(2));
+        assert!(
+            queue
+                .make_room(LINE, callers.claim(Caller(1), None))
+                .is_none()
+        );
+        let claim = callers.claim(Caller(2), None);
         assert_eq!(queue.make_room(LINE, claim).unwrap().caller, Caller(1));
         assert!(queue.join(LINE, Caller(2), claim, 0.0).is_some());
     }

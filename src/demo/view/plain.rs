@@ -53,7 +53,10 @@ fn progress(act: &Act, moment: &Moment) -> String {
             time(tally.p99())
         )
     });
-    let (second, route) = (moment.second, ENDPOINTS[endpoint].route);
+    let (second, route) = (
+        moment.second,
+        ENDPOINTS.get(endpoint).map_or("checkouts", |it| it.route),
+    );
     let line = format!("{second:4} s  {route} {with} | without {without}");
     match words::doings(moment).join("; ") {
         doings if doings.is_empty() => line,

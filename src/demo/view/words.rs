@@ -98,6 +98,16 @@ pub(super) fn doings(moment: &Moment) -> Vec<String> {
         let limit = limit.map(|limit| format!(" above {limit:.0} in flight"));
         doings.push(format!("shedding {shed}{}", limit.unwrap_or_default()));
     }
+    let mut held_back = status
+        .overload
+        .upstreams
+        .values()
+        .flat_map(|it| &it.held_back);
+    doings.extend(
+        held_back
+            .any(|it| it.by_key)
+            .then(|| "holding one caller back".to_owned()),
+    );
     let backlogs = status.state.deferred.iter().flat_map(|queue| &queue.routes);
     let waiting = backlogs.filter(|backlog| backlog.waiting > 0);
     doings.extend(waiting.map(|it| format!("{} {} deferred", it.waiting, it.route)));
@@ -126,7 +136,7 @@ mod tests {
     #[test]
     fn every_verdict_fits_80_columns() {
         let mut scores = Scores::default();
-        for endpoint in 0..COUNT {
+        for endpoint in 0..=COUNT {
             let took = Duration::from_millis(99);
             scores.record(Side::With, endpoint, Outcome::Served, took);
             scores.record(Side::Without, endpoint, Outcome::TimedOut, PATIENCE);

@@ -11,9 +11,10 @@ use tokio::sync::oneshot;
 use super::slot::{Grant, Slot};
 use super::station::Station;
 use crate::admission::overload::{
-    self, Caller, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
+    self, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
 };
 use crate::admission::shapes::Shape;
+use crate::guards::caller::Who;
 use crate::signals::orca;
 
 /// One route's way to one upstream.
@@ -34,7 +35,7 @@ pub struct Asking<'a> {
     /// How much it matters.
     pub rank: Rank,
     /// Who it is from.
-    pub caller: Caller,
+    pub who: Who,
     /// Whether it may wait although it is core.
     pub may_wait: bool,
     /// Why its worker has no time for it, if that is so.
@@ -142,6 +143,12 @@ impl Lane {
             .into()
     }
 
+    /// Counts a refusal against a caller.
+    pub fn refused(&self, who: Who, now: Instant) {
+        let (station, now) = self.at(now);
+        station.state.lock().refusals.note(who, now);
+    }
+
     /// Whether the route is being shed just now. Deferred delivery waits while it is.
     pub fn is_shedding(&self, now: Instant) -> bool {
         let (station, now) = self.at(now);
@@ -173,7 +180,8 @@ impl Lane {
             route: self.0.id,
             shape: asking.endpoint,
             rank: asking.rank,
-            caller: asking.caller,
+            caller: asking.who.caller,
+            address: asking.who.address,
             may_wait: asking.may_wait,
             swamped: asking.swamped,
         }

@@ -6,6 +6,7 @@
 
 mod announce;
 mod entrance;
+mod held_back;
 mod lane;
 mod pace;
 mod report;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::entrance::Entrance;
+pub use self::held_back::HeldBack;
 use self::lane::Track;
 pub use self::lane::{Admission, Asking, Lane, Shed, Waiting};
 pub use self::pace::Pace;

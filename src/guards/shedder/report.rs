@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::announce::at_fault;
 use super::station::Station;
-use super::{Lane, PRIORITIES, Shedder};
+use super::{HeldBack, Lane, PRIORITIES, Shedder};
 pub use crate::admission::overload::{Cause, Signal};
 use crate::admission::overload::{Ceilings, EndpointView, Seconds};
 use crate::policy::Priority;
@@ -89,6 +89,8 @@ pub struct UpstreamReport {
     pub holding: Option<Cause>,
     /// Whether the limit is lowered for a moment, to tell queueing from a slower service.
     pub experimenting: bool,
+    /// The callers whose requests are refused most.
+    pub held_back: Vec<HeldBack>,
     /// Whether core traffic alone exceeds its capacity.
     pub core_over_capacity: bool,
     /// The utilisation that it reports, while the report is fresh.
@@ -227,7 +229,8 @@ impl Signals {
 
 impl Station {
     fn report(&self, now: Seconds) -> UpstreamReport {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        let held_back = state.refusals.heaviest(now);
         let view = state.law.view(now);
         let fault = view
             .reason
@@ -250,6 +253,7 @@ impl Station {
             }),
             holding: view.holding,
             experimenting: view.experimenting,
+            held_back,
             core_over_capacity: view.core_over_capacity,
             utilization: view.utilization,
             signal_problem: state.reports.problem(),

@@ -8,6 +8,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::Shed;
 use super::entrance::Entrance;
+use super::held_back::Refusals;
 use super::reports::Reports;
 use super::roster::Roll;
 use super::slot::Grant;
@@ -30,6 +31,7 @@ pub(super) struct State {
     pub(super) waiters: HashMap<Place, oneshot::Sender<Result<Grant, Shed>>>,
     pub(super) routes: HashMap<RouteId, String>,
     pub(super) roll: Roll,
+    pub(super) refusals: Refusals,
     pub(super) reports: Reports,
 }
 
@@ -43,6 +45,7 @@ impl Station {
             state: Mutex::new(State {
                 law: Upstream::new(id, fastrand::u64(..)),
                 roll: Roll::default(),
+                refusals: Refusals::default(),
                 awake: false,
                 waiters: HashMap::default(),
                 routes: HashMap::default(),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::{Admission, Asking, Lane, Shedder, Signal, Slot, Waiting};
-use crate::admission::overload::{Caller, End, Rank};
+use crate::admission::overload::{End, Rank};
 use crate::admission::shapes::Shape;
 use crate::clock;
 use crate::events::Events;
+use crate::guards::caller::Who;
 use crate::policy::Source;
 
 fn configure(shedder: &Shedder, system: &str, feed: &str) {
@@ -33,7 +34,7 @@ fn asking(rank: Rank) -> Asking<'static> {
     Asking {
         endpoint: &ENDPOINT,
         rank,
-        caller: Caller(0),
+        who: Who::GATEWAY,
         may_wait: false,
         swamped: None,
     }

@@ -1,6 +1,7 @@
 //! The overload controller in the real binary. `tests/simulation` judges its law; these tests
 //! show that each signal reaches it and that its decisions reach clients.
 
+mod callers;
 mod ceilings;
 mod endpoints;
 mod latency;

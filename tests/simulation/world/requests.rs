@@ -78,6 +78,7 @@ impl World<'_> {
             shape,
             rank: wiring.rank,
             caller: progress.caller,
+            address: None,
             may_wait: wiring.work.queues,
             swamped: None,
         };

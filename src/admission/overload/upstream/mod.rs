@@ -38,6 +38,8 @@ pub struct Request<'a> {
     pub rank: Rank,
     /// Who it is from.
     pub caller: Caller,
+    /// The address that it came from, if a key names its caller.
+    pub address: Option<Caller>,
     /// Whether it may wait although it is core, while core alone is more than the service can do.
     pub may_wait: bool,
     /// Why its worker has no time for it, if that is so.
@@ -149,7 +151,7 @@ impl Upstream {
             return Decision::Refuse(self.refuse(line, request.swamped, now));
         }
         let contended = self.regulator.limit().is_some() || self.queue.len() > 0;
-        let claim = contended.then(|| self.callers.claim(request.caller));
+        let claim = contended.then(|| self.callers.claim(request.caller, request.address));
         let unheld = line.0 == Rank::Core && !request.may_wait;
         if unheld || (!self.queue.has_line(line) && self.has_room(line, now)) {
             match self.enter(line.0, gate, now) {
@@ -165,7 +167,7 @@ impl Upstream {
                 Err(Barred::Wait(cause)) => self.paced = Some((cause, now)),
             }
         }
-        let claim = claim.unwrap_or_else(|| self.callers.claim(request.caller));
+        let claim = claim.unwrap_or_else(|| self.callers.claim(request.caller, request.address));
         if let Some(pushed_out) = self.queue.make_room(line, claim) {
             let shed = self.refuse(line, None, now);
             self.verdicts.push((pushed_out.place, Err(shed)));

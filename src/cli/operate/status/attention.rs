@@ -3,6 +3,7 @@
 use super::super::screen::list;
 use crate::clock;
 use crate::gateway::{RouteStatus, Status};
+use crate::guards::shedder::HeldBack;
 use crate::state::{Presence, Report};
 
 pub(super) fn matters(status: &Status) -> Vec<String> {
@@ -11,10 +12,20 @@ pub(super) fn matters(status: &Status) -> Vec<String> {
         if upstream.core_over_capacity {
             matters.push(format!("core traffic alone is more than `{name}` can take"));
         }
+        if !upstream.held_back.is_empty() {
+            let callers = list(upstream.held_back.iter().map(held_back));
+            matters.push(format!("held back from `{name}`: {callers}"));
+        }
         let problem = upstream.signal_problem.as_ref();
         matters
             .extend(problem.map(|why| format!("the load reports of `{name}` are ignored: {why}")));
     }
+    matters.extend(status.unlisted_proxy.map(|peer| {
+        format!(
+            "most requests come with forwarding headers from {peer}, which is not in `trusted_proxies`, \
+             so its clients count as one caller and `X-Forwarded-Proto` is replaced"
+        )
+    }));
     let swamped = status.overload.signals.swamped.as_ref();
     matters
         .extend(swamped.map(|cause| format!("the gateway itself is behind, and sheds: {cause}")));
@@ -35,6 +46,14 @@ pub(super) fn matters(status: &Status) -> Vec<String> {
     matters.extend(left_behind(status));
     matters.extend(status.routes.iter().filter_map(empty_cache));
     matters
+}
+
+fn held_back(caller: &HeldBack) -> String {
+    let key = if caller.by_key { "one key at " } else { "" };
+    format!(
+        "{key}{} ({:.0} refused/s)",
+        caller.address, caller.refused_per_second
+    )
 }
 
 fn of_state(state: &Report) -> Vec<String> {
