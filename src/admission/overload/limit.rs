@@ -6,7 +6,7 @@
 use super::core_health::State;
 use super::sharing::{CoreReport, Suspect};
 use super::stats::FEW;
-use super::stats::{MAX_STRETCH, Mean, Samples};
+use super::stats::{MAX_STRETCH, Mean, Samples, level_of};
 use super::{Cause, NEVER, RANKS, Rank, Seconds, Signal};
 
 /// A window sees the step before last, so a gain above a half would swing.
@@ -20,6 +20,9 @@ const WINDOW: (Seconds, Seconds) = (0.05, 1.0);
 /// The stretch to steer for, and what a limit of one would get on top: few workers need some queue
 /// to stay busy, and the spread of their use falls with the root of their number.
 const TARGET: (f64, f64) = (0.1, 0.38);
+/// With no core calls to protect, this much delay is put up with however quick the calls. Less is
+/// scheduling noise, and steering for it would leave a quick service idle.
+const LEAST_DELAY: Seconds = 0.003;
 /// The extra stretch that an upstream accepts while another sheds less important traffic.
 /// It accepts more if its own traffic has not grown, since the other is then the likely cause.
 const DEFERENCE: [f64; 2] = [0.12, 0.3];
@@ -200,7 +203,6 @@ impl Limit {
     /// If the window is over, takes a step and returns the figure that decided it.
     pub(super) fn steer(&mut self, conditions: &Conditions, now: Seconds) -> Option<Cause> {
         self.watch(conditions, now);
-        let target = self.target(conditions, now);
         let suspect = Suspect {
             upstream: conditions.upstream,
             window: self.window.auxiliary,
@@ -225,6 +227,10 @@ impl Limit {
             .find(|core| core.upstream == conditions.upstream)
         {
             own.add(core.fresh);
+        }
+        let mut target = self.target(conditions, now);
+        if linked.is_empty() {
+            target = target.max(level_of(own.typical() + LEAST_DELAY) - level_of(own.typical()));
         }
         let idle = own.stretch() + 2.0 * own.standard_error() < target;
         let agrees = |core: &Samples| core.settle(target) || (idle && core.stretch() < target);

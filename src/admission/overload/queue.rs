@@ -16,7 +16,7 @@ use super::{EndpointId, NEVER, RANKS, Rank, Seconds};
 pub const MAX_QUEUED: u32 = 10_000;
 /// A request waits this long, so that a false alarm delays requests and refuses none.
 const PATIENCE: Seconds = 1.0;
-/// Once its line has stood for this long and is refusing others, it waits two round trips, and at least this long.
+/// Once its line has stood for this long and overflows, it waits two round trips, and at least this long.
 const STANDING: Seconds = 2.0;
 const LEAST_PATIENCE: Seconds = 0.25;
 /// Streams and uploads wait this many times as long. It takes seconds to find out whether they do
@@ -56,6 +56,18 @@ pub(super) struct Queue {
     lines: BTreeMap<LineId, Line>,
     waiting: [u32; RANKS],
     numbers: u64,
+}
+
+impl Line {
+    /// Whether not all will get their turn, if they wait `scale` times as long as usual.
+    fn is_overflowing(&self, scale: f64, now: Seconds) -> bool {
+        let longest = self
+            .by_age
+            .values()
+            .next()
+            .map_or(0.0, |first| now - first.came);
+        now - self.refused_at < scale * PATIENCE || longest > scale * PATIENCE / 2.0
+    }
 }
 
 impl Place {
@@ -149,10 +161,8 @@ impl Queue {
     pub(super) fn next(&mut self, id: LineId, now: Seconds) -> Option<Waiter> {
         let line = self.lines.get_mut(&id)?;
         line.served.add(1.0, now);
-        let (&oldest, first) = line.by_age.first_key_value()?;
-        let overflowing = id.0 == Rank::Core
-            || now - line.refused_at < PATIENCE
-            || now - first.came > PATIENCE / 2.0;
+        let (&oldest, _) = line.by_age.first_key_value()?;
+        let overflowing = id.0 == Rank::Core || line.is_overflowing(1.0, now);
         // Clients that wait for their answers keep a short line going for ever. Served newest
         // first, its oldest would be refused for nothing.
         let short = (line.by_age.len() as f64) < line.served.current(now) * LEAST_PATIENCE / 2.0;
@@ -175,8 +185,7 @@ impl Queue {
     ) -> Option<Waiter> {
         let line = self.lines.get_mut(&id)?;
         let scale = if long_calls { LONG_CALLS } else { 1.0 };
-        let hopeless =
-            now - line.since > scale * STANDING && now - line.refused_at < scale * PATIENCE;
+        let hopeless = now - line.since > scale * STANDING && line.is_overflowing(scale, now);
         let patience = if hopeless {
             (2.0 * round_trip).clamp(LEAST_PATIENCE, PATIENCE)
         } else {
