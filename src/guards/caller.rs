@@ -29,6 +29,11 @@ impl Who {
         network: IpAddr::V4(Ipv4Addr::UNSPECIFIED),
     };
 
+    /// Its address, which unlike a key it cannot make up.
+    pub fn source(self) -> Caller {
+        self.address.unwrap_or(self.caller)
+    }
+
     /// The caller of a request from `client`, as `per` defines one.
     pub fn of(per: &Per, head: &Parts, client: IpAddr) -> Self {
         let (hasher, network) = (FixedState::default(), network(client));

@@ -40,6 +40,7 @@ pub(super) struct Call {
     pub(super) server: Option<ServerId>,
     pub(super) rank: Rank,
     pub(super) caller: Caller,
+    pub(super) address: Option<Caller>,
     /// Whether its endpoint's first baseline waits for it.
     pub(super) debut: bool,
     pub(super) admitted: Seconds,

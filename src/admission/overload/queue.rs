@@ -38,6 +38,7 @@ pub(super) struct Waiter {
     pub(super) place: Place,
     pub(super) came: Seconds,
     pub(super) caller: Caller,
+    pub(super) address: Option<Caller>,
     claim: Claim,
 }
 
@@ -112,7 +113,7 @@ impl Queue {
     pub(super) fn join(
         &mut self,
         id: LineId,
-        caller: Caller,
+        (caller, address): (Caller, Option<Caller>),
         claim: Claim,
         now: Seconds,
     ) -> Option<Place> {
@@ -142,6 +143,7 @@ impl Queue {
                 place,
                 came: now,
                 caller,
+                address,
                 claim,
             },
         );
@@ -223,7 +225,12 @@ mod tests {
     fn queue_of(callers: u32) -> Queue {
         let mut queue = Queue::default();
         for caller in (0..callers.into()).map(Caller) {
-            queue.join(LINE, caller, Callers::default().claim(caller, None), 0.0);
+            queue.join(
+                LINE,
+                (caller, None),
+                Callers::default().claim(caller, None),
+                0.0,
+            );
         }
         queue
     }
@@ -244,7 +251,7 @@ mod tests {
     fn a_light_caller_takes_a_floods_place_in_a_full_queue() {
         let (mut queue, mut callers) = (Queue::default(), Callers::default());
         while queue
-            .join(LINE, Caller(1), callers.claim(Caller(1), None), 0.0)
+            .join(LINE, (Caller(1), None), callers.claim(Caller(1), None), 0.0)
             .is_some()
         {}
         assert_eq!(queue.len(), MAX_QUEUED);
@@ -255,6 +262,6 @@ mod tests {
         );
         let claim = callers.claim(Caller(2), None);
         assert_eq!(queue.make_room(LINE, claim).unwrap().caller, Caller(1));
-        assert!(queue.join(LINE, Caller(2), claim, 0.0).is_some());
+        assert!(queue.join(LINE, (Caller(2), None), claim, 0.0).is_some());
     }
 }

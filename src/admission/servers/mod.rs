@@ -41,6 +41,8 @@ pub struct Wish<'a> {
     pub telling: bool,
     /// A hash of its caller, which every replica computes alike.
     pub caller: u64,
+    /// That of its address, if a key names the caller. Made-up keys are no further witnesses.
+    pub address: Option<u64>,
     /// Servers that it must not go to.
     pub avoid: &'a [ServerId],
     /// A server that it goes back to only if no other is as well.
@@ -156,7 +158,7 @@ impl Servers {
             _ => self.least_busy(wish.core, allowed, now),
         };
         let id = chosen.or_else(|| self.last_resort(wish))?;
-        self.sent(id, wish.caller, now);
+        self.sent(id, wish.address.unwrap_or(wish.caller), now);
         Some(id)
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::slot::{Grant, Slot};
 use super::station::Station;
 use crate::admission::overload::{
-    self, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
+    self, Caller, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
 };
 use crate::admission::shapes::Shape;
 use crate::guards::caller::Who;
@@ -101,9 +101,11 @@ impl Lane {
             .law
             .admit(&self.request(asking), &mut &*station.entrance, now)
         {
-            Decision::Start(start) => {
-                Admission::Now(Slot::new(self, asking.caller, state.roll.grant(start)))
-            }
+            Decision::Start(start) => Admission::Now(Slot::new(
+                self,
+                asking.who.source(),
+                state.roll.grant(start),
+            )),
             Decision::Refuse(shed) => Admission::Shed(shed.into()),
             Decision::Wait(place) => {
                 // It may have taken another's place.
@@ -112,7 +114,7 @@ impl Lane {
                 state.waiters.insert(place, sender);
                 Admission::Wait(Waiting {
                     lane: self.clone(),
-                    caller: asking.caller,
+                    caller: asking.who.source(),
                     place: Some(place),
                     verdict,
                 })
@@ -128,7 +130,7 @@ impl Lane {
             .law
             .force(&self.request(asking), &mut &*station.entrance, now);
         (
-            Slot::new(self, asking.caller, state.roll.grant(start)),
+            Slot::new(self, asking.who.source(), state.roll.grant(start)),
             shed.map(Shed::from),
         )
     }

@@ -126,7 +126,7 @@ impl Traffic {
         &mut self,
         endpoint: EndpointId,
         rank: Rank,
-        caller: Caller,
+        (caller, address): (Caller, Option<Caller>),
         entered: bool,
         now: Seconds,
     ) -> (CallId, &mut Call) {
@@ -136,6 +136,7 @@ impl Traffic {
             core: rank == Rank::Core,
             telling,
             caller: caller.0,
+            address: address.map(|it| it.0),
             ..Wish::default()
         };
         let server = self.servers.pick(wish, now);
@@ -145,6 +146,7 @@ impl Traffic {
             server,
             rank,
             caller,
+            address,
             admitted: now,
             started: now,
             late: false,
@@ -199,6 +201,7 @@ impl Traffic {
                 core,
                 telling: false,
                 caller,
+                address: call.address.map(|it| it.0),
                 avoid,
                 leaving,
             },

@@ -159,7 +159,12 @@ impl Upstream {
                     if contended {
                         self.callers.served(request.caller);
                     }
-                    return Decision::Start(self.start(line, request.caller, true, now));
+                    return Decision::Start(self.start(
+                        line,
+                        (request.caller, request.address),
+                        true,
+                        now,
+                    ));
                 }
                 Err(Barred::Refuse(cause)) => {
                     return Decision::Refuse(self.refuse(line, Some(cause), now));
@@ -172,7 +177,10 @@ impl Upstream {
             let shed = self.refuse(line, None, now);
             self.verdicts.push((pushed_out.place, Err(shed)));
         }
-        match self.queue.join(line, request.caller, claim, now) {
+        match self
+            .queue
+            .join(line, (request.caller, request.address), claim, now)
+        {
             Some(place) => Decision::Wait(place),
             None => Decision::Refuse(self.refuse(line, None, now)),
         }
@@ -197,7 +205,10 @@ impl Upstream {
         };
         let cause = cause.or_else(|| self.enter(rank, gate, now).err().map(Barred::cause));
         let shed = cause.map(|cause| self.shed(line, cause, true, now));
-        (self.start(line, request.caller, shed.is_none(), now), shed)
+        (
+            self.start(line, (request.caller, request.address), shed.is_none(), now),
+            shed,
+        )
     }
 
     /// Gives up a place. It is harmless if the verdict is already out.
@@ -260,7 +271,13 @@ impl Upstream {
         Ok(())
     }
 
-    fn start(&mut self, (rank, id): LineId, caller: Caller, entered: bool, now: Seconds) -> Start {
+    fn start(
+        &mut self,
+        (rank, id): LineId,
+        caller: (Caller, Option<Caller>),
+        entered: bool,
+        now: Seconds,
+    ) -> Start {
         self.in_flight += 1;
         self.totals.started += 1;
         self.totals.auxiliary += u32::from(rank != Rank::Core);
@@ -298,7 +315,7 @@ impl Upstream {
             let verdict = match entered {
                 Ok(()) => {
                     self.callers.served(waiter.caller);
-                    Ok(self.start(line, waiter.caller, true, now))
+                    Ok(self.start(line, (waiter.caller, waiter.address), true, now))
                 }
                 Err(barred) => Err(self.refuse(line, Some(barred.cause()), now)),
             };
