@@ -117,7 +117,11 @@ fn one_surge_is_announced_once_and_the_same_seed_repeats_it() {
     else {
         panic!("{:?}", record.notices);
     };
-    assert!((10.0..11.0).contains(start) && (30.0..33.0).contains(stop));
+    // The first request that finds no room waits for a second.
+    assert!(
+        (11.0..12.0).contains(start) && (30.0..34.0).contains(stop),
+        "{start} to {stop}"
+    );
     assert!(first.cause.value > 1.5 * first.cause.baseline, "{first:?}");
     assert!(
         first

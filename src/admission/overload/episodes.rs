@@ -11,7 +11,7 @@ const MAX_EPISODES: usize = 64;
 /// Why a request was shed.
 #[derive(Clone, Debug)]
 pub struct Shed {
-    /// The figure that started the shedding.
+    /// The figure that called for the shedding.
     pub cause: Cause,
     /// The limit, cap or ceiling that held the request back.
     pub limit: f64,
@@ -61,7 +61,7 @@ struct Episode {
 #[derive(Debug)]
 pub(super) struct Episodes {
     running: Vec<Episode>,
-    /// When each priority was last refused, other than by a cap.
+    /// When each priority was last refused.
     refused_at: [Seconds; RANKS],
     over_capacity: bool,
 }

@@ -124,7 +124,7 @@ impl Regulator {
         }
     }
 
-    /// The limit as steering has set it, and the figure that started it.
+    /// The limit as steering has set it, and the worst figure that called for it.
     pub(super) fn limit(&self) -> Option<(f64, Cause)> {
         self.limited.as_ref().map(|it| (it.limit.value(), it.cause))
     }

@@ -116,7 +116,10 @@ impl Upstream {
             limit: limit.unwrap_or(cause.baseline),
             endpoint,
         };
-        self.episodes.note(&shed, rank, shadow, now);
+        // Core is refused only while it is over capacity, which has its own notice.
+        if rank != Rank::Core {
+            self.episodes.note(&shed, rank, shadow, now);
+        }
         shed
     }
 }
