@@ -2,16 +2,18 @@
 //!
 //! It reads `corelane-priority=RANK.EXPIRY.TAG`, with the expiry in milliseconds since 1970.
 
+use std::hash::BuildHasher;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use foldhash::quality::FixedState;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ring::hmac;
 use ring::rand::SystemRandom;
 
-use crate::admission::overload::Rank;
+use crate::admission::overload::{Caller, Rank};
 use crate::fields::tokens;
 
 const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
@@ -40,6 +42,11 @@ impl Descent {
             rank: rank.min(Rank::Errand),
             expiry_ms: millis(now + life.min(MAX_LIFE)),
         }
+    }
+
+    /// Tells its chain of calls from most others: those that began in another millisecond.
+    pub fn chain(self) -> Caller {
+        Caller(FixedState::default().hash_one(self.expiry_ms))
     }
 }
 

@@ -143,6 +143,8 @@ impl Courier for Deliveries {
             kind: Kind::Plain,
             pattern: 0,
             preflight: None,
+            is_relayed: false,
+            propagates: false,
             descent: None,
             sign_in: None,
         };

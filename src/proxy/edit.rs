@@ -59,7 +59,7 @@ pub(super) fn for_upstream<'a>(
     signer: &Signer,
 ) -> Cow<'a, HeaderMap> {
     let mut headers = Cow::Borrowed(&request.head.headers);
-    if let Some(descent) = request.descent {
+    if let Some(descent) = request.onward(route) {
         signer.put(descent, headers.to_mut());
     }
     if let Some(edits) = &route.request_headers {

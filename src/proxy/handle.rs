@@ -21,7 +21,7 @@ use super::refusal::{Refusal, Unforwarded};
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
-use crate::guards::caller::Who;
+use crate::guards::shedder;
 use crate::policy::{Class, HeaderEdits, OverCapacity, Protocol};
 use crate::reason::Reason;
 
@@ -93,14 +93,14 @@ impl Handling {
             (Ok(()), Port::Serving) => request.route(snapshot),
         };
         let route = route.map(|(route, pattern)| {
-            let is_core = request.class(route) == Class::Core;
-            let priority = route.spec.effective_priority().filter(|_| !is_core);
-            active.routed(priority, &request.upload);
-            request.pattern = pattern;
             if snapshot.policy.propagate_priority {
-                let trusted = &snapshot.policy.trusted_proxies;
-                request.inherit(route, &client.worker.gateway.signer, trusted, now);
+                request.inherit(
+                    &client.worker.gateway.signer,
+                    &snapshot.policy.trusted_proxies,
+                );
             }
+            active.routed(shedder::priority(request.rank(route)), &request.upload);
+            request.pattern = pattern;
             route.clone()
         });
         let (meters, response_headers) = match &route {
@@ -177,7 +177,7 @@ impl Handling {
             let applicant = Applicant {
                 asked: self.request.asked(),
                 rank: self.request.rank(route),
-                who: Who::of(&route.caller, &self.request.head, self.request.address),
+                who: self.request.who(route, target.upstream.spec.sticky),
                 pace: &self.active.client.worker.pace,
             };
             let reads_ahead = self.reads_ahead(route);
@@ -242,7 +242,7 @@ impl Handling {
             self.tunnel = Some(gateway.sockets.tunnels.take(1).ok_or(FULL)?);
         }
         if self.visit.descriptors.is_none() {
-            let priority = route.spec.priority.unwrap_or_default();
+            let priority = shedder::priority(self.request.rank(route)).unwrap_or_default();
             self.visit.descriptors = Some(gateway.sockets.for_auxiliary(priority).ok_or(FULL)?);
         }
         Ok(())

@@ -20,7 +20,7 @@ use crate::admission::overload::Rank;
 use crate::admission::shapes::Asked;
 use crate::clock;
 use crate::gateway::{Route, Snapshot, Target};
-use crate::guards::caller::is_private;
+use crate::guards::caller::{Who, is_private};
 use crate::guards::priority::{Descent, Signer};
 use crate::guards::shedder;
 use crate::policy::{Class, Network};
@@ -41,7 +41,11 @@ pub(super) struct Inbound {
     pub(super) pattern: usize,
     /// For a preflight, the class of the request that it asks about.
     pub(super) preflight: Option<Class>,
-    /// Where its chain of calls began, while priority follows requests.
+    /// Whether `address` is an unlisted proxy's, behind which anyone may be.
+    pub(super) is_relayed: bool,
+    /// Whether priority follows it.
+    pub(super) propagates: bool,
+    /// Where its chain of calls began, if it brought an entry that holds.
     pub(super) descent: Option<Descent>,
     /// The upstream connections that are its user's alone.
     pub(super) sign_in: Option<Rc<SignIn>>,
@@ -124,6 +128,8 @@ impl Inbound {
                 kind,
                 pattern: 0,
                 preflight: None,
+                is_relayed: unlisted,
+                propagates: false,
                 descent: None,
                 sign_in,
             },
@@ -177,27 +183,43 @@ impl Inbound {
 
     /// Its place in the order on `route`: its own, or that of the request which it is made for.
     pub(super) fn rank(&self, route: &Route) -> Rank {
-        let priority = route.spec.effective_priority();
-        let own = shedder::rank(priority.filter(|_| self.class(route) == Class::Auxiliary));
+        let own = self.own_rank(route);
         self.descent.map_or(own, |descent| own.max(descent.rank))
     }
 
-    /// Takes the entry out of its baggage, so that it is never cached or deferred, and settles
-    /// what the next hop is told. Baggage reaches third parties, so only an insider's is believed.
-    pub(super) fn inherit(
-        &mut self,
-        route: &Route,
-        signer: &Signer,
-        trusted: &[Network],
-        now: Instant,
-    ) {
-        let wall = clock::wall();
+    fn own_rank(&self, route: &Route) -> Rank {
+        let priority = route.spec.effective_priority();
+        shedder::rank(priority.filter(|_| self.class(route) == Class::Auxiliary))
+    }
+
+    /// Takes the entry out of its baggage, so that it is never cached or deferred. Baggage reaches
+    /// third parties, so only an insider's is believed.
+    pub(super) fn inherit(&mut self, signer: &Signer, trusted: &[Network]) {
         let insider = is_private(self.address) || forwarded::is_trusted(self.address, trusted);
-        let brought = signer
-            .take(&mut self.head.headers, wall)
-            .filter(|_| insider);
-        let own = Descent::new(self.rank(route), self.timeout(route, now), wall);
-        self.descent = Some(brought.filter(|it| it.rank > own.rank).unwrap_or(own));
+        let brought = signer.take(&mut self.head.headers, clock::wall());
+        (self.descent, self.propagates) = (brought.filter(|_| insider && !self.is_relayed), true);
+    }
+
+    /// What the upstream of an attempt that starts now is told, if priority follows the request.
+    pub(super) fn onward(&self, route: &Route) -> Option<Descent> {
+        self.propagates.then(|| {
+            let life = self.timeout(route, clock::now());
+            let own = Descent::new(self.own_rank(route), life, clock::wall());
+            self.descent.filter(|it| it.rank > own.rank).unwrap_or(own)
+        })
+    }
+
+    /// Who it is from. A service calls for many from one address, so each chain of calls is a
+    /// caller, unless a key names one or the upstream is `sticky`.
+    pub(super) fn who(&self, route: &Route, sticky: bool) -> Who {
+        let who = Who::of(&route.caller, &self.head, self.address);
+        match self.descent {
+            Some(descent) if who.address.is_none() && !sticky => Who {
+                caller: descent.chain(),
+                ..who
+            },
+            _ => who,
+        }
     }
 
     /// How long it may wait for response headers on `route`.

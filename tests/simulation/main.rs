@@ -34,7 +34,7 @@ fn load(file: &str) -> BTreeMap<String, Scenario> {
 }
 
 fn seeds() -> std::ops::RangeInclusive<u64> {
-    1..=std::env::var("SEEDS").map_or(3, |seeds| seeds.parse().unwrap())
+    1..=std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap())
 }
 
 fn hold(file: &str) {

@@ -23,7 +23,7 @@ pub struct Caller(pub u64);
 /// A caller's claim to the next slot. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Claim {
-    /// Its address's, if that is the heavier, and then its own.
+    /// Its address's, if that is the heavier, and then its own if it shares that address.
     weight: (u32, u32),
     newcomer: bool,
     luck: u16,
@@ -70,12 +70,14 @@ impl Callers {
             address.map_or_else(Default::default, |address| self.count(address, true));
         let (before, lately) = self.count(caller, latest.requests <= MAX_FROM_ADDRESS);
         let weight = weigh(before.requests + lately.requests);
-        // This does not swing within a second, which would reorder the keys behind one address.
-        let shared = weigh(earlier.requests.max(latest.requests));
+        // Several keys weigh no less than their address would alone. Unlike the sum, this does not
+        // swing within a second, which would reorder them.
+        let shared = (latest.requests > lately.requests || earlier.requests > before.requests)
+            .then(|| weigh(2 * earlier.requests.max(latest.requests)));
         // Heavy callers are on no journey, and take turns.
         let light = weight == 0;
         Claim {
-            weight: (weight.max(shared), weight),
+            weight: shared.map_or((weight, 0), |shared| (weight.max(shared), weight)),
             newcomer: light && !before.served && !lately.served,
             luck: if light {
                 ((caller.0 >> 48) as u16).wrapping_add(self.luck_offset)
@@ -156,6 +158,16 @@ mod tests {
             claims.is_sorted_by(|a, b| a.weight < b.weight),
             "{claims:?}"
         );
+    }
+
+    #[test]
+    fn an_address_that_makes_keys_up_goes_no_sooner_than_an_honest_one_as_heavy() {
+        let mut callers = Callers::default();
+        for request in 0..500 {
+            let honest = callers.claim(Caller(1), Some(Caller(2)));
+            let cheat = callers.claim(Caller(100 + request), Some(Caller(3)));
+            assert!(request < 20 || honest < cheat, "{honest:?} {cheat:?}");
+        }
     }
 
     #[test]

@@ -164,6 +164,11 @@ pub fn rank(priority: Option<Priority>) -> Rank {
     place.map_or(Rank::Core, |place| Rank::AUXILIARY[place])
 }
 
+/// The priority with which a request of `rank` gets sockets and memory. Core has none.
+pub fn priority(rank: Rank) -> Option<Priority> {
+    (rank != Rank::Core).then(|| PRIORITIES[rank.min(Rank::High) as usize])
+}
+
 fn maxima(policy: &Policy) -> Maxima {
     let system = &policy.system;
     Maxima {

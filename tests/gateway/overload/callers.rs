@@ -115,7 +115,15 @@ async fn an_entry_holds_only_for_insiders_of_gateways_that_share_the_key() {
     );
     let carried = [("baggage", &*paid), ("x-forwarded-for", "203.0.113.9")];
     assert_eq!(baggage(&inner, "/stock", &carried[..1]).await, paid);
-    for (gateway, headers) in [(&inner, &carried[..]), (&stranger, &carried[..1])] {
+    let behind_unlisted = Setup::new(&policy.replace("127.0.0.1\n", "10.0.0.1\n"))
+        .env(KEY, "sixteen letters!")
+        .start()
+        .await;
+    for (gateway, headers) in [
+        (&behind_unlisted, &carried[..]),
+        (&inner, &carried[..]),
+        (&stranger, &carried[..1]),
+    ] {
         let own = baggage(gateway, "/stock", headers).await;
         assert!(
             own.starts_with("corelane-priority=0.") && own.split(',').count() == 2,
