@@ -126,7 +126,8 @@ impl Case {
             );
         }
         pod.set(State::Well);
-        soon(async { while !self.clients.pay(gateway, 500).await.iter().any(is_a) {} }).await;
+        // Among forty sticky callers, some are sure to be its own.
+        soon(async { while !self.clients.pay(gateway, 2000).await.iter().any(is_a) {} }).await;
     }
 }
 
