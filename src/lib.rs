@@ -12,6 +12,7 @@ pub mod demo;
 pub mod events;
 pub mod fallback;
 pub mod fields;
+pub mod findings;
 pub mod gateway;
 pub mod guards;
 pub mod local;

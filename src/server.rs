@@ -103,7 +103,7 @@ impl Server {
                 gateway.sockets.clients.used()
             );
         }
-        gateway.state.close().await;
+        gateway.close().await;
         let _ = tokio::task::spawn_blocking(move || gateway.telemetry.shutdown()).await;
     }
 }

@@ -1,35 +1,68 @@
 # Each test has a series that must fire and a near miss that must not.
 rule_files: [alerts.yaml]
+evaluation_interval: 15s
 
 tests:
-  - name: a quiet core route's failures are not hidden by a busy one
-    interval: 1m
+  - name: one replica's failing payments are not hidden by another, and one blip is not an outage
+    interval: 15s
     input_series:
-      - { series: 'corelane_requests_total{class="core", route="pay", outcome="ok"}', values: 0+90x10 }
-      - { series: 'corelane_requests_total{class="core", route="pay", outcome="failed"}', values: 0+10x10 }
-      - { series: 'corelane_requests_total{class="core", route="risk", outcome="ok"}', values: 0+90000x10 }
-      - { series: 'corelane_requests_total{class="core", route="risk", outcome="failed"}', values: 0+10x10 }
-      - { series: 'corelane_requests_total{class="auxiliary", route="ads", outcome="failed"}', values: 0+99x10 }
+      - { series: 'corelane_core_verdict{route="pay", verdict="failing", instance="a"}', values: 0x4 1x8 }
+      - { series: 'corelane_core_verdict{route="pay", verdict="failing", instance="b"}', values: 0x13 }
+      - { series: 'corelane_core_verdict{route="risk", verdict="failing"}', values: 0x6 1 0x5 }
     alert_rule_test:
       - alertname: CorelaneCoreFailing
-        eval_time: 5m
+        eval_time: 2m30s
         exp_alerts:
           - exp_labels: { route: pay, severity: critical }
-            exp_annotations: { summary: 10% of the requests to core route pay fail. }
+            exp_annotations: { summary: Over 1% of the requests to core route pay fail. }
 
-  - name: core clients give up
-    interval: 1m
+  - name: every payment hangs while another core route answers
+    interval: 15s
     input_series:
-      - { series: 'corelane_requests_total{class="core", route="pay", outcome="ok"}', values: 0+50x10 }
-      - { series: 'corelane_requests_total{class="core", route="pay", outcome="abandoned"}', values: 0+50x10 }
-      - { series: 'corelane_requests_total{class="core", route="risk", outcome="ok"}', values: 0+98x10 }
-      - { series: 'corelane_requests_total{class="core", route="risk", outcome="abandoned"}', values: 0+2x10 }
+      - { series: 'corelane_core_verdict{route="pay", verdict="hanging"}', values: 0x4 1x8 }
+      - { series: 'corelane_core_verdict{route="risk", verdict="hanging"}', values: 0x13 }
+      - { series: 'corelane_core_verdict{route="risk", verdict="healthy"}', values: 1x13 }
+    alert_rule_test:
+      - alertname: CorelaneCoreHanging
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { route: pay, severity: critical }
+            exp_annotations: { summary: Calls to core route pay get no answer. }
+
+  - name: every payment's client leaves unanswered
+    interval: 15s
+    input_series:
+      - { series: 'corelane_core_verdict{route="pay", verdict="abandoned"}', values: 0x4 1x8 }
+      - { series: 'corelane_core_verdict{route="risk", verdict="abandoned"}', values: 0x5 1 0x6 }
     alert_rule_test:
       - alertname: CorelaneCoreAbandoned
-        eval_time: 5m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: { route: pay, severity: critical }
-            exp_annotations: { summary: 50% of the clients of core route pay leave before their answer. }
+            exp_annotations: { summary: Clients of core route pay leave before their answer. }
+
+  - name: payments are slow for 85 s while 36% of carts are refused; a short burst is neither
+    interval: 15s
+    input_series:
+      - { series: 'corelane_core_verdict{route="pay", verdict="slow"}', values: 0x8 1x4 0x12 }
+      - { series: 'corelane_core_verdict{route="risk", verdict="slow"}', values: 0x10 1 0x14 }
+      - { series: 'corelane_requests_total{route="cart"}', values: 0+1500x30 }
+      - { series: 'corelane_refusals_total{route="cart", reason="overload"}', values: 0x8 540+540x4 3060x16 }
+      - { series: 'corelane_requests_total{route="ads"}', values: 0+1500x30 }
+      - { series: 'corelane_refusals_total{route="ads", reason="overload"}', values: 0x8 1000x21 }
+      - { series: 'corelane_requests_total{route="off"}', values: 0+1500x30 }
+      - { series: 'corelane_refusals_total{route="off", reason="switched-off"}', values: 0+1500x30 }
+    alert_rule_test:
+      - alertname: CorelaneCoreSlow
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { route: pay, severity: critical }
+            exp_annotations: { summary: Core route pay is far slower than usual. }
+      - alertname: CorelaneSheddingSustained
+        eval_time: 3m15s
+        exp_alerts:
+          - exp_labels: { route: cart, severity: warning }
+            exp_annotations: { summary: 36% of the requests to cart are being shed. See `corelane status`. }
 
   - name: core is over capacity for more than a moment
     interval: 1m

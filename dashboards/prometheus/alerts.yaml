@@ -1,25 +1,37 @@
 # Test with: promtool test rules alerts.test.yaml
 groups:
   - name: corelane-core
+    interval: 15s
     rules:
+      # These four follow the gateway's own verdict, on whichever replica has it worst. A third of the
+      # time is enough, since one outage can move between verdicts, as when hung calls time out.
       - alert: CorelaneCoreFailing
-        expr: |
-          sum by (job, route) (rate(corelane_requests_total{class="core", outcome="failed"}[2m]))
-            / sum by (job, route) (rate(corelane_requests_total{class="core"}[2m])) > 0.01
-        for: 1m
+        expr: max by (job, route) (avg_over_time(corelane_core_verdict{verdict="failing"}[1m])) > 0.3
+        for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the requests to core route {{ $labels.route }} fail."
+          summary: "Over 1% of the requests to core route {{ $labels.route }} fail."
 
-      # An upstream that hangs for less than the route's timeout fails nothing: its clients leave.
-      - alert: CorelaneCoreAbandoned
-        expr: |
-          sum by (job, route) (rate(corelane_requests_total{class="core", outcome="abandoned"}[2m]))
-            / sum by (job, route) (rate(corelane_requests_total{class="core"}[2m])) > 0.05
-        for: 1m
+      - alert: CorelaneCoreHanging
+        expr: max by (job, route) (avg_over_time(corelane_core_verdict{verdict="hanging"}[1m])) > 0.3
+        for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the clients of core route {{ $labels.route }} leave before their answer."
+          summary: "Calls to core route {{ $labels.route }} get no answer."
+
+      - alert: CorelaneCoreAbandoned
+        expr: max by (job, route) (avg_over_time(corelane_core_verdict{verdict="abandoned"}[1m])) > 0.3
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Clients of core route {{ $labels.route }} leave before their answer."
+
+      - alert: CorelaneCoreSlow
+        expr: max by (job, route) (avg_over_time(corelane_core_verdict{verdict="slow"}[1m])) > 0.3
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Core route {{ $labels.route }} is far slower than usual."
 
       - alert: CorelaneCoreOverCapacity
         expr: max by (job, upstream) (corelane_upstream_core_over_capacity) > 0
@@ -29,7 +41,18 @@ groups:
           summary: "Core traffic alone overloads {{ $labels.upstream }}. Shedding cannot help; add capacity."
 
   - name: corelane-auxiliary
+    interval: 15s
     rules:
+      # `irate` follows each scrape, so that a burst of a few seconds is not spread over the minute.
+      - alert: CorelaneSheddingSustained
+        expr: |
+          sum by (job, route) (irate(corelane_refusals_total{reason=~"overload|bulkhead-full"}[2m]))
+            / sum by (job, route) (irate(corelane_requests_total[2m])) > 0.05
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.route }} are being shed. See `corelane status`."
+
       # Half-open counts, since a breaker probes every few seconds while its upstream is down.
       - alert: CorelaneBreakerOpen
         expr: max by (job, route) (corelane_breaker_state) > 0

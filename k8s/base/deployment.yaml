@@ -98,4 +98,4 @@ spec:
           configMap: { name: corelane-policy }
         # Only copies. Switches, events and deferred requests live in Redis.
         - name: state
-          emptyDir: { sizeLimit: 256Mi }
+          emptyDir: { sizeLimit: 512Mi }

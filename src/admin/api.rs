@@ -1,5 +1,6 @@
 //! The JSON that the API takes and gives, shared with the commands that call it.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::reason::FallbackKind;
@@ -20,6 +21,15 @@ pub struct Change {
     /// How long it lasts, such as `2h`. Default: until it is changed.
     #[serde(default, rename = "for")]
     pub lasts: Option<String>,
+    /// For a level, when it is to be set. Default: now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+    /// For a level, take back its scheduled orders instead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancel: bool,
+    /// The `replaces` of a preview. The change is refused if another order has come since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<u64>,
     /// Why.
     pub reason: Option<String>,
     /// Who. Default: the caller's address.
@@ -46,6 +56,8 @@ pub struct Changed {
     pub dry_run: bool,
     /// The change in a sentence.
     pub summary: String,
+    /// Names the order that it replaces.
+    pub replaces: u64,
     /// The routes that go off or come back on.
     pub routes: Vec<Affected>,
     /// Each replica's answer. Empty in a preview.
@@ -63,10 +75,14 @@ pub struct Affected {
     pub name: String,
     /// Whether it is off afterwards.
     pub off: bool,
-    /// Its requests a second on this replica.
+    /// Its upstream.
+    pub upstream: String,
+    /// Its requests a second, on all replicas.
     pub rate: f64,
-    /// Its share of this replica's requests, from 0 to 1.
+    /// The share of all upstreams' work that it frees, or would be once it is on, from 0 to 1.
     pub share: f64,
+    /// The same of its own upstream's work.
+    pub upstream_share: f64,
     /// What answers for it while it is off. With none, clients get 503.
     pub fallbacks: Vec<FallbackKind>,
 }

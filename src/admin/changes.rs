@@ -1,6 +1,7 @@
 //! Switches and levels.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::{Extension, Json};
@@ -11,7 +12,7 @@ use super::api::{Access, Affected, Change, Changed, Position};
 use super::listener::Caller;
 use super::problem::{Body, Problem};
 use crate::events::timestamp;
-use crate::gateway::RouteStatus;
+use crate::gateway::{Gateway, RouteStatus, Scope, Status};
 use crate::policy::{NO_LEVEL, Policy, Time, unknown};
 use crate::state::{Receipt, Rejected, Signature, Wish};
 
@@ -29,6 +30,9 @@ pub(super) async fn switch(
     let Some(position) = change.state else {
         return Err(Problem::bad("add `state`: \"off\" or \"on\""));
     };
+    if change.at.is_some() || change.cancel {
+        return Err(Problem::bad("only a level can be scheduled"));
+    }
     let wish = Wish::Switch {
         name: change.name.clone(),
         off: position == Position::Off,
@@ -47,7 +51,14 @@ pub(super) async fn level(
             "a level has no `state`; the level `none` ends the plan",
         ));
     }
-    let wish = Wish::Level(change.name.clone());
+    let name = change.name.clone();
+    let wish = match (change.at, change.cancel) {
+        (None, false) => Wish::Level(name),
+        (None, true) if change.lasts.is_none() => Wish::Cancel(name),
+        (_, true) => return Err(Problem::bad("`cancel` takes neither `at` nor `for`")),
+        (Some(at), false) if at > timestamp() => Wish::Schedule(name, at),
+        (Some(at), false) => return Err(Problem::bad(format!("{at:.0} has passed"))),
+    };
     carry_out(&desk, access, caller, &change, &wish).await
 }
 
@@ -59,19 +70,29 @@ async fn carry_out(
     wish: &Wish,
 ) -> Answer {
     let (state, signature) = (&desk.gateway.state, sign(change, caller)?);
-    let outcome = if change.dry_run {
-        (state.preview(wish, signature)).map(|effect| (effect, Receipt::default()))
-    } else {
-        access.may_change()?;
-        state.order(wish, signature).await
+    let outcome = async {
+        if change.dry_run {
+            return (state.preview(wish, signature)).map(|effect| (effect, Receipt::default()));
+        }
+        state.order(wish, signature, change.replaces).await
     };
-    let (effect, receipt) = outcome.map_err(|Rejected| rejection(wish, &desk.gateway.policy()))?;
-    let turned = effect.routes;
-    let routes = desk.in_turn(&desk.status_turn, |it| affected(turned, it.status().routes));
-    let routes = routes.await?;
+    if !change.dry_run {
+        access.may_change()?;
+    }
+    // The order does not wait for the figures, which are of the last seconds either way.
+    let (outcome, views) = tokio::join!(outcome, desk.gateway.views(&Scope::All));
+    let (effect, receipt) = outcome.map_err(|why| rejection(why, wish, &desk.gateway.policy()))?;
+    let describe = move |gateway: &Arc<Gateway>| {
+        affected(
+            effect.routes,
+            &gateway.status_of(&Scope::All, &views).unwrap_or_default(),
+        )
+    };
+    let routes = desk.in_turn(&desk.status_turn, describe).await?;
     let changed = Changed {
         dry_run: change.dry_run,
         summary: effect.summary,
+        replaces: effect.replaces,
         notes: [effect.notes, receipt.notes].concat(),
         routes,
         replicas: receipt.replicas,
@@ -89,7 +110,11 @@ fn sign(change: &Change, caller: Caller) -> Result<Signature, Problem> {
     let at = timestamp();
     let until = |text: &str| match text.parse::<Time>() {
         Ok(Time(time)) if time.is_zero() => Err(Problem::bad("`for` must be above 0")),
-        Ok(Time(time)) => at.checked_add(time).map_err(Problem::bad),
+        Ok(Time(time)) => change
+            .at
+            .unwrap_or(at)
+            .checked_add(time)
+            .map_err(Problem::bad),
         Err(why) => Err(Problem::bad(format!("`for`: {why}"))),
     };
     Ok(Signature {
@@ -115,16 +140,19 @@ fn one_line(key: &str, text: Option<&str>, most: usize) -> Result<Option<String>
     Ok(Some(line).filter(|line| !line.is_empty()))
 }
 
-fn rejection(wish: &Wish, policy: &Policy) -> Problem {
+fn rejection(why: Rejected, wish: &Wish, policy: &Policy) -> Problem {
+    if let Rejected::Conflict(why) = why {
+        return Problem::new(StatusCode::CONFLICT, why);
+    }
     let (status, why) = match wish {
         Wish::Switch { name, .. } if policy.routes.contains_key(name) => {
             (StatusCode::CONFLICT, policy.why_no_switch(name))
         }
         Wish::Switch { name, .. } => (StatusCode::NOT_FOUND, policy.why_no_switch(name)),
-        Wish::Level(_) if policy.levels.is_empty() => {
+        _ if policy.levels.is_empty() => {
             (StatusCode::NOT_FOUND, "the policy has no `levels`".into())
         }
-        Wish::Level(name) => {
+        Wish::Level(name) | Wish::Schedule(name, _) | Wish::Cancel(name) => {
             let known = policy.levels.iter().map(|level| &*level.name);
             (
                 StatusCode::NOT_FOUND,
@@ -135,21 +163,45 @@ fn rejection(wish: &Wish, policy: &Policy) -> Problem {
     Problem::new(status, why)
 }
 
-/// The routes that were `turned` off or on, the busiest first.
-fn affected(turned: Vec<(String, bool)>, routes: Vec<RouteStatus>) -> Vec<Affected> {
+/// The routes that were `turned` off or on, those that are the most work first.
+fn affected(turned: Vec<(String, bool)>, status: &Status) -> Vec<Affected> {
     let turned: BTreeMap<_, _> = turned.into_iter().collect();
-    let total: f64 = routes.iter().map(|route| route.traffic.rate).sum();
-    let describe = |route: RouteStatus| {
-        let rate = route.traffic.rate;
+    // What is being refused is no work, but a route that comes back on brings all its requests.
+    let work = |route: &RouteStatus| {
+        let RouteStatus { name, traffic, .. } = route;
+        let learned = status
+            .overload
+            .routes
+            .get(name)
+            .and_then(|it| it.work_seconds);
+        let each = learned
+            .or(traffic.p50_ms.map(|ms| ms / 1000.0))
+            .unwrap_or(0.0);
+        let returns = turned.get(name) == Some(&false);
+        each * if returns {
+            traffic.rate
+        } else {
+            traffic.recent.admitted
+        }
+    };
+    let mut upstreams = BTreeMap::<&str, f64>::new();
+    for route in &status.routes {
+        *upstreams.entry(&route.upstream).or_default() += work(route);
+    }
+    let total: f64 = upstreams.values().sum();
+    let describe = |route: &RouteStatus| {
+        let share_of = |all: f64| if all > 0.0 { work(route) / all } else { 0.0 };
         Some(Affected {
             off: *turned.get(&route.name)?,
-            name: route.name,
-            rate,
-            share: if total > 0.0 { rate / total } else { 0.0 },
-            fallbacks: route.fallbacks,
+            name: route.name.clone(),
+            upstream: route.upstream.clone(),
+            rate: route.traffic.rate,
+            share: share_of(total),
+            upstream_share: share_of(upstreams[&*route.upstream]),
+            fallbacks: route.fallbacks.clone(),
         })
     };
-    let mut affected: Vec<_> = routes.into_iter().filter_map(describe).collect();
-    affected.sort_by(|a, b| b.rate.total_cmp(&a.rate));
+    let mut affected: Vec<_> = status.routes.iter().filter_map(describe).collect();
+    affected.sort_by(|a, b| b.share.total_cmp(&a.share));
     affected
 }

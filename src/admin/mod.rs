@@ -42,6 +42,8 @@ struct Desk {
     /// than one core each from the workers. Metrics need no token, and so have their own.
     metrics_turn: Arc<Semaphore>,
     status_turn: Arc<Semaphore>,
+    /// A long span of history is read by one caller at a time, and holds up no status.
+    history_turn: Arc<Semaphore>,
     /// Room for the answers to scrapes that their callers have not read yet.
     scrapes: Arc<Semaphore>,
 }
@@ -53,7 +55,16 @@ impl Desk {
         turn: &Arc<Semaphore>,
         work: impl FnOnce(&Arc<Gateway>) -> T + Send + 'static,
     ) -> Result<T, Problem> {
-        let (turn, gateway) = (turn.clone().acquire_owned().await, self.gateway.clone());
+        self.holding(turn.clone().acquire_owned().await, work).await
+    }
+
+    /// The same with a turn that has come. It is kept until the work ends, even if its caller leaves.
+    async fn holding<T: Send + 'static>(
+        &self,
+        turn: impl Send + 'static,
+        work: impl FnOnce(&Arc<Gateway>) -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        let gateway = self.gateway.clone();
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             work(&gateway)
@@ -91,6 +102,7 @@ fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
         .route("/access", get(tokens::access))
         .route("/status", get(reading::status))
         .route("/history", get(reading::history))
+        .route("/report", get(reading::report))
         .route("/events", get(reading::events))
         .route("/switch", post(changes::switch))
         .route("/level", post(changes::level))
@@ -111,6 +123,7 @@ fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
         gateway,
         metrics_turn: Arc::new(Semaphore::new(1)),
         status_turn: Arc::new(Semaphore::new(1)),
+        history_turn: Arc::new(Semaphore::new(1)),
         scrapes: Arc::new(Semaphore::new(scrape::MAX_SCRAPES)),
     };
     Router::new()

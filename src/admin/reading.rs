@@ -1,5 +1,8 @@
 //! The paths that only look.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
@@ -11,7 +14,9 @@ use serde::Deserialize;
 use super::Desk;
 use super::problem::Problem;
 use crate::events::{self, Kind, timestamp};
-use crate::policy::Time;
+use crate::gateway::{Gateway, Scope};
+use crate::policy::{Time, unknown};
+use crate::state::Presence;
 
 const DEFAULT_EVENTS: usize = 1000;
 
@@ -23,15 +28,106 @@ pub(super) async fn ready(State(desk): State<Desk>) -> (StatusCode, &'static str
     }
 }
 
-pub(super) async fn status(State(desk): State<Desk>) -> Result<Response, Problem> {
-    (desk.in_turn(&desk.status_turn, |it| Json(it.status()).into_response())).await
+#[derive(Deserialize)]
+pub(super) struct Whose {
+    #[serde(default)]
+    replica: Scope,
 }
 
-pub(super) async fn history(State(desk): State<Desk>) -> Result<Response, Problem> {
-    (desk.in_turn(&desk.status_turn, |it| {
-        Json(it.telemetry.history()).into_response()
-    }))
-    .await
+pub(super) async fn status(
+    State(desk): State<Desk>,
+    whose: Result<Query<Whose>, QueryRejection>,
+) -> Result<Response, Problem> {
+    let scope = whose?.0.replica;
+    let views = desk.gateway.views(&scope).await;
+    let status = desk.in_turn(&desk.status_turn, move |gateway| {
+        match (gateway.status_of(&scope, &views), &scope) {
+            (Some(status), _) => Ok(Json(status).into_response()),
+            (None, Scope::Replica(name)) if views.is_empty() => {
+                let replicas = gateway
+                    .state
+                    .report()
+                    .cluster
+                    .into_iter()
+                    .flat_map(|it| it.replicas);
+                let running = replicas
+                    .filter(|it| it.presence != Presence::Lost)
+                    .map(|it| it.name);
+                let known: BTreeSet<_> = running
+                    .chain([gateway.state.replica().to_owned()])
+                    .collect();
+                Err(Problem::new(
+                    StatusCode::NOT_FOUND,
+                    unknown("replica", name, known),
+                ))
+            }
+            (None, _) => Err(Problem::unavailable("that replica does not answer")),
+        }
+    });
+    status.await?
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Span {
+    since: Option<String>,
+    until: Option<String>,
+    #[serde(default)]
+    replica: Scope,
+}
+
+impl Span {
+    /// Its start and end in Unix time, if it has them.
+    fn bounds(&self, now: Timestamp) -> Result<[Option<i64>; 2], Problem> {
+        let read = |key, text: &Option<String>| {
+            text.as_ref()
+                .map(|text| Ok::<_, Problem>(moment(key, text, now)?.as_second()))
+                .transpose()
+        };
+        let (since, until) = (read("since", &self.since)?, read("until", &self.until)?);
+        match since {
+            None if until.is_some() => Err(Problem::bad("`until` needs `since`")),
+            Some(since) if since > now.as_second() => Err(Problem::bad("`since` is in the future")),
+            Some(since) if until.is_some_and(|until| until <= since) => {
+                Err(Problem::bad("`until` must be after `since`"))
+            }
+            _ => Ok([since, until]),
+        }
+    }
+}
+
+pub(super) async fn history(
+    State(desk): State<Desk>,
+    span: Result<Query<Span>, QueryRejection>,
+) -> Result<Response, Problem> {
+    let (Query(span), now) = (span?, timestamp());
+    let ([since, until], scope) = (span.bounds(now)?, span.replica);
+    let Some(since) = since else {
+        let views = desk.gateway.views(&scope).await;
+        let chart = move |it: &Arc<Gateway>| Json(it.seconds_of(&scope, &views)).into_response();
+        return desk.in_turn(&desk.status_turn, chart).await;
+    };
+    let turn = desk.history_turn.clone().acquire_owned().await;
+    let until = until.unwrap_or(i64::MAX).min(now.as_second() + 1);
+    let chart = desk.gateway.chart(since..until, scope).await;
+    desk.holding(turn, |_| Json(chart()).into_response()).await
+}
+
+pub(super) async fn report(
+    State(desk): State<Desk>,
+    span: Result<Query<Span>, QueryRejection>,
+) -> Result<Response, Problem> {
+    let Query(span) = span?;
+    let [Some(since), until] = span.bounds(timestamp())? else {
+        return Err(Problem::bad("add `since`, such as 6h"));
+    };
+    if matches!(span.replica, Scope::Replica(_)) {
+        return Err(Problem::bad("a report is of all replicas"));
+    }
+    let turn = desk.history_turn.clone().acquire_owned().await;
+    let report = desk.gateway.report(since, until).await;
+    desk.holding(turn, |gateway| Json(report(gateway)).into_response())
+        .await
 }
 
 #[derive(Deserialize)]
@@ -41,6 +137,9 @@ pub(super) struct EventFilter {
     since: Option<String>,
     kind: Option<Kind>,
     subject: Option<String>,
+    text: Option<String>,
+    #[serde(default)]
+    fold: bool,
     limit: Option<usize>,
 }
 
@@ -49,28 +148,41 @@ pub(super) async fn events(
     filter: Result<Query<EventFilter>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let Query(filter) = filter?;
+    if filter.fold && filter.after.is_some() {
+        return Err(Problem::bad(
+            "`fold` gives the latest events, and takes no `after`",
+        ));
+    }
+    let limit = filter.limit.unwrap_or(DEFAULT_EVENTS);
     let query = events::Query {
         after: filter.after,
         since: filter
             .since
-            .map(|text| since(&text, timestamp()))
+            .map(|text| moment("since", &text, timestamp()))
             .transpose()?,
         kind: filter.kind,
         subject: filter.subject,
-        limit: Some(filter.limit.unwrap_or(DEFAULT_EVENTS)),
+        text: filter.text,
+        limit: Some(limit).filter(|_| !filter.fold),
     };
     desk.in_turn(&desk.status_turn, move |gateway| {
-        Json(gateway.state.events().page(&query)).into_response()
+        let page = gateway.state.events().page(&query);
+        Json(if filter.fold {
+            page.folded(limit)
+        } else {
+            page
+        })
+        .into_response()
     })
     .await
 }
 
 /// A moment, given as itself or by how long ago it was.
-fn since(text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
+fn moment(key: &str, text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
     let ago = || now.checked_sub(text.parse::<Time>().ok()?.0).ok();
     text.parse().ok().or_else(ago).ok_or_else(|| {
         Problem::bad(format!(
-            "`since` is a duration such as 10m, or a time such as 2026-11-11T09:30:00+08:00, not `{text}`"
+            "`{key}` is a duration such as 10m, or a time such as 2026-11-11T09:30:00+08:00, not `{text}`"
         ))
     })
 }

@@ -100,7 +100,7 @@ impl<'a> Director<'a> {
             until: None,
         };
         if state
-            .order(&Wish::Level(name.into()), signature)
+            .order(&Wish::Level(name.into()), signature, None)
             .await
             .is_err()
         {

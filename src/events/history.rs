@@ -1,13 +1,13 @@
 //! The latest events, in the order in which this replica learned of them.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Kind};
+use super::{Event, Kind, Repeats};
 
 /// How many events are kept. The oldest makes way for a new one.
 pub const KEPT: usize = 10_000;
@@ -23,6 +23,8 @@ pub struct Query {
     pub kind: Option<Kind>,
     /// Only this subject.
     pub subject: Option<String>,
+    /// Only those whose subject or message holds this, in any case.
+    pub text: Option<String>,
     /// At most so many.
     pub limit: Option<usize>,
 }
@@ -36,6 +38,9 @@ pub struct Page {
     pub cursor: u64,
     /// Whether the limit left some out.
     pub more: bool,
+    /// In a folded page, the ids of the probes that stand for several.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub repeats: BTreeMap<u64, Repeats>,
 }
 
 #[derive(Default)]
@@ -77,10 +82,17 @@ impl History {
     pub(super) fn page(&self, query: &Query) -> Page {
         let (after, limit) = (query.after.unwrap_or(0), query.limit.unwrap_or(KEPT));
         let start = self.events.partition_point(|event| event.id <= after);
+        let text = query.text.as_deref().map(str::to_lowercase);
+        let holds = |text: &String, event: &Event| {
+            [&event.subject, &event.message]
+                .iter()
+                .any(|it| it.to_lowercase().contains(text))
+        };
         let mut matching = self.events.range(start..).filter(|event| {
             query.since.is_none_or(|since| event.time >= since)
                 && query.kind.is_none_or(|kind| event.kind == kind)
                 && (query.subject.as_ref()).is_none_or(|subject| event.subject == *subject)
+                && text.as_ref().is_none_or(|text| holds(text, event))
         });
         let mut events: Vec<_> = match query.after {
             Some(_) => matching.by_ref().take(limit).cloned().collect(),
@@ -97,6 +109,7 @@ impl History {
             events,
             cursor,
             more,
+            repeats: BTreeMap::new(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What happened and why: the history that an operator reads after an incident.
 
 mod history;
+mod probes;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tokio::sync::Notify;
 
 use self::history::History;
 pub use self::history::{KEPT, Page, Query};
+pub use self::probes::Repeats;
 use crate::clock;
 
 /// The most bytes of a message that are kept.
@@ -24,6 +26,8 @@ const MAX_MESSAGE: usize = 2000;
 pub enum Kind {
     /// A breaker changed state.
     Breaker,
+    /// The verdict on a core route turned bad, or well again.
+    Core,
     /// Shedding started or stopped.
     Shedding,
     /// Core traffic alone exceeds capacity, or no longer does.
@@ -138,7 +142,7 @@ impl Events {
 
     /// Adds another replica's event under a new id, unless the history has or has had it.
     pub fn adopt(&self, event: Event) {
-        if !self.0.history.lock().has_outgrown(event.time) {
+        if !self.has_outgrown(event.time) {
             self.add(event);
         }
     }
@@ -153,6 +157,11 @@ impl Events {
     /// The events that `query` asks for.
     pub fn page(&self, query: &Query) -> Page {
         self.0.history.lock().page(query)
+    }
+
+    /// Whether events from `time` on may have made way for later ones.
+    pub fn has_outgrown(&self, time: Timestamp) -> bool {
+        self.0.history.lock().has_outgrown(time)
     }
 
     /// Waits until there is a new event. For one waiter: the one that saves them.

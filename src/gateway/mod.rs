@@ -1,7 +1,9 @@
 //! One running gateway: its policy and the live state that goes with it.
 
+mod assessor;
 mod certificates;
 mod gauges;
+mod history;
 mod materials;
 mod reload;
 mod snapshot;
@@ -17,8 +19,14 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
+use self::assessor::Assessor;
 pub use self::certificates::CertificateStatus;
+use self::history::Timeline;
+pub use self::history::{Chart, Report, RouteCounts};
 use self::materials::{Files, Materials};
 pub use self::snapshot::{Responder, Route, Snapshot, Step, Target};
 pub use self::status::*;
@@ -37,6 +45,8 @@ use crate::{memory, vitals};
 
 /// How long a new policy waits for its names to resolve before it takes traffic anyway.
 const RESOLVE_WAIT: Duration = Duration::from_secs(2);
+/// How long a stopping gateway waits for its last figures to be saved.
+const SAVE_WAIT: Duration = Duration::from_secs(2);
 
 /// What the workers and the admin port share.
 pub struct Gateway {
@@ -65,6 +75,13 @@ pub struct Gateway {
     started: Timestamp,
     ready: AtomicBool,
     reloads: Mutex<PolicyStatus>,
+    assessor: Assessor,
+    timeline: Mutex<Timeline>,
+    /// Rung when a second has been added to the timeline.
+    recorded: Notify,
+    /// The task that saves the history, and what stops it.
+    saving: Mutex<Option<(JoinHandle<()>, CancellationToken)>>,
+    gathered: Gathered,
 }
 
 /// A policy with everything that it names on disk.
@@ -162,14 +179,47 @@ impl Gateway {
                 loaded: started,
                 ..PolicyStatus::default()
             }),
+            assessor: Assessor::default(),
+            timeline: Mutex::default(),
+            recorded: Notify::new(),
+            saving: Mutex::default(),
+            gathered: Gathered::default(),
         });
+        for learned in gateway
+            .state
+            .archive()
+            .learned()
+            .await
+            .filter_map(|it| it.unpack())
+        {
+            gateway.assessor.adopt(learned);
+        }
         gateway.apply_limits(policy);
         gauges::register(&gateway);
-        tokio::spawn(vitals::keep(
-            "the controller",
-            gateway.shedder.clone().run(),
-        ));
+        gateway.spawn_tasks();
         Ok(gateway)
+    }
+
+    fn spawn_tasks(self: &Arc<Self>) {
+        tokio::spawn(vitals::keep("the controller", self.shedder.clone().run()));
+        tokio::spawn(vitals::keep("the verdict", self.clone().keep_record()));
+        tokio::spawn(vitals::guard(
+            "answering other replicas",
+            answer_replicas(self.clone()),
+        ));
+        let stop = CancellationToken::new();
+        let saving = vitals::guard("saving the history", self.clone().keep_saving(stop.clone()));
+        *self.saving.lock() = Some((tokio::spawn(saving), stop));
+    }
+
+    /// Saves what should outlive the process, and leaves the cluster.
+    pub async fn close(&self) {
+        let saving = self.saving.lock().take();
+        if let Some((task, stop)) = saving {
+            stop.cancel();
+            let _ = tokio::time::timeout(SAVE_WAIT, task).await;
+        }
+        self.state.close().await;
     }
 
     /// The policy in force.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,14 +13,19 @@ use crate::admission::breaker::{Board, Change, Pass, Settings, View, Which};
 pub use crate::admission::breaker::{Finished, Refusal as Open, State};
 use crate::admission::shapes::{Asked, Shape};
 use crate::clock;
-use crate::events::{Events, Kind};
+use crate::events::{Events, Kind, timestamp};
 use crate::policy::{Class, Mode, Route};
+
+/// The most breakers of one route whose opening is remembered. The oldest makes way.
+const MAX_OPENINGS: usize = 128;
 
 /// The breakers of one route, and its endpoints.
 pub struct Breakers {
     board: Mutex<Board>,
     /// The endpoint of the request that was deferred last.
     deferring: AtomicU64,
+    /// Why each breaker last went from closed to open, by its index and endpoint.
+    openings: Mutex<Vec<(Name, Opening)>>,
     rules: Rules,
     /// One moment on both clocks, which turns an `Instant` into time since the epoch.
     origin: (Instant, Duration),
@@ -66,6 +72,17 @@ pub struct BreakerStatus {
     /// The endpoint that these figures are for, if the default breaker refuses only some.
     #[serde(default)]
     pub endpoint: Option<String>,
+    /// What began its present outage, until it admits everything again.
+    pub opening: Option<Opening>,
+}
+
+/// A closed breaker's opening.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    /// When.
+    pub at: Timestamp,
+    /// The figures that opened it, in words.
+    pub why: String,
 }
 
 /// What the breakers say to a request.
@@ -78,8 +95,8 @@ pub struct Ruling {
     pub open: Option<Open>,
 }
 
-/// A transition, with the endpoint whose breaker made it.
-type Transition = (usize, Option<Arc<str>>, Change);
+/// A breaker's index, and its endpoint if it has one.
+type Name = (usize, Option<Arc<str>>);
 
 /// Leave to make one call. Dropping it unsettled means that the call never happened.
 #[must_use = "dropping a permit gives it back"]
@@ -128,6 +145,7 @@ impl Breakers {
         Arc::new(Self {
             board: Mutex::new(board),
             deferring: AtomicU64::new(previous.map_or(0, |old| old.deferring.load(Relaxed))),
+            openings: Mutex::new(previous.map_or_else(Vec::new, |old| old.openings.lock().clone())),
             rules,
             origin,
             events: events.clone(),
@@ -160,10 +178,8 @@ impl Breakers {
     /// Each breaker's state.
     pub fn status(&self, now: Instant) -> Vec<BreakerStatus> {
         let views = self.decide(now, |board, now, changed| board.view(now, changed));
-        let views = views.into_iter().zip(&self.rules.described);
-        views
-            .map(|((view, endpoint), settings)| status(view, endpoint, settings))
-            .collect()
+        let views = views.into_iter().enumerate();
+        (views.map(|(index, (view, endpoint))| self.describe(index, endpoint, view))).collect()
     }
 
     /// The endpoints whose own breaker refuses some calls.
@@ -172,7 +188,7 @@ impl Breakers {
             .decide(now, |board, now, _| board.troubled(now))
             .into_iter();
         let mut statuses: Vec<_> = views
-            .map(|(endpoint, view)| status(view, Some(endpoint), &self.rules.described[0]))
+            .map(|(endpoint, view)| self.describe(0, Some(endpoint), view))
             .collect();
         statuses.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
         statuses
@@ -188,18 +204,39 @@ impl Breakers {
         let mut changes = Vec::new();
         let decided = decision(&mut self.board.lock(), now, &mut |which, change| {
             changes.push(match which {
-                Which::Route(index) => (index, None, change),
-                Which::Endpoint(shape) => (0, Some(shape.text.clone()), change),
+                Which::Route(index) => ((index, None), change),
+                Which::Endpoint(shape) => ((0, Some(shape.text.clone())), change),
             });
         });
-        for transition in changes {
-            self.report(transition);
+        for (name, change) in changes {
+            self.note_opening(&name, &change);
+            self.report(name, &change);
         }
         decided
     }
 
     #[cold]
-    fn report(&self, (index, endpoint, change): Transition) {
+    fn note_opening(&self, name: &Name, change: &Change) {
+        let Some(why) = change.cause().filter(|_| change.from == State::Closed) else {
+            return;
+        };
+        let mut openings = self.openings.lock();
+        openings.retain(|(other, _)| other != name);
+        openings.truncate(MAX_OPENINGS - 1);
+        openings.insert(
+            0,
+            (
+                name.clone(),
+                Opening {
+                    at: timestamp(),
+                    why,
+                },
+            ),
+        );
+    }
+
+    #[cold]
+    fn report(&self, (index, endpoint): Name, change: &Change) {
         let rules = &self.rules;
         let which = match (&endpoint, rules.settings.len()) {
             (Some(endpoint), _) => format!("The breaker of {endpoint}"),
@@ -228,21 +265,28 @@ impl Breakers {
         self.events
             .emit(Kind::Breaker, &rules.route, message, figures);
     }
-}
 
-fn status(view: View, endpoint: Option<Shape>, settings: &str) -> BreakerStatus {
-    BreakerStatus {
-        state: view.state,
-        opened: view.opened,
-        half_opened: view.half_opened,
-        closed: view.closed,
-        calls: view.tally.calls,
-        failures: view.tally.failures,
-        slow: view.tally.slow,
-        probe_in_ms: view.open_for.map(millis),
-        admitting: view.share,
-        settings: settings.to_owned(),
-        endpoint: endpoint.map(|shape| shape.text.to_string()),
+    fn describe(&self, index: usize, endpoint: Option<Shape>, view: View) -> BreakerStatus {
+        let name = (index, endpoint.map(|shape| shape.text));
+        let openings = self.openings.lock();
+        let is_well = view.state == State::Closed && view.share >= 1.0;
+        let opening = openings
+            .iter()
+            .find(|(other, _)| !is_well && *other == name);
+        BreakerStatus {
+            state: view.state,
+            opened: view.opened,
+            half_opened: view.half_opened,
+            closed: view.closed,
+            calls: view.tally.calls,
+            failures: view.tally.failures,
+            slow: view.tally.slow,
+            probe_in_ms: view.open_for.map(millis),
+            admitting: view.share,
+            settings: self.rules.described[index].clone(),
+            opening: opening.map(|(_, opening)| opening.clone()),
+            endpoint: name.1.map(|text| text.to_string()),
+        }
     }
 }
 

@@ -39,6 +39,13 @@ impl FromStr for Listen {
 pub struct Network(pub IpNet);
 scalar!(Network, "an address or a range such as 10.0.0.0/8");
 
+impl Network {
+    /// Whether `address` is in one of `networks`.
+    pub fn any_holds(networks: &[Self], address: IpAddr) -> bool {
+        networks.iter().any(|network| network.0.contains(&address))
+    }
+}
+
 impl FromStr for Network {
     type Err = String;
 

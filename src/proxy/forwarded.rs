@@ -44,12 +44,8 @@ impl Peer {
     }
 
     pub(super) fn is_trusted(&self, trusted: &[Network]) -> bool {
-        !self.hides_client && is_trusted(self.address, trusted)
+        !self.hides_client && Network::any_holds(trusted, self.address)
     }
-}
-
-pub(super) fn is_trusted(address: IpAddr, trusted: &[Network]) -> bool {
-    trusted.iter().any(|network| network.0.contains(&address))
 }
 
 /// Whether a header says where a request came from, and so may come only from a trusted proxy.
@@ -95,7 +91,7 @@ pub(super) fn extend(
     };
     let mut nearest = peer.address;
     for hop in chain.into_iter().rev().map_while(|hop| hop) {
-        if is_trusted(nearest, trusted) {
+        if Network::any_holds(trusted, nearest) {
             nearest = hop;
         }
     }

@@ -195,7 +195,7 @@ impl Inbound {
     /// Takes the entry out of its baggage, so that it is never cached or deferred. Baggage reaches
     /// third parties, so only an insider's is believed.
     pub(super) fn inherit(&mut self, signer: &Signer, trusted: &[Network]) {
-        let insider = is_private(self.address) || forwarded::is_trusted(self.address, trusted);
+        let insider = is_private(self.address) || Network::any_holds(trusted, self.address);
         let brought = signer.take(&mut self.head.headers, clock::wall());
         (self.descent, self.propagates) = (brought.filter(|_| insider && !self.is_relayed), true);
     }

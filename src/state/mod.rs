@@ -1,5 +1,6 @@
-//! What outlives a process: switches, events and deferred requests, in the state folder or Redis.
+//! What outlives a process: switches, events, history and deferred requests, in the state folder or Redis.
 
+mod archive;
 mod cluster;
 mod database;
 mod deferred;
@@ -8,6 +9,7 @@ mod journal;
 mod report;
 mod switches;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -16,12 +18,15 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
+pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Packed, Rows, Stored};
+pub use self::cluster::Views;
 use self::cluster::{Cluster, Link};
 use self::deferred::Surroundings;
 use self::journal::Journal;
 use self::switches::Switchboard;
 pub use self::switches::{Effect, Rejected, Switch, Wish};
 pub use self::{deferred::*, folder::*, report::*};
+use crate::admission::overload::Output;
 use crate::events::{Events, timestamp};
 use crate::policy::Policy;
 use crate::vitals;
@@ -39,6 +44,7 @@ pub struct State {
     journal: Arc<Journal>,
     cluster: Option<Arc<Cluster>>,
     queue: Arc<Queue>,
+    archive: Archive,
 }
 
 impl State {
@@ -83,6 +89,7 @@ impl State {
         let timer = restored.switches.clone().keep_time(now);
         tokio::spawn(vitals::keep("the switches' timer", timer));
         Ok(Arc::new(Self {
+            archive: Archive::new(folder.path(), &replica, cluster.clone()),
             folder,
             replica,
             replicas,
@@ -104,7 +111,39 @@ impl State {
         &self.folder
     }
 
-    /// The history.
+    /// This process's name.
+    pub fn replica(&self) -> &str {
+        &self.replica
+    }
+
+    /// The history of traffic.
+    pub fn archive(&self) -> &Archive {
+        &self.archive
+    }
+
+    /// Asks the other replicas for their views, and waits a moment for them.
+    pub async fn gather(&self) -> Views {
+        match &self.cluster {
+            Some(cluster) => cluster.gather().await,
+            None => Views::new(),
+        }
+    }
+
+    /// Gives other replicas a fresh `view` whenever they ask. Without a cluster it returns.
+    pub async fn answer<F: Future<Output = Packed>>(&self, view: impl Fn() -> F) {
+        if let Some(cluster) = &self.cluster {
+            cluster.answer(view).await;
+        }
+    }
+
+    /// Turns what the upstreams got done for this replica into what they did for all.
+    pub fn pool(&self, outputs: &mut BTreeMap<String, Output>) {
+        if let Some(cluster) = &self.cluster {
+            cluster.pool(outputs);
+        }
+    }
+
+    /// The events.
     pub fn events(&self) -> &Events {
         &self.events
     }
@@ -131,13 +170,15 @@ impl State {
     }
 
     /// Gives an order, and waits until it is on disk and every replica has applied it. It takes
-    /// effect here at once, even if neither comes about.
+    /// effect here at once, even if neither comes about. With the revision that was `previewed`, it is
+    /// rejected if another order has come since.
     pub async fn order(
         &self,
         wish: &Wish,
         signature: Signature,
+        previewed: Option<u64>,
     ) -> Result<(Effect, Receipt), Rejected> {
-        let effect = self.switches.order(wish, signature)?;
+        let effect = self.switches.order(wish, &signature, previewed)?;
         let confirm = async {
             match &self.cluster {
                 Some(cluster) => cluster.confirm(&effect).await,
@@ -185,6 +226,7 @@ impl State {
             cluster: self.cluster.as_deref().map(Cluster::report),
             deferred: self.queue.report(now),
             storage_error: self.journal.error(),
+            history_error: self.archive.error(),
             ..self.switches.report(now)
         }
     }
@@ -197,10 +239,7 @@ impl State {
             }
         };
         let both = async { tokio::join!(leave, self.queue.close()) };
-        let down = self
-            .cluster
-            .as_ref()
-            .is_some_and(|it| !it.report().connected);
+        let down = self.cluster.as_ref().is_some_and(|it| !it.is_connected());
         let wait = if down { LEAVE_WAIT.1 } else { LEAVE_WAIT.0 };
         let _ = tokio::time::timeout(wait, both).await;
         let _ = self.journal.save().await;

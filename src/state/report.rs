@@ -12,6 +12,8 @@ pub struct Report {
     pub switches: Vec<SwitchStatus>,
     /// The level in force.
     pub level: Option<LevelStatus>,
+    /// The levels that are to be set later, the next first. Each order is `at` that time.
+    pub scheduled: Vec<LevelStatus>,
     /// The sale-day plan, mildest first.
     pub levels: Vec<PlanStep>,
     /// Redis and the replicas, if the policy has a `cluster`.
@@ -20,6 +22,8 @@ pub struct Report {
     pub deferred: Option<QueueStatus>,
     /// Why switches and events cannot be written to the state folder at present.
     pub storage_error: Option<String>,
+    /// Why the history of traffic cannot be saved at present.
+    pub history_error: Option<String>,
 }
 
 /// Who ordered a change, when and why.
@@ -52,7 +56,7 @@ pub struct SwitchStatus {
     pub order: Option<Signature>,
 }
 
-/// The level in force.
+/// A level that is in force or scheduled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LevelStatus {
     /// Its name.

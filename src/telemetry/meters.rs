@@ -1,7 +1,7 @@
 //! The instruments of one route, resolved when the policy loads.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Observation;
 use super::facts::{Client, Detail, Facts};
 use super::logs::RequestLogs;
-use super::metrics::{Push, Recorder, Tally, Traffic};
+use super::metrics::{Push, Tally, Traffic};
 use super::rate_cap::RateCap;
 use super::traces::{Trace, Tracer};
 use crate::clock;
@@ -22,7 +22,8 @@ use crate::reason::FallbackKind;
 pub(super) struct Shared {
     pub(super) epoch: Instant,
     pub(super) push: Option<Push>,
-    pub(super) history: Arc<Recorder>,
+    /// The seconds of uptime when activity was last taken: a coarse clock that costs one read.
+    pub(super) second: AtomicU64,
     pub(super) tracer: Option<Tracer>,
     /// How often a failed core request is written to the process's log.
     pub(super) core_failures: RateCap,
@@ -33,7 +34,7 @@ impl Shared {
         Self {
             epoch: clock::now(),
             push,
-            history: Arc::default(),
+            second: AtomicU64::new(0),
             tracer,
             core_failures: RateCap::per_second(1),
         }
@@ -192,7 +193,7 @@ impl Meters {
         let latency = facts.admitted().then_some(took);
         // A long response is settled at its end, well after `now`.
         let second = self.shared.uptime(now).as_secs();
-        let second = second.max(self.shared.history.uptime());
+        let second = second.max(self.shared.second.load(Relaxed));
         let mut tally = self.counts.tally.lock();
         tally.get_or_insert_default().add(facts, latency, second);
         drop(tally);
@@ -202,9 +203,6 @@ impl Meters {
                 .get_or_init(|| push.durations(&self.route.labels()))
         {
             durations.record(latency.as_secs_f64());
-        }
-        if self.route.class.is_some() {
-            self.shared.history.add(self.route.priority, facts);
         }
     }
 }

@@ -15,6 +15,7 @@ mod rejection;
 mod traces;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -24,14 +25,15 @@ use parking_lot::Mutex;
 pub use self::logs::{LogGuard, start_logging};
 pub use self::meters::Meters;
 pub use self::metrics::{
-    History, Instrument, Recent, SMALL_POLICY, Second, Series, Totals, Traffic,
+    Activity, Instrument, Latencies, Outcomes, Recent, SMALL_POLICY, Series, Totals, Traffic,
 };
 pub use self::observation::Observation;
 use self::{
     logs::RequestLogs, meters::Identity, meters::Shared, metrics::Metrics, metrics::Push,
     traces::Tracer,
 };
-use crate::policy::{Policy, Problem, Route};
+use crate::clock;
+use crate::policy::{Policy, Priority, Problem, Route};
 
 /// How long the last spans, metrics and log lines may delay an exit.
 const FLUSH_TIME: Duration = Duration::from_millis(1500);
@@ -42,7 +44,19 @@ pub struct Telemetry {
     first_policy: Once,
     shared: Arc<Shared>,
     routes: Arc<Mutex<Routes>>,
+    /// Those that a reload has removed, until their last request has been counted.
+    removed: Mutex<Vec<Arc<Meters>>>,
     logs: Mutex<RequestLogs>,
+}
+
+/// One route's activity.
+pub struct RouteActivity {
+    /// The route.
+    pub name: Arc<str>,
+    /// Its priority. A core route has none.
+    pub priority: Option<Priority>,
+    /// Its requests.
+    pub activity: Activity,
 }
 
 /// The instruments that are exported. Requests that have no route are under `None`.
@@ -53,16 +67,13 @@ impl Telemetry {
     pub fn start() -> anyhow::Result<Arc<Self>> {
         let env = otlp::Env::of_process();
         let shared = Arc::new(Shared::new(Push::new(&env)?, Tracer::new(&env)?));
-        tokio::spawn(metrics::keep_history(
-            Arc::downgrade(&shared.history),
-            shared.epoch,
-        ));
         let routes = Arc::<Mutex<Routes>>::default();
         Ok(Arc::new(Self {
             metrics: Metrics::new(routes.clone(), shared.clone()),
             first_policy: Once::new(),
             shared,
             routes,
+            removed: Mutex::default(),
             logs: Mutex::default(),
         }))
     }
@@ -77,7 +88,8 @@ impl Telemetry {
             policy.routes.contains_key(name) || policy.responders.contains_key(name)
         };
         let mut routes = self.routes.lock();
-        routes.retain(|name, _| name.as_ref().is_none_or(stays));
+        let gone = routes.extract_if(.., |name, _| !name.as_ref().is_none_or(stays));
+        self.removed.lock().extend(gone.map(|(_, meters)| meters));
         Ok(())
     }
 
@@ -112,9 +124,24 @@ impl Telemetry {
         self.metrics.export(instrument, read);
     }
 
-    /// The last few minutes of traffic by priority, oldest first.
-    pub fn history(&self) -> History {
-        self.shared.history.read()
+    /// What each route with an upstream has done since this was last asked, which is every second.
+    pub fn take_activity(&self) -> Vec<RouteActivity> {
+        let second = self.shared.uptime(clock::now()).as_secs();
+        self.shared.second.store(second, Relaxed);
+        let (routes, mut removed) = (self.routes.lock(), self.removed.lock());
+        let is_unused =
+            |it: &mut Arc<Meters>| Arc::strong_count(it) + Arc::strong_count(&it.counts) == 2;
+        let unused: Vec<_> = removed.extract_if(.., is_unused).collect();
+        let all = routes.values().chain(&*removed).chain(&unused);
+        all.filter(|meters| meters.route.class.is_some())
+            .filter_map(|meters| {
+                Some(RouteActivity {
+                    activity: meters.counts.tally.lock().as_mut()?.take_activity()?,
+                    name: meters.route.name.clone(),
+                    priority: meters.route.priority,
+                })
+            })
+            .collect()
     }
 
     /// Every metric in the Prometheus text format. It takes time in proportion to the routes.

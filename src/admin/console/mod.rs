@@ -24,9 +24,10 @@ pub(super) fn router() -> Router {
     );
     let assets = files! {
         "image/svg+xml": "icon.svg";
-        "text/css; charset=utf-8": "panels.css", "style.css";
-        "text/javascript; charset=utf-8": "api.js", "change.js", "chart.js", "dom.js", "events.js",
-            "format.js", "health.js", "main.js", "routes.js", "signals.js", "switches.js";
+        "text/css; charset=utf-8": "banner.css", "chart.css", "panels.css", "routes.css", "style.css";
+        "text/javascript; charset=utf-8": "api.js", "change.js", "chart.js", "detail.js", "dom.js",
+            "events.js", "format.js", "health.js", "main.js", "more.js", "replicas.js", "routes.js",
+            "signals.js", "switches.js";
     };
     let serve = |router: Router, (path, kind, body): (&str, &'static str, &'static str)| {
         let headers = [

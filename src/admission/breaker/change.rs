@@ -57,6 +57,30 @@ pub struct Change {
     pub opening: Option<(Trigger, Duration)>,
 }
 
+impl Change {
+    /// If it opened, the figures that made it, in words.
+    pub fn cause(&self) -> Option<String> {
+        let (trigger, _) = self.opening?;
+        let Tally {
+            calls,
+            failures,
+            slow,
+        } = self.tally;
+        let noun = match self.from {
+            State::Closed => "calls",
+            State::Open | State::HalfOpen => "probes",
+        };
+        let figures = match trigger {
+            Trigger::SlowRatio => format!("{slow} of {calls} {noun} were slow"),
+            Trigger::Undecided => format!("only {calls} probes answered in time"),
+            Trigger::ErrorRatio | Trigger::ErrorCount => {
+                format!("{failures} of {calls} {noun} failed")
+            }
+        };
+        Some(format!("{figures} ({})", trigger.key()))
+    }
+}
+
 /// Completes a sentence that starts with "breaker".
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -65,27 +89,26 @@ impl fmt::Display for Change {
             failures,
             slow,
         } = self.tally;
-        let Some((trigger, wait)) = self.opening else {
-            return match self.to {
-                State::HalfOpen => {
-                    f.write_str("is half-open: its wait is over, and it sends probes")
-                }
-                _ => write!(
+        match (self.opening.zip(self.cause()), self.to) {
+            (Some(((_, wait), cause)), _) => {
+                let again = if self.from == State::Closed {
+                    ""
+                } else {
+                    " again"
+                };
+                write!(
                     f,
-                    "closed: of {calls} probes, {failures} failed and {slow} were slow"
-                ),
-            };
-        };
-        let (verb, noun) = match self.from {
-            State::Closed => ("opened", "calls"),
-            _ => ("opened again", "probes"),
-        };
-        write!(f, "{verb} for {}s: ", wait.as_millis() as f64 / 1000.0)?;
-        match trigger {
-            Trigger::SlowRatio => write!(f, "{slow} of {calls} {noun} were slow"),
-            Trigger::Undecided => write!(f, "only {calls} probes answered in time"),
-            _ => write!(f, "{failures} of {calls} {noun} failed"),
-        }?;
-        write!(f, " ({})", trigger.key())
+                    "opened{again} for {}s: {cause}",
+                    wait.as_millis() as f64 / 1000.0
+                )
+            }
+            (None, State::HalfOpen) => {
+                f.write_str("is half-open: its wait is over, and it sends probes")
+            }
+            (None, _) => write!(
+                f,
+                "closed: of {calls} probes, {failures} failed and {slow} were slow"
+            ),
+        }
     }
 }

@@ -106,6 +106,17 @@ impl Cause {
         }
     }
 
+    /// A response time that a limit is holding, in words.
+    pub fn as_held(self) -> String {
+        let whose = match self.signal {
+            Signal::CoreResponseTime => "core",
+            Signal::CoreElsewhere => "another upstream's core",
+            _ => "response time",
+        };
+        let [value, baseline] = [self.value, self.baseline].map(|it| Figure(it, Unit::Seconds));
+        format!("{whose} at {value} (baseline {baseline})")
+    }
+
     /// The one that is further above its baseline.
     pub(super) fn or_worse(self, other: Option<Self>) -> Self {
         let worse =

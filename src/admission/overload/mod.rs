@@ -67,7 +67,7 @@ pub use self::queue::{MAX_QUEUED, Place};
 pub use self::swamp::Swamp;
 pub use self::upstream::{Decision, Request, Start, Upstream, Verdict};
 pub use self::utilization::{Reporter, STALE_AFTER, Utilization};
-pub use self::view::{EndpointView, UpstreamView};
+pub use self::view::{EndpointView, Output, UpstreamView};
 use super::NEVER;
 pub use super::Seconds;
 

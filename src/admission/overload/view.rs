@@ -1,5 +1,9 @@
 //! What the law says about itself at one moment.
 
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
 use super::{Cause, Rank, Seconds, Shed};
 use crate::admission::shapes::Shape;
 
@@ -28,6 +32,41 @@ pub struct UpstreamView {
     pub utilization: Option<f64>,
 }
 
+/// What an upstream has got done in some stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// Calls that it answered well.
+    pub answers: f64,
+    /// Calls that timed out or whose client left, on which it may have worked for nothing.
+    pub lost: f64,
+    /// The seconds that those answers take when nothing queues, if they share its limit.
+    pub work: f64,
+    /// The part of that which was core.
+    pub core_work: f64,
+}
+
+impl Output {
+    /// The same as rates, if it took this `time`.
+    #[must_use]
+    pub fn per_second(self, time: Seconds) -> Self {
+        Self {
+            answers: self.answers / time,
+            lost: self.lost / time,
+            work: self.work / time,
+            core_work: self.core_work / time,
+        }
+    }
+}
+
+impl AddAssign for Output {
+    fn add_assign(&mut self, other: Self) {
+        self.answers += other.answers;
+        self.lost += other.lost;
+        self.work += other.work;
+        self.core_work += other.core_work;
+    }
+}
+
 /// An endpoint.
 #[derive(Clone, Debug)]
 pub struct EndpointView {
@@ -39,6 +78,8 @@ pub struct EndpointView {
     pub rate: f64,
     /// Its typical response time when nothing queues; that of the slow mode, if it has two.
     pub baseline: Option<Seconds>,
+    /// The work that one request is, on average.
+    pub cost: Option<Seconds>,
     /// Its typical response time lately.
     pub response_time: Option<Seconds>,
     /// Calls that the service is taken to be working on, including abandoned ones.

@@ -1,11 +1,12 @@
 //! What `switch` and `level` share: their options, and the account of what changed.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::process::ExitCode;
 
 use super::client::{Target, operator};
 use super::screen::{self, line, list, percent, plain, table};
-use crate::admin::api::{Affected, Change, Changed, Position};
+use crate::admin::api::{Affected, Change, Changed};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -18,7 +19,7 @@ pub(super) struct Options {
     /// Who, for the record [default: user@host]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
-    /// Only show the routes that would change, and their share of the load
+    /// Only show the routes that would change, and their share of the work
     #[arg(long)]
     dry_run: bool,
     /// Print the API's answer
@@ -30,19 +31,13 @@ pub(super) struct Options {
 
 impl Options {
     /// Fails unless every replica has applied the change.
-    pub(super) fn send(
-        self,
-        path: &str,
-        name: String,
-        state: Option<Position>,
-    ) -> anyhow::Result<ExitCode> {
+    pub(super) fn send(self, path: &str, change: Change) -> anyhow::Result<ExitCode> {
         let change = Change {
-            name,
-            state,
             lasts: self.lasts,
             reason: self.reason,
             by: self.by.or_else(operator),
             dry_run: self.dry_run,
+            ..change
         };
         let changed: Changed = self.target.connect()?.post(path, &change)?;
         let shown = if self.json {
@@ -82,15 +77,18 @@ fn show(changed: &Changed) -> io::Result<()> {
         let (rate, share) = (format!("{:.1}", route.rate), percent(route.share));
         [route.name.clone(), goes, rate, share, answer]
     };
-    let header = ["ROUTE", "GOES", "REQ/S", "SHARE", "ANSWERED BY"];
+    let header = ["ROUTE", "GOES", "REQ/S", "WORK", "ANSWERED BY"];
     table(header, routes.iter().map(row))?;
     if routes.is_empty() {
         line("No route changes.")?;
-    } else {
-        let share = percent(routes.iter().map(|route| route.share).sum());
-        line(format!(
-            "Together they are {share} of this gateway's requests."
-        ))?;
+    }
+    for (off, verb) in [
+        (true, "Turning them off frees"),
+        (false, "Back on, they are"),
+    ] {
+        if let Some(share) = share_of_work(routes.iter().filter(|route| route.off == off)) {
+            line(format!("{verb} {share}."))?;
+        }
     }
     let replicas = changed.replicas.iter().map(|replica| {
         let why_not = replica.why_not.as_ref();
@@ -98,4 +96,24 @@ fn show(changed: &Changed) -> io::Result<()> {
         [replica.name.clone(), applied]
     });
     table(["REPLICA", "APPLIED"], replicas)
+}
+
+/// Of all upstreams, and of each one if that differs.
+fn share_of_work<'a>(routes: impl Iterator<Item = &'a Affected>) -> Option<String> {
+    let (mut all, mut upstreams) = (0.0, BTreeMap::<&str, f64>::new());
+    for route in routes {
+        all += route.share;
+        *upstreams.entry(&route.upstream).or_default() += route.upstream_share;
+    }
+    let each = upstreams
+        .iter()
+        .map(|(name, share)| format!("{} on {name}", percent(*share)));
+    let (all, mut shares) = (
+        percent(all),
+        upstreams.values().map(|share| percent(*share)),
+    );
+    match (shares.next()?, shares.next()) {
+        (only, None) if only == all => Some(format!("{all} of the work")),
+        _ => Some(format!("{all} of the work: {}", list(each))),
+    }
 }

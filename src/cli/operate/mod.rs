@@ -1,13 +1,16 @@
 //! The commands that talk to a running gateway.
 
+mod capacity;
 mod change;
 mod client;
 mod deferred;
 mod events;
 mod level;
+mod report;
 mod screen;
 mod status;
 mod switch;
+mod when;
 
 use std::process::ExitCode;
 
@@ -17,6 +20,8 @@ pub(super) enum Command {
     Status(status::Status),
     /// Show what has happened, and why
     Events(events::Events),
+    /// Sum up a span for a post-mortem: episodes, counts by route, capacities and orders
+    Report(report::Report),
     /// Turn the routes of a switch off, or back on
     Switch(switch::Switch),
     /// Set the level of the sale-day plan
@@ -30,6 +35,7 @@ impl Command {
         match self {
             Self::Status(command) => command.run(),
             Self::Events(command) => command.run(),
+            Self::Report(command) => command.run(),
             Self::Switch(command) => command.run(),
             Self::Level(command) => command.run(),
             Self::Deferred(command) => command.run(),

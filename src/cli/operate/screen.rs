@@ -69,6 +69,10 @@ pub(super) fn span(seconds: f64) -> String {
     Time(Duration::try_from_secs_f64(seconds.round()).unwrap_or_default()).to_string()
 }
 
+pub(super) fn millis(time: Option<f64>) -> String {
+    or_dash(time.map(|ms| format!("{ms:.*}ms", usize::from(ms < 10.0))))
+}
+
 pub(super) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::change::Options;
-use crate::admin::api::Position;
+use crate::admin::api::{Change, Position};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Switch {
@@ -17,6 +17,11 @@ pub(in crate::cli) struct Switch {
 
 impl Switch {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
-        self.options.send("switch", self.name, Some(self.position))
+        let change = Change {
+            name: self.name,
+            state: Some(self.position),
+            ..Change::default()
+        };
+        self.options.send("switch", change)
     }
 }

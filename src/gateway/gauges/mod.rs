@@ -1,6 +1,7 @@
 //! Metrics that are read from the gateway's status when they are collected.
 
 mod controller;
+mod core;
 mod guards;
 mod operation;
 
@@ -26,6 +27,7 @@ pub(super) fn register(gateway: &Arc<Gateway>) {
         }
         series(1.0, &[("version", env!("CARGO_PKG_VERSION"))]);
     });
+    core::register(&gauges);
     guards::register(&gauges);
     controller::register(&gauges);
     operation::register(&gauges);

@@ -14,6 +14,7 @@ mod reports;
 mod roster;
 mod slot;
 mod station;
+mod survey;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub use self::report::*;
 pub use self::roster::{Roster, ServerStatus, Trouble};
 pub use self::slot::Slot;
 use self::station::Station;
+pub use self::survey::Survey;
 use crate::admission::overload::{Controller, Maxima, Rank};
 use crate::events::Events;
 use crate::policy::{Fallback, Load, Policy, Priority};

@@ -14,6 +14,9 @@ pub use crate::admission::overload::{Cause, Signal};
 use crate::admission::overload::{Ceilings, EndpointView, Seconds};
 use crate::policy::Priority;
 
+/// An endpoint with fewer requests a second than this has had none lately.
+const IDLE_RATE: f64 = 0.01;
+
 /// The controller at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -116,6 +119,8 @@ pub struct RouteReport {
     pub baseline_seconds: Option<f64>,
     /// The same over that endpoint's last few answers.
     pub response_time_seconds: Option<f64>,
+    /// The work that one of its requests is: their mean time when nothing queues.
+    pub work_seconds: Option<f64>,
     /// Calls that the service is taken to be working on.
     pub in_flight: u32,
     /// Whether one of its endpoints is held back because its own requests hang or hold the service.
@@ -281,12 +286,29 @@ impl Lane {
         RouteReport {
             baseline_seconds,
             response_time_seconds,
+            work_seconds: mean_cost(&views),
             in_flight: views.iter().map(|view| view.busy).sum(),
             contained: views.iter().any(is_contained),
             shedding: views.iter().any(|view| view.shedding),
             endpoints: views.into_iter().map(EndpointReport::from).collect(),
         }
     }
+}
+
+/// By their recent rates, or if the route has been idle or off, by their requests so far.
+fn mean_cost(views: &[EndpointView]) -> Option<f64> {
+    let is_idle = views.iter().all(|view| view.rate < IDLE_RATE);
+    let (mut work, mut requests) = (0.0, 0.0);
+    for view in views {
+        let Some(cost) = view.cost else { continue };
+        let weight = if is_idle {
+            view.requests as f64
+        } else {
+            view.rate
+        };
+        (work, requests) = (work + weight * cost, requests + weight);
+    }
+    (requests > 0.0).then(|| work / requests)
 }
 
 impl From<EndpointView> for EndpointReport {

@@ -27,7 +27,7 @@ local function whole(number)
   return string.format("%.0f", number)
 end
 
-local format, epoch, generation = unpack(redis.call("HMGET", meta, "format", "epoch", "generation"))
+local format, epoch, generation, asked = unpack(redis.call("HMGET", meta, "format", "epoch", "generation", "asked"))
 if format and tonumber(format) ~= beat.format then
   return redis.error_reply("CORELANE holds format " .. format .. ", and this corelane reads format "
     .. beat.format .. "; run the newer corelane that wrote it")
@@ -77,4 +77,4 @@ for index, entry in ipairs(redis.call("XRANGE", events, "(" .. beat.cursor, "+",
   news[index] = { entry[1], entry[2][2] }
 end
 
-return { epoch, generation, generation ~= beat.generation and redis.call("HGETALL", orders), roster, news }
+return { epoch, generation, generation ~= beat.generation and redis.call("HGETALL", orders), roster, news, asked or 0 }

@@ -28,8 +28,8 @@ const CARD_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The most events that go each way in one exchange.
 const EVENTS_AT_ONCE: usize = 500;
-/// The most unmet switches that a card names.
-const MAX_UNMET: usize = 1000;
+/// The most unmet switches, and the most upstreams, that a card names.
+const MAX_NAMED: usize = 1000;
 const STREAM_START: &str = "0-0";
 
 /// The argument of `beat.lua`.
@@ -52,8 +52,9 @@ struct Beat<'a> {
 
 type Listed = Vec<(String, u64, String)>;
 type Orders = Option<BTreeMap<String, String>>;
-/// The epoch, the generation, the orders if they have changed, the roster and new events.
-type Answer = (u64, u64, Orders, Listed, Vec<(String, String)>);
+/// The epoch, the generation, the orders if they have changed, the roster, new events, and how
+/// often views have been asked for.
+type Answer = (u64, u64, Orders, Listed, Vec<(String, String)>, u64);
 
 pub(super) struct Heart {
     cluster: Arc<Cluster>,
@@ -139,7 +140,14 @@ impl Heart {
             }
         };
         let card = (now >= self.card_due).then(|| {
-            self.card.unmet = cluster.switches.unmet(timestamp(), MAX_UNMET);
+            self.card.unmet = cluster.switches.unmet(timestamp(), MAX_NAMED);
+            self.card.outputs = cluster
+                .outputs
+                .lock()
+                .clone()
+                .into_iter()
+                .take(MAX_NAMED)
+                .collect();
             self.card_due = now + CARD_INTERVAL;
             json!(self.card).to_string()
         });
@@ -174,8 +182,9 @@ impl Heart {
     }
 
     fn learn(&mut self, answer: Answer) -> Result<bool, Trouble> {
-        let (epoch, generation, orders, listed, news) = answer;
+        let (epoch, generation, orders, listed, news, asked) = answer;
         let (cluster, changed) = (self.cluster.clone(), orders.is_some());
+        (cluster.asked).send_if_modified(|seen| std::mem::replace(seen, asked) != asked);
         if let Some(orders) = orders {
             let shared = read_book(orders).map_err(|error| {
                 let address = &cluster.link.address;

@@ -3,14 +3,18 @@
 mod beat;
 mod link;
 mod roster;
+mod views;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use redis::RedisResult;
+use redis::aio::MultiplexedConnection;
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,9 +22,11 @@ use tokio_util::sync::CancellationToken;
 use self::beat::Heart;
 pub(super) use self::link::{FORMAT, Link, Trouble};
 use self::roster::Roster;
+pub use self::views::Views;
 use super::journal::Restored;
 use super::switches::{Book, Effect, Switchboard};
 use super::{ClusterStatus, Obeyed, Presence, Receipt};
+use crate::admission::overload::Output;
 use crate::clock;
 use crate::events::{Events, Kind};
 
@@ -30,6 +36,8 @@ const START_WAIT: Duration = Duration::from_secs(2);
 const CONFIRM_WAIT: Duration = Duration::from_secs(3);
 /// How often Redis is asked while someone waits.
 const HURRIED: Duration = Duration::from_millis(40);
+/// How long Redis has for each command about the history or a view.
+const SIDE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Cluster {
     name: String,
@@ -39,6 +47,12 @@ pub(super) struct Cluster {
     events: Events,
     view: Mutex<View>,
     live: Arc<AtomicU32>,
+    /// The connection for the history and views, so that they never hold up a beat.
+    side: Mutex<Option<MultiplexedConnection>>,
+    /// How often replicas have asked each other for their views.
+    asked: watch::Sender<u64>,
+    /// What each upstream got done for this replica in the last second.
+    outputs: Mutex<BTreeMap<String, Output>>,
     hurry: Notify,
     stop: CancellationToken,
     heart: Mutex<Option<JoinHandle<()>>>,
@@ -71,6 +85,9 @@ impl Cluster {
             events: restored.events.clone(),
             view: Mutex::default(),
             live,
+            side: Mutex::default(),
+            asked: watch::Sender::default(),
+            outputs: Mutex::default(),
             hurry: Notify::new(),
             stop: CancellationToken::new(),
             heart: Mutex::default(),
@@ -116,8 +133,42 @@ impl Cluster {
         }
     }
 
-    fn key(&self, name: &str) -> String {
+    pub(super) fn key(&self, name: &str) -> String {
         format!("{}{name}", self.link.prefix)
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.view.lock().error.is_none()
+    }
+
+    /// Runs commands apart from the beat. It fails at once while Redis is known to be away.
+    pub(super) async fn on_the_side<T>(
+        &self,
+        commands: impl AsyncFnOnce(&mut MultiplexedConnection) -> RedisResult<T>,
+    ) -> anyhow::Result<T> {
+        if let Some(error) = self.view.lock().error.clone() {
+            *self.side.lock() = None;
+            anyhow::bail!(error);
+        }
+        let open = self.side.lock().clone();
+        let mut connection = match open {
+            Some(connection) => connection,
+            None => (self.link.connect(SIDE_TIMEOUT).await).map_err(|it| self.link.explain(&it))?,
+        };
+        let outcome = commands(&mut connection).await;
+        *self.side.lock() = outcome.is_ok().then_some(connection);
+        Ok(outcome.map_err(|error| self.link.explain(&error))?)
+    }
+
+    /// Tells the others what the upstreams got done for this replica, and adds what they told.
+    pub(super) fn pool(&self, outputs: &mut BTreeMap<String, Output>) {
+        self.outputs.lock().clone_from(outputs);
+        let view = self.view.lock();
+        let others = (view.roster.members.iter())
+            .filter(|(name, it)| **name != self.replica && it.presence() == Presence::Live);
+        for (upstream, output) in others.flat_map(|(_, member)| &member.card.outputs) {
+            *outputs.entry(upstream.clone()).or_default() += *output;
+        }
     }
 
     fn tell(&self, message: String, figures: serde_json::Value) {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::admission::overload::Output;
 use crate::state::{Presence, ReplicaStatus};
 
 /// A replica reports every second, and is silent after missing a few.
@@ -15,7 +16,7 @@ const LOST: Duration = Duration::from_secs(15);
 pub(super) const FORGOTTEN: Duration = Duration::from_mins(5);
 
 /// What a replica tells the others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Card {
     pub(super) version: String,
     pub(super) started: Timestamp,
@@ -23,6 +24,9 @@ pub(super) struct Card {
     pub(super) applied: u64,
     /// Switches that are ordered off, but that its policy does not turn off.
     pub(super) unmet: Vec<String>,
+    /// What each upstream got done for it in the last second.
+    #[serde(default)]
+    pub(super) outputs: BTreeMap<String, Output>,
 }
 
 #[derive(Clone, Debug)]

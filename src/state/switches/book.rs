@@ -8,11 +8,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::policy::NO_LEVEL;
 use crate::state::Signature;
 
 /// How many timed settings can lie on top of each other. The oldest timed one is forgotten.
 const MAX_STEPS: usize = 8;
 pub(super) const LEVEL: &str = "level";
+/// Its steps are levels that are to be set later, each signed `at` that time, the next first.
+pub(super) const SCHEDULE: &str = "schedule";
 const SWITCH: &str = "switch:";
 
 /// The subject under which a switch's order is filed.
@@ -41,12 +44,22 @@ pub(super) struct Step {
     pub(super) signature: Signature,
 }
 
+impl Setting {
+    /// The name by which an operator asks for it, if it is one of the level.
+    pub(super) fn level(&self) -> &str {
+        match self {
+            Self::Level { name, .. } => name,
+            Self::On | Self::Off | Self::NoLevel => NO_LEVEL,
+        }
+    }
+}
+
 impl Step {
-    fn holds_at(&self, time: Timestamp) -> bool {
+    pub(super) fn holds_at(&self, time: Timestamp) -> bool {
         self.signature.until.is_none_or(|until| time < until)
     }
 
-    fn same_setting(&self, other: &Self) -> bool {
+    pub(super) fn same_setting(&self, other: &Self) -> bool {
         match (&self.setting, &other.setting) {
             (Setting::Level { name, .. }, Setting::Level { name: other, .. }) => name == other,
             (own, other) => own == other,
@@ -87,10 +100,11 @@ impl Book {
     /// unless that was the same setting: then it has only changed how long the setting lasts.
     pub(super) fn file(&mut self, subject: &str, step: Step) -> u64 {
         let (now, until) = (step.signature.at, step.signature.until);
-        let (before, earlier) = match self.0.remove(subject) {
-            Some(order) => (order.revision, order.steps),
-            None => (0, Vec::new()),
-        };
+        let earlier = self
+            .0
+            .get(subject)
+            .map(|order| order.steps.clone())
+            .unwrap_or_default();
         let mut steps: Vec<_> = (earlier.into_iter())
             .filter(|old| until.is_some_and(|until| old.holds_at(until)))
             .skip_while(|old| old.same_setting(&step))
@@ -99,10 +113,44 @@ impl Book {
         if steps.len() > MAX_STEPS {
             steps.remove(MAX_STEPS - 1);
         }
-        let revision = u64::try_from(now.as_microsecond()).unwrap_or(0);
-        let revision = revision.max(before + 1);
+        self.replace(subject, steps, now)
+    }
+
+    /// Puts `steps` in the place of the subject's order, and returns the new revision.
+    pub(super) fn replace(&mut self, subject: &str, steps: Vec<Step>, now: Timestamp) -> u64 {
+        let revision = revision_at(now).max(self.revision(subject) + 1);
         self.0.insert(subject.to_owned(), Order { revision, steps });
         revision
+    }
+
+    /// That of the subject's order, or 0 if it never had one.
+    pub(super) fn revision(&self, subject: &str) -> u64 {
+        self.0.get(subject).map_or(0, |order| order.revision)
+    }
+
+    /// The levels that are to be set after `time`.
+    pub(super) fn scheduled(&self, time: Timestamp) -> impl Iterator<Item = &Step> {
+        let steps = self
+            .0
+            .get(SCHEDULE)
+            .into_iter()
+            .flat_map(|order| &order.steps);
+        steps.filter(move |step| step.signature.at > time)
+    }
+
+    /// Files the scheduled levels whose time has come, and returns them. Every replica files the
+    /// same order, with or without Redis, and none undoes an order that was given later.
+    pub(super) fn begin_scheduled(&mut self, now: Timestamp) -> Vec<Step> {
+        let standing = self.revision(LEVEL);
+        let due = self.scheduled(Timestamp::MIN).filter(|step| {
+            let at = step.signature.at;
+            at <= now && step.holds_at(now) && standing < revision_at(at)
+        });
+        let due: Vec<_> = due.cloned().collect();
+        for step in &due {
+            self.file(LEVEL, step.clone());
+        }
+        due
     }
 
     /// Takes over the orders of `shared` that are not older, and says whether anything changed.
@@ -129,9 +177,16 @@ impl Book {
 
     /// When each setting in force lapses, with its switch; none stands for the level.
     pub(super) fn lapses(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, Option<&str>)> {
-        self.0.keys().filter_map(move |subject| {
-            let until = self.step(subject, now)?.signature.until?;
-            Some((until, subject.strip_prefix(SWITCH)))
-        })
+        self.0
+            .keys()
+            .filter(|it| *it != SCHEDULE)
+            .filter_map(move |subject| {
+                let until = self.step(subject, now)?.signature.until?;
+                Some((until, subject.strip_prefix(SWITCH)))
+            })
     }
+}
+
+fn revision_at(time: Timestamp) -> u64 {
+    u64::try_from(time.as_microsecond()).unwrap_or(0)
 }

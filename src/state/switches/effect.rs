@@ -2,10 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::book::{Book, LEVEL, Setting, Step, subject_of};
+use super::book::{Book, LEVEL, SCHEDULE, Setting, Step, subject_of};
 use super::plan::Plan;
+use super::words::{cuts_short, describe, scheduled, still_off};
 use crate::policy::NO_LEVEL;
 use crate::state::Signature;
+
+/// The most levels that can be scheduled at one time.
+const MAX_SCHEDULED: usize = 16;
 
 /// What an operator asks for.
 #[derive(Clone, Debug)]
@@ -19,11 +23,20 @@ pub enum Wish {
     },
     /// To set the level of this name, or none.
     Level(String),
+    /// To set that level at a later time.
+    Schedule(String, Timestamp),
+    /// Not to set that level later after all.
+    Cancel(String),
 }
 
-/// The policy has no such switch or level.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rejected;
+/// Why an order is not taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rejected {
+    /// The policy has no such switch or level.
+    Unknown,
+    /// It does not fit the orders that stand, for this reason.
+    Conflict(String),
+}
 
 /// What an order changes.
 #[derive(Clone, Debug)]
@@ -34,6 +47,8 @@ pub struct Effect {
     pub routes: Vec<(String, bool)>,
     /// What the operator might not expect.
     pub notes: Vec<String>,
+    /// The revision of the order that it replaces.
+    pub replaces: u64,
     pub(in crate::state) subject: String,
     pub(in crate::state) revision: u64,
     /// The switches that must be off on a replica for it to have obeyed.
@@ -48,19 +63,34 @@ impl Effect {
         plan: &Plan,
         book: &mut Book,
     ) -> Result<Self, Rejected> {
+        match wish {
+            Wish::Switch { name, .. } => Self::at_once(wish, Some(name), signature, plan, book),
+            Wish::Level(_) => Self::at_once(wish, None, signature, plan, book),
+            Wish::Schedule(name, start) => Self::later(name, *start, signature, plan, book),
+            Wish::Cancel(name) => Self::cancelled(name, signature.at, book),
+        }
+    }
+
+    /// For a `switch`, or with none the level.
+    fn at_once(
+        wish: &Wish,
+        switch: Option<&str>,
+        signature: Signature,
+        plan: &Plan,
+        book: &mut Book,
+    ) -> Result<Self, Rejected> {
         let (now, until) = (signature.at, signature.until);
-        let setting = setting(wish, plan, book, now).ok_or(Rejected)?;
-        let (subject, switch) = match wish {
-            Wish::Switch { name, .. } => (subject_of(name), Some(name.as_str())),
-            Wish::Level(_) => (LEVEL.to_owned(), None),
-        };
+        let setting = setting(wish, plan, book, now).ok_or(Rejected::Unknown)?;
+        let subject = switch.map_or(LEVEL.to_owned(), subject_of);
         let needs = match &setting {
             Setting::Off => switch.into_iter().map(str::to_owned).collect(),
             Setting::Level { disable, .. } => disable.clone(),
             Setting::On | Setting::NoLevel => Vec::new(),
         };
-        let earlier = book.clone();
-        let revision = book.file(&subject, Step { setting, signature });
+        let (earlier, step) = (book.clone(), Step { setting, signature });
+        let standing = earlier.step(&subject, now);
+        let mut notes = Vec::from_iter(standing.and_then(|standing| cuts_short(&step, standing)));
+        let revision = book.file(&subject, step);
 
         let (before, after) = (plan.off(&earlier, now), plan.off(book, now));
         let mut routes = Vec::new();
@@ -68,15 +98,83 @@ impl Effect {
             let own = plan.switches.get(*switch).into_iter().flatten();
             routes.extend(own.map(|route| (route.clone(), after.contains(switch))));
         }
-        let mut notes = still_off(wish, plan, book, now);
+        notes.extend(still_off(wish, plan, book, now));
         notes.extend(until.map(|until| format!("afterwards {}", describe(switch, book, until))));
+        let coming = book.scheduled(now).filter(|_| switch.is_none());
+        notes.extend(coming.map(|step| format!("{} all the same", scheduled(step))));
         Ok(Self {
             summary: describe(switch, book, now),
             routes,
             notes,
+            replaces: earlier.revision(&subject),
             subject,
             revision,
             needs,
+        })
+    }
+
+    /// Its routes and notes are those of the order when it begins, if none is given meanwhile.
+    fn later(
+        name: &str,
+        start: Timestamp,
+        signature: Signature,
+        plan: &Plan,
+        book: &mut Book,
+    ) -> Result<Self, Rejected> {
+        let (now, wish) = (signature.at, Wish::Level(name.to_owned()));
+        let step = Step {
+            setting: setting(&wish, plan, book, now).ok_or(Rejected::Unknown)?,
+            signature: Signature {
+                at: start,
+                ..signature
+            },
+        };
+        let (same_time, mut steps): (Vec<_>, _) =
+            (book.scheduled(now).cloned()).partition(|other| other.signature.at == start);
+        if steps.len() >= MAX_SCHEDULED {
+            let why = format!("{MAX_SCHEDULED} levels are scheduled already; cancel one");
+            return Err(Rejected::Conflict(why));
+        }
+        let mut then = book.clone();
+        then.replace(SCHEDULE, steps.clone(), now);
+        then.begin_scheduled(start);
+        let mut effect = Self::at_once(&wish, None, step.signature.clone(), plan, &mut then)?;
+        effect.notes.extend(same_time.iter().map(|other| {
+            format!(
+                "this replaces {}'s order that {}",
+                other.signature.by,
+                scheduled(other)
+            )
+        }));
+        let (summary, replaces) = (scheduled(&step), book.revision(SCHEDULE));
+        steps.push(step);
+        steps.sort_by_key(|step| step.signature.at);
+        Ok(Self {
+            summary,
+            replaces,
+            subject: SCHEDULE.to_owned(),
+            revision: book.replace(SCHEDULE, steps, now),
+            needs: Vec::new(),
+            ..effect
+        })
+    }
+
+    fn cancelled(name: &str, now: Timestamp, book: &mut Book) -> Result<Self, Rejected> {
+        let (cancelled, kept): (Vec<_>, _) =
+            (book.scheduled(now).cloned()).partition(|step| step.setting.level() == name);
+        if cancelled.is_empty() {
+            return Err(Rejected::Conflict(format!(
+                "the level `{name}` is not scheduled"
+            )));
+        }
+        Ok(Self {
+            summary: format!("the level `{name}` is no longer scheduled"),
+            routes: Vec::new(),
+            notes: Vec::new(),
+            replaces: book.revision(SCHEDULE),
+            subject: SCHEDULE.to_owned(),
+            revision: book.replace(SCHEDULE, kept, now),
+            needs: Vec::new(),
         })
     }
 }
@@ -92,39 +190,9 @@ fn setting(wish: &Wish, plan: &Plan, book: &Book, now: Timestamp) -> Option<Sett
             known.then_some(Setting::On)
         }
         Wish::Level(name) if name == NO_LEVEL => Some(Setting::NoLevel),
-        Wish::Level(name) => Some(Setting::Level {
+        Wish::Level(name) | Wish::Schedule(name, _) | Wish::Cancel(name) => Some(Setting::Level {
             name: name.clone(),
             disable: (plan.disabled_by(name)?.into_iter().map(str::to_owned)).collect(),
         }),
-    }
-}
-
-/// What stays off although the order reads as if it were on.
-fn still_off(wish: &Wish, plan: &Plan, book: &Book, now: Timestamp) -> Vec<String> {
-    let held = plan.held(book, now);
-    match (wish, plan.level(book, now)) {
-        (Wish::Switch { name, off: false }, Some(level)) if held.contains(name.as_str()) => {
-            let level = level.name;
-            vec![format!("its routes stay off while the level is `{level}`")]
-        }
-        (Wish::Switch { .. }, _) => Vec::new(),
-        (Wish::Level(_), _) => (book.off(now).filter(|name| !held.contains(name)))
-            .map(|name| format!("`{name}` stays off, since it was switched off by hand"))
-            .collect(),
-    }
-}
-
-/// How a switch, or with none the level, stands at `time`.
-pub(super) fn describe(switch: Option<&str>, book: &Book, time: Timestamp) -> String {
-    let step = book.step(&switch.map_or(LEVEL.to_owned(), subject_of), time);
-    let stands = match (switch, step.map(|step| &step.setting)) {
-        (Some(name), Some(Setting::Off)) => format!("the switch `{name}` is off"),
-        (Some(name), _) => format!("the switch `{name}` is on"),
-        (None, Some(Setting::Level { name, .. })) => format!("the level is `{name}`"),
-        (None, _) => "no level is set".to_owned(),
-    };
-    match step.and_then(|step| step.signature.until) {
-        Some(until) => format!("{stands} until {until:.0}"),
-        None => stands,
     }
 }

@@ -5,6 +5,7 @@ mod effect;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -93,27 +94,45 @@ impl Switchboard {
         Effect::of(wish, signature, &board.plan, &mut board.book.clone())
     }
 
-    /// Applies an order to this process, and records it.
-    pub(super) fn order(&self, wish: &Wish, signature: Signature) -> Result<Effect, Rejected> {
+    /// Applies an order to this process, and records it, unless the order that it replaces is no
+    /// longer the one that was `previewed`.
+    pub(super) fn order(
+        &self,
+        wish: &Wish,
+        signature: &Signature,
+        previewed: Option<u64>,
+    ) -> Result<Effect, Rejected> {
+        let (kind, subject) = match wish {
+            Wish::Switch { name, .. } => (Kind::Switch, name),
+            Wish::Level(name) | Wish::Schedule(name, _) | Wish::Cancel(name) => (Kind::Level, name),
+        };
         let effect = {
             let board = &mut *self.board.lock();
-            let effect = Effect::of(wish, signature.clone(), &board.plan, &mut board.book)?;
+            let mut book = board.book.clone();
+            let effect = Effect::of(wish, signature.clone(), &board.plan, &mut book)?;
+            if previewed.is_some_and(|revision| revision != effect.replaces) {
+                let switch = (kind == Kind::Switch).then_some(subject.as_str());
+                let why = words::changed_meanwhile(switch, &board.book, signature.at);
+                return Err(Rejected::Conflict(why));
+            }
+            board.book = book;
             board.set_flags(signature.at);
             effect
         };
         self.announce();
-        let (kind, subject) = match wish {
-            Wish::Switch { name, .. } => (Kind::Switch, name),
-            Wish::Level(name) => (Kind::Level, name),
-        };
-        let Signature {
-            by, reason, until, ..
-        } = signature;
-        let why = (reason.as_ref()).map_or_else(String::new, |reason| format!(": {reason}"));
-        let message = format!("{}, by {by}{why}", effect.summary);
-        let figures = json!({ "by": by, "reason": reason, "until": until });
-        self.events.emit(kind, subject, message, figures);
+        self.record(kind, subject, &effect.summary, signature);
         Ok(effect)
+    }
+
+    fn record(&self, kind: Kind, subject: &str, what: &str, signature: &Signature) {
+        let Signature {
+            by,
+            at,
+            reason,
+            until,
+        } = signature;
+        let figures = json!({ "by": by, "reason": reason, "until": until });
+        (self.events).emit_at(*at, kind, subject, words::signed(what, signature), figures);
     }
 
     /// Applies the orders that other replicas have given.
@@ -157,16 +176,24 @@ impl Switchboard {
         Report {
             switches: plan.statuses(book, now),
             level: plan.level(book, now),
+            scheduled: book
+                .scheduled(now)
+                .map(|step| plan.status_of(step))
+                .collect(),
             levels: plan.levels.clone(),
             ..Report::default()
         }
     }
 
-    /// Lets timed orders lapse. Every replica does so by its own clock, with or without Redis.
+    /// Lets timed orders lapse and scheduled ones begin. Every replica does so by its own clock, with
+    /// or without Redis.
     pub(super) async fn keep_time(self: Arc<Self>, mut checked: Timestamp) {
         loop {
             let now = timestamp();
-            let next = self.lapse(checked, now);
+            let next = [self.begin(now), self.lapse(checked, now)]
+                .into_iter()
+                .flatten()
+                .min();
             checked = now;
             let wait = next.map(|next| next.duration_since(now).unsigned_abs().min(RECHECK));
             tokio::select! {
@@ -174,6 +201,25 @@ impl Switchboard {
                 () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {}
             }
         }
+    }
+
+    /// Sets the scheduled levels whose time has come, and returns when the next one's does.
+    fn begin(&self, now: Timestamp) -> Option<Timestamp> {
+        let mut board = self.board.lock();
+        let begun = board.book.begin_scheduled(now);
+        let next = board
+            .book
+            .scheduled(now)
+            .next()
+            .map(|step| step.signature.at);
+        board.set_flags(now);
+        drop(board);
+        for step in begun {
+            self.announce();
+            let what = format!("as scheduled, {}", words::stands(None, Some(&step)));
+            self.record(Kind::Level, step.setting.level(), &what, &step.signature);
+        }
+        next
     }
 
     /// Applies what has lapsed since `checked`, and returns when the next order does.
@@ -184,7 +230,7 @@ impl Switchboard {
             .map(|(until, switch)| {
                 let (kind, subject) =
                     switch.map_or((Kind::Level, "level"), |it| (Kind::Switch, it));
-                let outcome = effect::describe(switch, &board.book, until);
+                let outcome = words::describe(switch, &board.book, until);
                 (until, kind, subject.to_owned(), outcome)
             })
             .collect();

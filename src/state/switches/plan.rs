@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::book::{Book, LEVEL, Setting, subject_of};
+use super::book::{Book, LEVEL, Setting, Step, subject_of};
 use crate::policy::Policy;
 use crate::state::{LevelStatus, PlanStep, SwitchStatus};
 
@@ -76,14 +76,15 @@ impl Plan {
 
     pub(super) fn level(&self, book: &Book, now: Timestamp) -> Option<LevelStatus> {
         let step = book.step(LEVEL, now)?;
-        let Setting::Level { name, .. } = &step.setting else {
-            return None;
-        };
-        Some(LevelStatus {
-            name: name.clone(),
-            rank: self.rank(name),
+        matches!(step.setting, Setting::Level { .. }).then(|| self.status_of(step))
+    }
+
+    pub(super) fn status_of(&self, step: &Step) -> LevelStatus {
+        LevelStatus {
+            name: step.setting.level().to_owned(),
+            rank: self.rank(step.setting.level()),
             order: step.signature.clone(),
-        })
+        }
     }
 
     pub(super) fn statuses(&self, book: &Book, now: Timestamp) -> Vec<SwitchStatus> {

@@ -32,7 +32,7 @@ fn board() -> Switchboard {
 /// Gives an order such as `a off` or `busy` at second `now`.
 fn give(board: &Switchboard, words: &str, now: i64, until: Option<i64>) -> Effect {
     let (wish, signature) = order(words, now, until);
-    board.order(&wish, signature).unwrap()
+    board.order(&wish, &signature, None).unwrap()
 }
 
 fn order(words: &str, now: i64, until: Option<i64>) -> (Wish, Signature) {
@@ -81,7 +81,7 @@ fn neither_a_preview_nor_a_core_route_changes_anything() {
     let effect = board.preview(&wish, signature).unwrap();
     assert_eq!(effect.routes, [("b".to_owned(), true)]);
     let (wish, signature) = order("pay off", 3, None);
-    assert!(board.order(&wish, signature).is_err());
+    assert!(board.order(&wish, &signature, None).is_err());
     assert_eq!((&*off(&board), board.book().0.len()), ("a", 1));
 }
 
@@ -129,4 +129,60 @@ fn replicas_agree_on_the_later_order_even_with_a_slow_clock() {
     one.merge(&Book::default(), at(100));
     assert_eq!((&*off(&one), &*off(&other)), ("b", "b"));
     assert_eq!(one.book(), other.book());
+}
+
+#[test]
+fn a_shorter_order_warns_and_one_that_crossed_another_stops() {
+    let board = board();
+    let (wish, signature) = order("c off", 2, Some(10));
+    let previewed = board.preview(&wish, signature.clone()).unwrap().replaces;
+    give(&board, "c off", 1, None);
+    let why = "another order has come since the preview: the switch `c` is off, by ops";
+    let crossed = board.order(&wish, &signature, Some(previewed));
+    assert_eq!(crossed.unwrap_err(), Rejected::Conflict(why.into()));
+    assert_eq!(board.lapse(at(2), at(3)), None);
+
+    let again = board.preview(&wish, signature.clone()).unwrap();
+    let warning = "this cuts short the order of ops, which was to last until it is changed";
+    assert_eq!(again.notes[0], warning);
+    board
+        .order(&wish, &signature, Some(again.replaces))
+        .unwrap();
+    assert!(!give(&board, "c off", 3, Some(20)).notes[0].contains("cuts short"));
+}
+
+fn schedule(board: &Switchboard, level: &str, start: i64, until: Option<i64>) -> Effect {
+    let (_, signature) = order(level, 1, until);
+    (board.order(&Wish::Schedule(level.into(), at(start)), &signature, None)).unwrap()
+}
+
+#[test]
+fn scheduled_levels_begin_alike_on_replicas_that_are_cut_off() {
+    let (one, other) = (board(), board());
+    schedule(&one, "busy", 10, None);
+    let effect = schedule(&one, "critical", 20, Some(30));
+    assert_eq!(effect.routes, [("b".to_owned(), true)]);
+    schedule(&one, "none", 40, None);
+    other.merge(&one.book(), at(1));
+    for (now, expected) in [(9, ""), (10, "a"), (25, "ab"), (30, "a"), (40, "")] {
+        for board in [&one, &other] {
+            board.begin(at(now));
+            assert_eq!(off(board), expected, "at {now}");
+        }
+        assert_eq!(one.book(), other.book());
+    }
+}
+
+#[test]
+fn a_scheduled_level_begins_after_a_restart_but_undoes_no_later_order_and_can_be_cancelled() {
+    let board = board();
+    schedule(&board, "busy", 10, None);
+    schedule(&board, "critical", 30, None);
+    assert_eq!((board.begin(at(15)), &*off(&board)), (Some(at(30)), "a"));
+    assert!(give(&board, "none", 16, None).notes[0].contains("will be `critical` from"));
+    let (_, signature) = order("critical", 17, None);
+    board
+        .order(&Wish::Cancel("critical".into()), &signature, None)
+        .unwrap();
+    assert_eq!((board.begin(at(35)), &*off(&board)), (None, ""));
 }

@@ -4,7 +4,8 @@
 //! function that lists its series, and a scrape or a push calls them all. So nothing is kept for a
 //! route that a reload removes, and a gateway that pushes nothing pays for no SDK.
 
-mod history;
+mod activity;
+mod latencies;
 mod push;
 mod recent;
 mod requests;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-pub use self::history::{History, Second};
-pub(super) use self::history::{Recorder, keep_history};
+pub use self::activity::{Activity, Outcomes};
+pub use self::latencies::Latencies;
 pub(super) use self::push::Push;
 pub use self::recent::Recent;
 pub use self::requests::SMALL_POLICY;

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Traffic;
+use super::{Latencies, Traffic};
 use crate::telemetry::facts::{Ending, Facts};
 
 /// The second under way and the five before it.
 const SLOTS: usize = 6;
-/// Latency is counted in units of 8 µs, in four buckets to each doubling, up to 268 s.
-const UNIT_MICROS: u32 = 8;
-const BUCKETS: usize = 96;
 
 /// Requests a second, recently. One request can be in several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,32 +27,25 @@ pub struct Recent {
     pub would_refuse: f64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Slot {
     second: u64,
     /// All requests, and then the fields of [`Recent`].
     counts: [u32; 7],
-    latencies: [u32; BUCKETS],
+    latencies: Latencies,
 }
 
 impl Slot {
-    const fn empty(second: u64) -> Self {
+    fn empty(second: u64) -> Self {
         Self {
             second,
-            counts: [0; 7],
-            latencies: [0; BUCKETS],
+            ..Self::default()
         }
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Window([Slot; SLOTS]);
-
-impl Default for Window {
-    fn default() -> Self {
-        Self([Slot::empty(0); SLOTS])
-    }
-}
 
 impl Window {
     pub(super) fn add(&mut self, facts: Facts, latency: Option<Duration>, second: u64) {
@@ -79,7 +69,7 @@ impl Window {
             *count += u32::from(applies);
         }
         if let Some(latency) = latency {
-            slot.latencies[bucket(latency)] += 1;
+            slot.latencies.record(latency);
         }
     }
 
@@ -88,10 +78,10 @@ impl Window {
         let first = (uptime.as_secs() + 1).saturating_sub(SLOTS as u64);
         let mut sum = Slot::empty(first);
         for slot in self.0.iter().filter(|slot| slot.second >= first) {
-            let totals = sum.counts.iter_mut().chain(&mut sum.latencies);
-            for (total, count) in totals.zip(slot.counts.iter().chain(&slot.latencies)) {
+            for (total, count) in sum.counts.iter_mut().zip(slot.counts) {
                 *total += count;
             }
+            sum.latencies.add(&slot.latencies);
         }
         let seconds = (uptime.as_secs_f64() - first as f64).max(1.0);
         let [
@@ -113,36 +103,11 @@ impl Window {
                 abandoned,
                 would_refuse,
             },
-            p50_ms: quantile(&sum.latencies, 0.5),
-            p99_ms: quantile(&sum.latencies, 0.99),
+            p50_ms: sum.latencies.quantile(0.5),
+            p99_ms: sum.latencies.quantile(0.99),
             ..Traffic::default()
         }
     }
-}
-
-fn bucket(latency: Duration) -> usize {
-    let units = u32::try_from(latency.as_micros()).unwrap_or(u32::MAX) / UNIT_MICROS;
-    let shift = (units | 4).ilog2() - 2;
-    ((4 * shift + (units >> shift)) as usize).min(BUCKETS - 1)
-}
-
-/// The least latency in a bucket, in milliseconds.
-fn lower_bound(bucket: usize) -> f64 {
-    let shift = (bucket / 4).saturating_sub(1);
-    ((bucket - 4 * shift) << shift) as f64 * f64::from(UNIT_MICROS) / 1000.0
-}
-
-/// The middle of the bucket that holds the quantile, which is within 12.5% of the true value.
-fn quantile(latencies: &[u32; BUCKETS], share: f64) -> Option<f64> {
-    let rank = f64::from(latencies.iter().sum::<u32>()) * share;
-    let mut seen = 0;
-    let bucket = latencies.iter().position(|&count| {
-        seen += count;
-        count > 0 && f64::from(seen) >= rank
-    })?;
-    Some(rounded(
-        lower_bound(bucket).midpoint(lower_bound(bucket + 1)),
-    ))
 }
 
 fn rounded(value: f64) -> f64 {
@@ -178,22 +143,5 @@ mod tests {
         window.add(OK, Some(Duration::from_millis(1)), 60);
         window.add(OK, Some(Duration::from_secs(9)), 0);
         assert!(window.traffic(Duration::from_mins(1)).p99_ms.unwrap() < 2.0);
-    }
-
-    #[test]
-    fn quantiles_are_within_an_eighth() {
-        for micros in (5..28).flat_map(|bits| [1 << bits, (1 << bits) + (1 << (bits - 2)) - 1]) {
-            let mut window = Window::default();
-            for _ in 0..98 {
-                window.add(OK, Some(Duration::ZERO), 0);
-            }
-            for _ in 0..2 {
-                window.add(OK, Some(Duration::from_micros(micros)), 0);
-            }
-            let traffic = window.traffic(Duration::ZERO);
-            let error = traffic.p99_ms.unwrap() * 1000.0 / micros as f64 - 1.0;
-            assert!(error.abs() < 0.1251, "{micros}: {error}");
-            assert!(traffic.p50_ms.unwrap() < 0.01);
-        }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::BUCKETS;
 use super::recent::{Recent, Window};
+use super::{Activity, BUCKETS};
 use crate::reason::{FallbackKind, Reason};
 use crate::telemetry::facts::{Facts, is_failure};
 
@@ -71,6 +71,8 @@ pub(in crate::telemetry) struct Tally {
     pub(super) counters: Counters,
     last_refusal: Option<Reason>,
     window: Window,
+    /// Since it was last taken.
+    activity: Activity,
 }
 
 impl Tally {
@@ -100,6 +102,11 @@ impl Tally {
             self.last_refusal = facts.reason;
         }
         self.window.add(facts, latency, second);
+        self.activity.count(facts, latency);
+    }
+
+    pub(in crate::telemetry) fn take_activity(&mut self) -> Option<Activity> {
+        (self.activity.outcomes.total() > 0).then(|| std::mem::take(&mut self.activity))
     }
 
     pub(in crate::telemetry) fn traffic(&self, uptime: Duration) -> Traffic {

@@ -155,7 +155,16 @@ async fn with_default_settings_commands_need_nothing_and_files_are_private() {
         names.push(file.file_name());
     }
     names.sort();
-    assert_eq!(names, ["admin-token", "admin-url", "lock", "state.redb"]);
+    assert_eq!(
+        names,
+        [
+            "admin-token",
+            "admin-url",
+            "history.redb",
+            "lock",
+            "state.redb"
+        ]
+    );
     let token = fs::read_to_string(format!("{folder}/admin-token")).unwrap();
     assert!(!gateway.log().contains(&token));
     assert_eq!(gateway.setup.run(&["status"]).await.code, 0);

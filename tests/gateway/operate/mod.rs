@@ -5,10 +5,13 @@ mod cluster;
 mod deferred;
 mod failover;
 mod formats;
+mod plans;
 mod redis;
+mod report;
 mod reshaping;
 mod shop;
 mod switches;
+mod together;
 
 use serde_json::Value;
 

@@ -9,14 +9,20 @@ use crate::support::{Gateway, Setup, TOKEN, eventually, header};
 
 const LEVELS: &str = "levels: [{ name: busy, disable: [ads] }]";
 
-async fn sign_in(gateway: &Gateway, token: &str, width: u32) -> Browser {
+pub(super) async fn sign_in(gateway: &Gateway, token: &str, width: u32) -> Browser {
     let browser = Browser::open(&format!("{}/#token={token}", gateway.admin_url), width).await;
     browser.sees("#link", "Live").await;
     browser
 }
 
 /// Keeps requesting `path` until the element with this id holds `text`.
-async fn request_until(gateway: &Gateway, path: &str, browser: &Browser, id: &str, text: &str) {
+pub(super) async fn request_until(
+    gateway: &Gateway,
+    path: &str,
+    browser: &Browser,
+    id: &str,
+    text: &str,
+) {
     let check = format!("document.getElementById('{id}').innerText.includes('{text}')");
     eventually(text, async || {
         fetch(gateway, path).await;
@@ -168,7 +174,11 @@ async fn a_broken_endpoint_is_named_and_fits_a_phone() {
     let shape = format!("GET {}", path.replace('7', "{id}"));
     let notice = format!("Breaker open: {shape} of ads");
     request_until(&gateway, path, &browser, "notices", &notice).await;
-    browser.sees("#routes", &format!("{shape}: breaker")).await;
+    browser.click("[data-key='route ads']").await;
+    browser.sees("tr.detail", &shape).await;
+    browser
+        .sees("tr.detail", "calls failed (error_ratio)")
+        .await;
     let overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
     assert_eq!(browser.evaluate(overflow).await, 0);
     assert_eq!(browser.errors().await, json!([]));
@@ -209,4 +219,66 @@ async fn a_read_only_token_gets_no_working_buttons() {
             .await,
         json!(null)
     );
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_timed_order_stops_at_a_colleagues_and_warns_before_it_cuts_that_short() {
+    let gateway = Gateway::start(&Shop::start().await.policy("")).await;
+    let browser = sign_in(&gateway, TOKEN, 1400).await;
+    browser.click("button[data-name=tips]").await;
+    browser.tab_to("#by").await;
+    browser.press("bo".chars()).await;
+    browser.tab_to("#lasts").await;
+    browser.press("10m".chars()).await;
+    browser
+        .sees("#preview", "Afterwards the switch tips is on")
+        .await;
+    assert_eq!(
+        gateway
+            .cli(&["switch", "tips", "off", "--by", "ana"])
+            .await
+            .code,
+        0
+    );
+
+    browser.click("#confirm:enabled").await;
+    browser
+        .sees("#preview", "Nothing changed: another order has come")
+        .await;
+    browser
+        .sees("#preview", "This cuts short the order of ana")
+        .await;
+    let order = async || gateway.status().await["switches"][1]["order"].take();
+    assert_eq!(
+        (&order().await["by"], &order().await["until"]),
+        (&json!("ana"), &json!(null))
+    );
+
+    gateway.signal(Signal::STOP);
+    browser.click("#confirm:enabled").await;
+    browser.sees("#progress", "Waiting for every replica").await;
+    browser.press([ESCAPE]).await;
+    let offered =
+        "[...document.querySelectorAll('dialog[open] button')].map(it => it.checkVisibility())";
+    assert_eq!(browser.evaluate(offered).await, json!([false, false]));
+    gateway.signal(Signal::CONT);
+    browser
+        .sees("#events", "The switch tips is off until")
+        .await;
+    assert!(order().await["until"].is_string());
+    let raw = "/`|\\dZ/.test(document.body.innerText)";
+    assert_eq!(browser.evaluate(raw).await, false);
+
+    browser.click("button[data-name=ads]").await;
+    assert_eq!(
+        browser
+            .evaluate("document.getElementById('by').value")
+            .await,
+        "bo"
+    );
+    browser.press([ESCAPE]).await;
+    browser.click("#sign-out").await;
+    browser.sees("#login", "Admin token").await;
+    assert_eq!(browser.evaluate("sessionStorage.length").await, 0);
 }

@@ -3,12 +3,15 @@
 mod browser;
 pub(crate) mod collector;
 mod console;
+mod crowded;
 mod dashboards;
 mod logs;
 mod metrics;
 mod traces;
+mod verdict;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::Request;
 use axum::routing::any;
@@ -18,7 +21,8 @@ use tokio::task::JoinHandle;
 
 use crate::support::{Gateway, eventually, serve};
 
-/// An upstream that fails paths ending in `/fail`, and never answers those ending in `/hang`.
+/// An upstream that fails paths ending in `/fail`, takes 1.5 s over those ending in `/slow`, and
+/// never answers those ending in `/hang`.
 struct Shop {
     url: String,
     heard: Arc<Mutex<Vec<HeaderMap>>>,
@@ -33,6 +37,10 @@ impl Shop {
             let status = match request.uri().path().rsplit('/').next() {
                 Some("fail") => StatusCode::INTERNAL_SERVER_ERROR,
                 Some("hang") => std::future::pending().await,
+                Some("slow") => {
+                    tokio::time::sleep(Duration::from_millis(1500)).await;
+                    StatusCode::OK
+                }
                 _ => StatusCode::OK,
             };
             let load = ("endpoint-load-metrics", "TEXT cpu_utilization=0.2");

@@ -2,8 +2,8 @@
 
 const KEY = "corelane-token";
 const TIMEOUT_MS = 5000;
-/** A change waits for every replica. */
-const CHANGE_TIMEOUT_MS = 20000;
+/** A change waits for every replica, and a long span of history for the disk. */
+export const PATIENT_MS = 20000;
 
 /** The gateway answered, with an error. */
 export class Refusal extends Error {
@@ -42,9 +42,10 @@ export function takeTokenFromLink() {
  * @template T
  * @param {string} path
  * @param {object} [body]
+ * @param {number} [timeout] In milliseconds.
  * @returns {Promise<T>}
  */
-export async function call(path, body) {
+export async function call(path, body, timeout = body ? PATIENT_MS : TIMEOUT_MS) {
   const response = await fetch(`api/v1/${path}`, {
     method: body ? "POST" : "GET",
     headers: {
@@ -53,9 +54,24 @@ export async function call(path, body) {
     },
     body: body && JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(body ? CHANGE_TIMEOUT_MS : TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeout),
   });
   if (response.ok) return response.json();
   const failure = await response.json().catch(() => ({}));
   throw new Refusal(response.status, failure.error ?? `it answered ${response.status}`);
+}
+
+/**
+ * `path` with those of the `parameters` that have a value.
+ * @param {string} path
+ * @param {Record<string, string | number | boolean>} parameters
+ */
+export function query(path, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value !== "");
+  return `${path}?${new URLSearchParams(given.map(([key, value]) => [key, String(value)]))}`;
+}
+
+/** @param {unknown} error */
+export function explain(error) {
+  return error instanceof Refusal ? error.message : "the gateway did not answer";
 }

@@ -51,7 +51,30 @@ export function tag(name, ...children) {
  * @param {...Child} children
  */
 export function show(id, ...children) {
+  const focused = document.activeElement;
   patchChildren(find(id, HTMLElement), tag("div", ...children));
+  if (focused instanceof HTMLElement && !focused.isConnected) focus(focused.dataset.key);
+}
+
+/**
+ * Gives the focus to the button with this `data-key`, wherever its row has moved.
+ * @param {string | undefined} key
+ */
+export function focus(key) {
+  const button = key && document.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (button instanceof HTMLElement) button.focus({ preventScroll: true });
+}
+
+/**
+ * Calls `handle` when a button that has this attribute is pressed, now or later.
+ * @param {string} attribute
+ * @param {(data: DOMStringMap) => void} handle Gets the button's data attributes.
+ */
+export function onPress(attribute, handle) {
+  document.addEventListener("click", ({ target }) => {
+    const button = target instanceof Element && target.closest(`button[${attribute}]`);
+    if (button instanceof HTMLButtonElement) handle({ ...button.dataset });
+  });
 }
 
 /**
@@ -81,6 +104,8 @@ function patchChildren(shown, wanted) {
  * @param {Element} next
  */
 function isSame(old, next) {
-  const name = "data-name";
-  return old.tagName === next.tagName && old.getAttribute(name) === next.getAttribute(name);
+  const agree = ["data-name", "data-key"].every(
+    (it) => old.getAttribute(it) === next.getAttribute(it),
+  );
+  return agree && old.tagName === next.tagName;
 }

@@ -1,4 +1,6 @@
-// Figures as people read them.
+// Figures as people read them. Every time is in the browser's zone.
+
+import { tag } from "./dom.js";
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
@@ -32,53 +34,34 @@ export function clock(time) {
   return `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${text}`;
 }
 
-/** @param {string[]} names A long list ends with how many more there are. */
-export function list(names) {
-  const shown = names.length > 4 ? [...names.slice(0, 3), `${names.length - 3} more`] : names;
-  return new Intl.ListFormat("en-GB").format(shown);
+/** The zone of every time on the page, such as "GMT+8". */
+export function zone() {
+  const parts = new Intl.DateTimeFormat("en-GB", { timeZoneName: "short" }).formatToParts();
+  return parts.find(({ type }) => type === "timeZoneName")?.value ?? "";
+}
+
+/** @param {number} seconds A length of time, to two units. */
+export function span(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  if (hours > 0) return `${hours}\u00a0h ${minutes}\u00a0min`;
+  return minutes > 0 ? `${minutes}\u00a0min ${whole % 60}\u00a0s` : `${whole}\u00a0s`;
+}
+
+/** A time as the gateway writes it in a sentence. */
+const UTC = /(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d)?)(?:Z| UTC)/g;
+
+/** @param {string} text One of the gateway's sentences, which are written for a terminal. */
+export function sentence(text) {
+  const local = text.replace(UTC, (_, day, time) => clock(`${day}T${time}Z`));
+  const capital = local.replace(
+    /^[a-z]+(?=[ :])/,
+    (word) => word.charAt(0).toUpperCase() + word.slice(1),
+  );
+  return capital.split(/`([^`]*)`/).map((part, place) => (place % 2 ? tag("code", part) : part));
 }
 
 /** @param {import("./types.js").Signature} order */
 export function signature({ by, at, reason, until }) {
   return `${by} at ${clock(at)}${until ? `, until ${clock(until)}` : ""}${reason ? `: ${reason}` : ""}`;
-}
-
-/** @param {number} value */
-function rounded(value) {
-  return whole.format(value);
-}
-
-/**
- * Each signal's unit, and its phrase with places for its value and its baseline.
- * @type {Record<string, [(value: number) => string, string]>}
- */
-const SIGNALS = {
-  "response-time": [seconds, "response time rose to {} (baseline {})"],
-  "core-response-time": [seconds, "core response time rose to {} (baseline {})"],
-  "core-elsewhere": [seconds, "another upstream's core response time rose to {} (baseline {})"],
-  "full-queue": [rounded, "it answered 503 with {} calls in flight (first limit {})"],
-  overdue: [rounded, "{} of its {} calls in flight were overdue"],
-  "long-calls": [rounded, "it held {} calls open while {} core calls waited"],
-  "fallback-ramp": [rounded, "fallback calls in flight reached {} (allowance {})"],
-  utilization: [percent, "reported utilisation {} (maximum {})"],
-  "scheduling-delay": [seconds, "scheduling delay {} (target {})"],
-  "cpu-ceiling": [percent, "CPU {} (ceiling {})"],
-  "load-ceiling": [count, "load per core {} (ceiling {})"],
-  "rt-ceiling": [seconds, "mean response time {} (ceiling {})"],
-  "in-flight-ceiling": [rounded, "requests in flight {} (ceiling {})"],
-  "rps-ceiling": [rounded, "requests a second {} (ceiling {})"],
-};
-
-/** The signals that hold back one endpoint and no other. */
-export const CAPS = ["overdue", "long-calls", "fallback-ramp"];
-
-/** @param {import("./types.js").Cause} cause */
-export function cause({ signal, value, baseline }) {
-  const [unit, phrase] = SIGNALS[signal] ?? [count, `${signal} {} (against {})`];
-  return phrase.replace("{}", unit(value)).replace("{}", unit(baseline));
-}
-
-/** @param {import("./types.js").Cause} figure The response time that a limit is holding. */
-export function holding(figure) {
-  return cause(figure).replace(" rose to ", " at ");
 }

@@ -1,31 +1,35 @@
 // Asks the gateway once a second, and says so plainly when it stops answering.
 
-import { Refusal, call, hasToken, setToken, takeTokenFromLink } from "./api.js";
-import { listenForChanges } from "./change.js";
-import { showChart } from "./chart.js";
+import { Refusal, call, hasToken, query, setToken, takeTokenFromLink } from "./api.js";
+import { lastChosen, listenForChanges, showPreview } from "./change.js";
+import { listenForSpans, showChart } from "./chart.js";
+import { fetchDeferred } from "./detail.js";
 import { find, show } from "./dom.js";
-import { MAX_EVENTS, showEvents } from "./events.js";
+import { listenForEventFilter, showEvents, wantedEvents } from "./events.js";
 import { clock } from "./format.js";
 import { showHealth, showVerdict } from "./health.js";
-import { showRoutes } from "./routes.js";
+import { listenForOpening } from "./more.js";
+import { listenForScope, scope, showReplicas, widenScope } from "./replicas.js";
+import { FEW_ROUTES, matches, showRoutes } from "./routes.js";
 import { showSignals } from "./signals.js";
 import { showSwitches } from "./switches.js";
 
-/** @import { GatewayEvent, Second, Status } from "./types.js" */
-/** @typedef {[Status, { seconds: Second[] }, { events: GatewayEvent[] }, { read_only: boolean }]} Answers */
+/** @import { EventPage, History, Status, View } from "./types.js" */
+/** @typedef {[Status, History, EventPage, { read_only: boolean }]} Answers */
 
 const INTERVAL_MS = 1000;
-/** The most routes that need no search box. */
-const FEW_ROUTES = 15;
 
 const filter = find("filter", HTMLInputElement);
 const token = find("token", HTMLInputElement);
 
 /** @type {{ answers: Answers, at: number } | undefined} */
 let latest;
+/** @type {View["deferred"]} */
+let deferred = new Map();
 /** Only the newest poll counts, and only it asks for the next one. */
 let polls = 0;
 
+/** @returns {Promise<void>} */
 async function poll() {
   const own = ++polls;
   if (!hasToken()) return setState("signed-out", "Signed out");
@@ -33,18 +37,26 @@ async function poll() {
   try {
     /** @type {Answers} */
     const answers = await Promise.all([
-      call("status"),
-      call("history"),
-      call(`events?limit=${MAX_EVENTS}`),
+      call(query("status", { replica: scope() })),
+      call(query("history", { replica: scope() })),
+      call(wantedEvents()),
       call("access"),
     ]);
     if (own !== polls) return;
     latest = { answers, at: Date.now() };
     setState("live", answers[3].read_only ? "Live, read-only" : "Live");
     render();
+    // Apart from the rest, since a store that hangs must not hold the figures up.
+    fetchDeferred(answers[0]).then((lists) => {
+      deferred = lists;
+      if (lists.size > 0) render();
+    });
   } catch (error) {
     if (own !== polls) return;
-    if (error instanceof Refusal && error.status === 401) return signOut();
+    if (error instanceof Refusal && error.status === 401) {
+      return signOut("The gateway does not accept that token.");
+    }
+    if (error instanceof Refusal && widenScope()) return poll();
     showLost(error);
   }
   // A gateway that is slow to answer, or has thousands of routes, is asked less often.
@@ -54,19 +66,20 @@ async function poll() {
 
 function render() {
   if (!latest) return;
-  const [status, { seconds }, { events }, { read_only }] = latest.answers;
+  const [status, history, events, { read_only }] = latest.answers;
   const live = document.body.dataset.state === "live";
   filter.hidden = status.routes.length <= FEW_ROUTES;
-  const wanted = filter.hidden ? "" : filter.value.trim().toLowerCase();
-  const replicas = status.cluster?.replicas.filter(({ presence }) => presence === "live").length;
-  const among = replicas ? `, one of ${replicas} replicas` : "";
-  show("replica", `${status.version} on ${status.replica}${among}`);
+  const search = filter.hidden ? "" : filter.value.trim().toLowerCase();
+  const view = { status, deferred, search, readOnly: read_only || !live, changed: lastChosen() };
+  const found = status.routes.filter((route) => matches(route, search));
+  showReplicas(status);
   if (live) showHealth(status);
-  showChart(status, seconds);
+  showChart(status, history, render);
   showSignals(status);
-  showRoutes(status, wanted);
-  showSwitches(status, wanted, read_only || !live);
+  showRoutes(view);
+  showSwitches(view, new Set(found.map((route) => route.switch)));
   showEvents(events);
+  showPreview();
 }
 
 /** @param {unknown} error */
@@ -82,10 +95,12 @@ function showLost(error) {
   render();
 }
 
-function signOut() {
+/** @param {string} why */
+function signOut(why) {
   setToken(null);
-  setState("signed-out", "Signed out");
-  show("login-error", "The gateway does not accept that token.");
+  latest = undefined;
+  show("login-error", why);
+  poll();
 }
 
 /**
@@ -113,9 +128,14 @@ find("login", HTMLFormElement).addEventListener("submit", (event) => {
   show("login-error");
   poll();
 });
+find("sign-out", HTMLButtonElement).addEventListener("click", () => signOut(""));
 filter.addEventListener("input", render);
 // A tab in the background gets few timers, and must not show old figures as live on its return.
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 addEventListener("hashchange", start);
 listenForChanges(poll);
+listenForEventFilter(poll);
+listenForScope(poll);
+listenForOpening(render);
+listenForSpans(render);
 start();

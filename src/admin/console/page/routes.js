@@ -1,42 +1,73 @@
-// Each route with its latency, breaker and fallback.
+// The table of routes. Each opens into its detail.
 
 import { PRIORITIES } from "./chart.js";
+import { detail, detailKey } from "./detail.js";
 import { node, show, tag } from "./dom.js";
 import { count, millis, percent } from "./format.js";
-import { share } from "./health.js";
+import { toneOf } from "./health.js";
+import { folded, isOpen, opener } from "./more.js";
 
-/** @import { Backlog, Route, Status } from "./types.js" */
+/** @import { Backlog, Route, Status, View } from "./types.js" */
 
-const MAX_ROWS = 50;
-const MAX_ENDPOINTS = 3;
+/** The most routes that need neither a search box nor groups. */
+export const FEW_ROUTES = 15;
+const GROUP_ROWS = 10;
+const COLUMNS = "10";
 
 /**
- * @param {Status} status
- * @param {string} filter
+ * Whether a search finds the route: by its name, its switch or its upstream.
+ * @param {Route} route
+ * @param {string} search
  */
-export function showRoutes(status, filter) {
-  const matching = status.routes.filter((route) => route.name.toLowerCase().includes(filter));
-  /** @param {Route} route */
-  const rank = (route) => PRIORITIES.indexOf(route.priority ?? "core");
-  // Urgency only chooses the rows. Their order is fixed, so that they do not jump about.
-  const shown = matching
-    .toSorted((a, b) => urgency(b) - urgency(a))
-    .slice(0, MAX_ROWS)
-    .sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name));
-  show("routes", ...shown.flatMap((route) => [row(route, status), troubles(route, status)]));
-  show(
-    "more-routes",
-    matching.length === 0 && "No route matches.",
-    matching.length > shown.length &&
-      `${MAX_ROWS} of ${count(matching.length)} routes: those in trouble, then core, then the busiest.`,
+export function matches(route, search) {
+  return [route.name, route.switch, route.upstream].some((it) =>
+    it?.toLowerCase().includes(search),
   );
 }
 
+/** @param {View} view */
+export function showRoutes(view) {
+  const { routes } = view.status;
+  /** @param {Route} route */
+  const rank = (route) => PRIORITIES.indexOf(route.priority ?? "core");
+  // Within a group the order is fixed, so that rows do not jump about.
+  const found = routes
+    .filter((route) => matches(route, view.search))
+    .sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  if (found.length === 0) return show("routes", wide("none", "quiet", "No route matches."));
+  if (routes.length <= FEW_ROUTES) return show("routes", ...found.flatMap((it) => rows(it, view)));
+
+  const groups = Object.groupBy(found, (route) => {
+    if (isTroubled(route)) return "In trouble";
+    return route.core ? "Core" : route.traffic.rate > 0 ? "Auxiliary" : "Idle";
+  });
+  const titles = /** @type {const} */ (["In trouble", "Core", "Auxiliary", "Idle"]);
+  const shown = titles.flatMap((title) => {
+    const all = groups[title] ?? [];
+    const [first, more] = folded(title, all, GROUP_ROWS, ({ name }) => isOpen(detailKey(name)));
+    return [
+      all.length > 0 && wide(title, "group", `${title} (${count(all.length)})`),
+      ...first.flatMap((route) => rows(route, view)),
+      more && wide(`more ${title}`, "more", more),
+    ];
+  });
+  show("routes", ...shown);
+}
+
 /** @param {Route} route */
-function urgency({ traffic, priority, switched_off }) {
-  const troubled = switched_off || traffic.recent.failed + traffic.recent.shed > 0;
-  const busy = traffic.rate / (traffic.rate + 1);
-  return 4 * Number(troubled) + 2 * Number(priority === null && busy > 0) + busy;
+function isTroubled({ core, traffic: { recent }, switched_off, breakers }) {
+  if (core) return toneOf(core.verdict) === "bad";
+  const refusing = breakers.some(({ admitting }) => admitting < 1);
+  return switched_off || refusing || recent.failed + recent.shed > 0;
+}
+
+/**
+ * @param {Route} route
+ * @param {View} view
+ */
+function rows(route, view) {
+  const open = isOpen(detailKey(route.name));
+  return [row(route, view.status), open && wide(route.name, "detail", detail(route, view))];
 }
 
 /**
@@ -44,10 +75,11 @@ function urgency({ traffic, priority, switched_off }) {
  * @param {Status} status
  */
 function row(route, { overload, deferred }) {
-  const { name, traffic } = route;
+  const { name, core, traffic } = route;
+  const key = detailKey(name);
+  const isBad = core && toneOf(core.verdict) === "bad";
   /** @param {number | null} ms */
   const latency = (ms) => (ms === null ? "–" : millis(ms));
-  const [shed, failed] = [share(route, "shed"), share(route, "failed")];
   const would = share(route, "would_refuse");
   return node(
     "tr",
@@ -55,18 +87,23 @@ function row(route, { overload, deferred }) {
     node(
       "th",
       { scope: "row" },
-      tag("span.name", name),
-      tag(`span.badge.${route.priority ? "quiet" : "good"}`, route.priority ?? "core"),
+      opener(key, !isOpen(key), name, "name"),
+      tag(
+        `span.badge.${route.priority ? "quiet" : isBad ? "bad" : "good"}`,
+        route.priority ?? "core",
+      ),
+      isBad && tag("span.badge.bad", core.verdict.replace("-", " ")),
       route.switched_off && tag("span.badge.warn", "off"),
       route.priority && route.mode === "shadow" && tag("span.badge.quiet", "shadow"),
       overload.routes[name]?.contained && tag("span.badge.warn", "contained"),
     ),
-    cell("Req/s", "", count(traffic.rate)),
-    shed > 0
-      ? cell("Shed", "warn", percent(shed))
-      : cell("Shed", "quiet", would > 0 ? `would ${percent(would)}` : "–"),
-    failed > 0 ? cell("Failed", "bad", percent(failed)) : cell("Failed", "quiet", "–"),
-    cell("p50", "", latency(traffic.p50_ms)),
+    // Calls that hang have arrived, though they have not ended.
+    cell("Req/s", "", count(core?.overdue ? core.arriving : traffic.rate)),
+    cell("In flight", core?.overdue ? "bad" : "", count(traffic.in_flight)),
+    part("Shed", "warn", share(route, "shed"), would > 0 ? `would ${percent(would)}` : "–"),
+    part("Failed", "bad", share(route, "failed")),
+    part("Left", core ? "bad" : "warn", share(route, "abandoned")),
+    cell("p50", core?.verdict === "slow" ? "bad" : "", latency(traffic.p50_ms)),
     cell("p99", "", latency(traffic.p99_ms)),
     breaker(route),
     fallback(
@@ -74,26 +111,6 @@ function row(route, { overload, deferred }) {
       deferred?.routes.find((backlog) => backlog.route === name),
     ),
   );
-}
-
-/**
- * A row for the route's endpoints that have a cap, or a breaker that refuses calls.
- * @param {Route} route
- * @param {Status} status
- */
-function troubles({ name, endpoint_breakers }, { overload }) {
-  const capped = (overload.routes[name]?.endpoints ?? []).flatMap(({ shape, cap, in_flight }) =>
-    cap === null ? [] : `${shape}: ${count(in_flight)} in flight, capped at ${Math.round(cap)}`,
-  );
-  const broken = endpoint_breakers.map(
-    ({ endpoint, state, admitting }) =>
-      `${endpoint}: breaker ${state === "closed" ? `admits ${percent(admitting)}` : state}`,
-  );
-  const all = [...capped, ...broken];
-  const lines = all.slice(0, MAX_ENDPOINTS);
-  if (all.length > lines.length) lines.push(`and ${all.length - lines.length} more`);
-  const text = node("td", { colspan: "8" }, ...lines.map((line) => tag("div", line)));
-  return lines.length > 0 && tag("tr.endpoints", text);
 }
 
 /** @param {Route} route */
@@ -124,10 +141,38 @@ function fallback(route, backlog) {
 }
 
 /**
+ * @param {Route} route
+ * @param {keyof Route["traffic"]["recent"]} part
+ */
+function share({ traffic }, part) {
+  return traffic.rate > 0 ? traffic.recent[part] / traffic.rate : 0;
+}
+
+/**
+ * @param {string} label
+ * @param {string} tone
+ * @param {number} share
+ */
+function part(label, tone, share, otherwise = "–") {
+  return share > 0 ? cell(label, tone, percent(share)) : cell(label, "quiet", otherwise);
+}
+
+/**
  * @param {string} label Shown on a phone, where the table has no head.
  * @param {string} tone
  * @param {...import("./dom.js").Child} content
  */
 function cell(label, tone, ...content) {
   return node(`td.${tone}`, { "data-label": label }, ...content);
+}
+
+/**
+ * A row with one cell.
+ * @param {string} name
+ * @param {string} kind
+ * @param {import("./dom.js").Child} content
+ */
+function wide(name, kind, content) {
+  const only = node("td", { colspan: COLUMNS }, content);
+  return node(`tr.wide.${kind}`, { "data-name": `${kind} ${name}` }, only);
 }

@@ -1,7 +1,7 @@
 // The four signals that the controller watches.
 
 import { show, tag } from "./dom.js";
-import { CAPS, count, percent, seconds } from "./format.js";
+import { count, percent, seconds } from "./format.js";
 
 /** @param {import("./types.js").Status} status */
 export function showSignals({ overload }) {
@@ -29,6 +29,7 @@ export function showSignals({ overload }) {
   }
 
   const slow = ["response-time", "core-response-time", "core-elsewhere"];
+  const crowded = ["overdue", "long-calls", "fallback-ramp", "full-queue"];
   const limits = upstreams.flatMap((upstream) => upstream.limit ?? []);
   const limit =
     limits.length === 1
@@ -37,7 +38,7 @@ export function showSignals({ overload }) {
   show(
     "signals",
     tile("Response time", "rt", signals.response_time_seconds, seconds, "mean", slow),
-    tile("In flight", "in_flight", signals.in_flight, count, limit, [...CAPS, "full-queue"]),
+    tile("In flight", "in_flight", signals.in_flight, count, limit, crowded),
     tile("CPU", "cpu", signals.cpu, percent, "in use", ["scheduling-delay"]),
     tile("Load", "load", signals.load, (load) => load.toFixed(2), "per core", []),
   );

@@ -1,32 +1,63 @@
 // The parts of the admin API's JSON that the console reads.
 
 export type Priority = "high" | "normal" | "low";
+export type Lane = "core" | Priority;
 export type Tone = "good" | "warn" | "bad" | "quiet";
+export type Verdict =
+  "idle" | "healthy" | "slow" | "over-capacity" | "abandoned" | "hanging" | "failing";
+
+/** What the page is drawn from. */
+export interface View {
+  status: Status;
+  /** By route, its oldest deferred requests, or why they cannot be listed. */
+  deferred: Map<string, Deferred[] | string>;
+  search: string;
+  readOnly: boolean;
+  /** The switch whose button was last pressed. */
+  changed: string | undefined;
+}
 
 export interface Status {
   version: string;
-  ready: boolean;
   replica: string;
-  policy: { error: string | null; needs_restart: string[] };
+  core: { verdict: Verdict; headline: string; routes: string[] };
+  notices: Notice[];
   routes: Route[];
-  upstreams: { name: string; servers: { ejected: boolean }[] }[];
+  upstreams: Upstream[];
   overload: Overload;
   switches: Switch[];
-  level: { name: string; order: Signature } | null;
+  level: Level | null;
+  scheduled: Level[];
   levels: { name: string }[];
-  cluster: { connected: boolean; replicas: { presence: string }[] } | null;
-  deferred: { error: string | null; routes: Backlog[] } | null;
-  storage_error: string | null;
+  cluster: { replicas: { name: string; presence: "live" | "silent" | "lost" }[] } | null;
+  deferred: { routes: Backlog[] } | null;
+}
+
+export interface Notice {
+  tone: "bad" | "warn" | "planned";
+  text: string;
+  names: string[];
 }
 
 export interface Route {
   name: string;
   priority: Priority | null;
+  upstream: string;
   mode: "enforce" | "shadow";
+  switch: string | null;
   switched_off: boolean;
+  core: {
+    verdict: Verdict;
+    why: string | null;
+    arriving: number;
+    waiting: number;
+    overdue: number;
+    usual_ms: number | null;
+  } | null;
   traffic: Traffic;
   breakers: Breaker[];
   endpoint_breakers: Breaker[];
+  bulkhead: { in_flight: number; max_in_flight: number } | null;
   fallbacks: string[];
 }
 
@@ -34,12 +65,13 @@ export interface Breaker {
   state: "closed" | "half-open" | "open";
   admitting: number;
   endpoint: string | null;
+  opening: { at: string; why: string } | null;
 }
 
 export interface Traffic {
   rate: number;
   recent: Record<"shed" | "failed" | "fallback" | "abandoned" | "would_refuse", number>;
-  last_refusal: string | null;
+  in_flight: number;
   p50_ms: number | null;
   p99_ms: number | null;
 }
@@ -50,36 +82,46 @@ export interface Overload {
     in_flight: number;
     cpu: number | null;
     load: number | null;
-    swamped: Cause | null;
   };
   ceilings: { name: string; ceiling: number; shedding: boolean }[];
-  upstreams: Record<string, Upstream>;
-  routes: Record<string, Timing>;
+  upstreams: Record<
+    string,
+    { limit: number | null; shedding: boolean; cause: { signal: string } | null }
+  >;
+  routes: Record<string, { contained: boolean; endpoints: Endpoint[] }>;
 }
 
 export interface Upstream {
-  limit: number | null;
-  shedding: boolean;
-  shed_priorities: Priority[];
-  cause: Cause | null;
-  holding: Cause | null;
-  at_fault: { route: string; endpoint: string } | null;
-  core_over_capacity: boolean;
-  signal_problem: string | null;
+  name: string;
+  servers: Server[];
+  capacity_per_second: number | null;
+  capacity_seen: string | null;
+  capacity_in_use: number | null;
+  core_could_grow: number | null;
 }
 
-export interface Timing {
-  baseline_seconds: number | null;
-  response_time_seconds: number | null;
+export interface Server {
+  address: string;
+  ejected: boolean;
+  why: string | null;
+  warming: boolean;
+  state_seconds: number;
   in_flight: number;
-  contained: boolean;
-  endpoints: { shape: string; in_flight: number; cap: number | null }[];
+  response_time_seconds: number | null;
 }
 
-export interface Cause {
-  signal: string;
-  value: number;
-  baseline: number;
+export interface Endpoint {
+  shape: string;
+  rate: number;
+  in_flight: number;
+  cap: number | null;
+  shedding: boolean;
+  response_time_seconds: number | null;
+}
+
+export interface Level {
+  name: string;
+  order: Signature;
 }
 
 export interface Signature {
@@ -102,31 +144,47 @@ export interface Backlog {
   route: string;
   waiting: number;
   dead: number;
+  oldest_seconds: number | null;
+  held: string | null;
 }
 
-/** Each list is in the order core, high, normal, low. */
-export interface Second {
-  at: string;
-  served: number[];
-  failed: number[];
-  shed: number[];
+export interface Deferred {
+  request: string;
+  accepted: string;
+  state: string;
+  note: string;
 }
 
-export interface GatewayEvent {
-  time: string;
-  kind: string;
-  subject: string;
-  message: string;
+export type Outcomes = Record<"served" | "shed" | "failed" | "abandoned", number>;
+
+export interface History {
+  since: string;
+  until: string;
+  step_seconds: number;
+  points: ({ at: string } & Record<Lane, Outcomes>)[];
+  errors: string[];
 }
 
-export interface Change {
+export interface EventPage {
+  events: { id: number; time: string; kind: string; subject: string; message: string }[];
+  more: boolean;
+  repeats?: Record<number, { failed: number; since: string }>;
+}
+
+export type Change = {
   target: "switch" | "level";
   name: string;
   state?: "off" | "on";
-}
+  /** The `data-key` of its button. */
+  key: string;
+  /** The order that stood when it was first previewed. */
+  replaces?: number;
+  /** The order that stopped an earlier try. */
+  conflict?: string;
+};
 
 export interface Changed {
-  summary: string;
+  replaces: number;
   routes: { name: string; off: boolean; rate: number; share: number; fallbacks: string[] }[];
   notes: string[];
   failures: string[];

@@ -308,6 +308,7 @@ impl Endpoint {
             requests: self.requests,
             rate: self.arrivals.usual(now),
             baseline: known.then(|| self.baseline.typical()),
+            cost: known.then(|| self.cost()),
             response_time: known.then(|| self.recent_time()),
             busy: self.all.busy,
             cap: self

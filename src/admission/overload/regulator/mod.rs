@@ -136,6 +136,14 @@ impl Regulator {
             .is_some_and(|it| now - it.pressed_at < PRESSED.0)
     }
 
+    /// Whether the upstream's own queue is what turns requests away, or would outside shadow mode.
+    pub(super) fn is_saturated(&self, now: Seconds) -> bool {
+        self.limited.as_ref().is_some_and(|it| {
+            now - it.pressed_at.max(it.ignored_at) < PRESSED.0
+                && it.cause.signal != Signal::CoreElsewhere
+        })
+    }
+
     pub(super) fn is_queue_full(&self) -> bool {
         self.full_queue.is_full()
     }

@@ -104,6 +104,10 @@ impl Traffic {
         self.recent
     }
 
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().map(|(_, call)| call)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.calls.is_empty() && self.endpoints.is_quiet()
     }

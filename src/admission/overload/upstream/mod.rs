@@ -3,6 +3,7 @@
 //! Core starts at once. An auxiliary request starts if its endpoint's cap, the upstream's limit and
 //! the ceilings have room, and otherwise waits briefly for a slot.
 
+mod output;
 mod progress;
 mod reasons;
 mod tick;
@@ -20,7 +21,7 @@ use super::queue::{LineId, Place, Queue};
 use super::regulator::Regulator;
 use super::traffic::Traffic;
 use super::utilization::Utilization;
-use super::{Barred, Cause, Gate, NEVER, Rank, RouteId, Seconds};
+use super::{Barred, Cause, Gate, NEVER, Output, Rank, RouteId, Seconds};
 use crate::admission::servers::{ServerId, Servers};
 use crate::admission::shapes::Shape;
 
@@ -82,6 +83,7 @@ pub struct Upstream {
     episodes: Episodes,
     verdicts: Vec<(Place, Verdict)>,
     totals: Totals,
+    output: Output,
     /// Calls that wait for their response headers.
     in_flight: u32,
     asked_at: Seconds,
@@ -106,6 +108,7 @@ impl Upstream {
             episodes: Episodes::default(),
             verdicts: Vec::new(),
             totals: Totals::default(),
+            output: Output::default(),
             in_flight: 0,
             asked_at: NEVER,
             member_started_at: NEVER,

@@ -64,6 +64,7 @@ impl Upstream {
     ) -> bool {
         let ended = self.traffic.finish(id, end, waited, now);
         let call = ended.call;
+        self.count_output(&call, end);
         if !call.answering {
             let timed =
                 !call.paced && (call.late || !matches!(end, End::Abandoned | End::NeverSent));

@@ -4,7 +4,9 @@ use std::io;
 
 use super::super::screen::{line, list, moment, or_dash, span, table};
 use crate::policy::Size;
-use crate::state::{Backlog, Presence, ReplicaStatus, Report, Signature, SwitchStatus};
+use crate::state::{
+    Backlog, LevelStatus, Presence, ReplicaStatus, Report, Signature, SwitchStatus,
+};
 
 pub(super) fn level(state: &Report) -> String {
     let plan = match &state.levels[..] {
@@ -20,6 +22,10 @@ pub(super) fn level(state: &Report) -> String {
         ""
     };
     format!("{}{gone}, {}{plan}", level.name, signed(&level.order))
+}
+
+pub(super) fn scheduled(level: &LevelStatus) -> String {
+    format!("{}, {}", level.name, signed(&level.order))
 }
 
 fn signed(order: &Signature) -> String {

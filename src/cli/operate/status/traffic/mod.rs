@@ -4,10 +4,10 @@ mod endpoints;
 
 use std::io;
 
-use super::super::screen::{list, or_dash, percent, span, table};
+use super::super::screen::{list, millis, or_dash, percent, span, table};
 use crate::gateway::{BulkheadStatus, RouteStatus, Status, UpstreamStatus};
 use crate::guards::breakers::{BreakerStatus, State};
-use crate::guards::shedder::{Cause, CeilingReport, RouteReport, Signal, Signals, UpstreamReport};
+use crate::guards::shedder::{Cause, CeilingReport, RouteReport, Signals, UpstreamReport};
 use crate::policy::Mode;
 
 pub(super) fn signals(signals: &Signals) -> String {
@@ -32,6 +32,7 @@ pub(super) fn tables(status: &Status) -> io::Result<()> {
         "REQ/S",
         "REFUSED/S",
         "FAILED/S",
+        "LEFT/S",
         "FALLBACK/S",
         "IN FLIGHT",
         "P50",
@@ -72,18 +73,17 @@ pub(super) fn tables(status: &Status) -> io::Result<()> {
     )
 }
 
-fn millis(time: Option<f64>) -> String {
-    or_dash(time.map(|ms| format!("{ms:.*}ms", usize::from(ms < 10.0))))
-}
-
-fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 11] {
+fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 12] {
     let (traffic, class) = (&route.traffic, route.class.as_str());
-    let state = match control {
+    let state = match (&route.core, control) {
+        (Some(core), _) if core.verdict.is_trouble() => &core.verdict.as_str().to_uppercase(),
         _ if route.switched_off => "OFF",
-        Some(control) if control.contained => "CONTAINED",
-        Some(control) if control.shedding => "SHEDDING",
+        (_, Some(control)) if control.contained => "CONTAINED",
+        (_, Some(control)) if control.shedding => "SHEDDING",
         _ => "serving",
     };
+    // Calls that hang have arrived, though they have not ended.
+    let hanging = route.core.as_ref().filter(|core| core.overdue > 0);
     let shadow = if route.mode == Mode::Shadow {
         " (shadow)"
     } else {
@@ -94,9 +94,10 @@ fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 11] {
         route.name.clone(),
         (route.priority).map_or_else(|| class.into(), |it| format!("{class}/{}", it.as_str())),
         format!("{state}{shadow}"),
-        rate(traffic.rate),
+        rate(hanging.map_or(traffic.rate, |core| core.arriving)),
         rate(traffic.recent.shed),
         rate(traffic.recent.failed),
+        rate(traffic.recent.abandoned),
         rate(traffic.recent.fallback),
         route
             .bulkhead
@@ -157,19 +158,9 @@ fn reason((name, control): (&String, &UpstreamReport)) -> Option<[String; 4]> {
     Some([
         name.clone(),
         control.cause?.to_string(),
-        or_dash(control.holding.map(holding)),
+        or_dash(control.holding.map(Cause::as_held)),
         or_dash(fault.map(|it| format!("{} of {}", it.endpoint, it.route))),
     ])
-}
-
-fn holding(figure: Cause) -> String {
-    let whose = match figure.signal {
-        Signal::CoreResponseTime => "core",
-        Signal::CoreElsewhere => "another upstream's core",
-        _ => "response time",
-    };
-    let [value, baseline] = [figure.value, figure.baseline].map(|it| it * 1000.0);
-    format!("{whose} at {value:.1} ms (baseline {baseline:.1} ms)")
 }
 
 fn ceiling(ceiling: &CeilingReport) -> [String; 4] {

@@ -1,17 +1,28 @@
 //! The gateway at one moment: the body of `GET /api/v1/status`.
 
+mod attention;
+mod combine;
+mod core;
+mod refusals;
+mod replicas;
+
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::attention::{Notice, Tone};
+pub use self::core::CoreStatus;
+pub use self::replicas::Scope;
+pub(super) use self::replicas::{Gathered, answer_replicas};
 use super::snapshot::{Route, Step};
 use super::{CertificateStatus, Gateway};
+use crate::events::timestamp;
 use crate::fallback::cache::CacheStatus;
+use crate::findings::{CapacityStatus, RouteVerdict};
 pub use crate::guards::bulkhead::BulkheadStatus;
 use crate::guards::{breakers::BreakerStatus, shedder};
-use crate::policy::{Class, Mode, Priority};
+use crate::policy::{Class, Mode, Network, Priority};
 use crate::reason::FallbackKind;
 use crate::telemetry::Traffic;
 use crate::{clock, state};
@@ -25,16 +36,20 @@ pub struct Status {
     pub started: Timestamp,
     /// Whether it wants traffic.
     pub ready: bool,
+    /// The replicas whose traffic this is.
+    pub counted: Vec<String>,
+    /// The verdict on core traffic.
+    pub core: CoreStatus,
+    /// What needs attention, the worst first.
+    pub notices: Vec<Notice>,
     /// Open client connections.
     pub connections: usize,
     /// A private peer that is not in `trusted_proxies`, if such send most requests with
     /// forwarding headers.
-    #[serde(default)]
     pub unlisted_proxy: Option<IpAddr>,
     /// The policy file.
     pub policy: PolicyStatus,
     /// The certificates that it presents.
-    #[serde(default)]
     pub certificates: Vec<CertificateStatus>,
     /// Each route, by name.
     pub routes: Vec<RouteStatus>,
@@ -81,12 +96,13 @@ pub struct RouteStatus {
     pub switch: Option<String>,
     /// Whether a switch or the level has turned it off.
     pub switched_off: bool,
+    /// The verdict on it, if it is core.
+    pub core: Option<RouteVerdict>,
     /// Its requests.
     pub traffic: Traffic,
     /// Its breakers.
     pub breakers: Vec<BreakerStatus>,
     /// The default breakers of its endpoints, where they refuse some calls.
-    #[serde(default)]
     pub endpoint_breakers: Vec<BreakerStatus>,
     /// Its bulkhead.
     pub bulkhead: Option<BulkheadStatus>,
@@ -105,11 +121,19 @@ pub struct UpstreamStatus {
     pub servers: Vec<shedder::ServerStatus>,
     /// Its bulkhead.
     pub bulkhead: Option<BulkheadStatus>,
+    /// What it can do.
+    #[serde(flatten)]
+    pub capacity: CapacityStatus,
 }
 
 impl Gateway {
-    /// Everything at this moment. It takes time in proportion to the number of routes.
-    pub fn status(self: &Arc<Self>) -> Status {
+    /// This replica at this moment. It takes time in proportion to the number of routes.
+    pub fn status(&self) -> Status {
+        self.figures().concluded(Vec::new(), timestamp())
+    }
+
+    /// The same without the verdict and the notices, which may be of several replicas.
+    fn figures(&self) -> Status {
         let snapshot = self.snapshot.load_full();
         let upstreams = snapshot
             .upstreams
@@ -118,22 +142,25 @@ impl Gateway {
                 name: name.clone(),
                 servers: backend.upstream.status(),
                 bulkhead: backend.bulkhead.as_ref().map(|bulkhead| bulkhead.status()),
+                capacity: self.assessor.capacity(name),
             });
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: self.started,
             ready: self.is_ready(),
+            counted: vec![self.state.replica().to_owned()],
+            core: CoreStatus::default(),
+            notices: Vec::new(),
             connections: self.sockets.clients.used(),
-            unlisted_proxy: (self.sightings.lock().unlisted()).filter(|peer| {
-                !snapshot
-                    .policy
-                    .trusted_proxies
-                    .iter()
-                    .any(|it| it.0.contains(peer))
-            }),
+            unlisted_proxy: (self.sightings.lock().unlisted())
+                .filter(|peer| !Network::any_holds(&snapshot.policy.trusted_proxies, *peer)),
             policy: self.reloads.lock().clone(),
             certificates: snapshot.certificates.clone(),
-            routes: snapshot.routes.iter().map(|route| route.status()).collect(),
+            routes: snapshot
+                .routes
+                .iter()
+                .map(|route| route.status(self))
+                .collect(),
             upstreams: upstreams.collect(),
             overload: self.shedder.report(),
             state: self.state.report(),
@@ -141,8 +168,25 @@ impl Gateway {
     }
 }
 
+impl Status {
+    /// Adds the figures of `others`, and draws the conclusions.
+    fn concluded(mut self, others: Vec<Self>, now: Timestamp) -> Self {
+        let mut notices = attention::of_processes(&self, &others, now);
+        for other in others {
+            combine::Combine::add(&mut self, other);
+        }
+        self.core = CoreStatus::of(&self.routes);
+        notices.splice(..0, attention::of_traffic(&self));
+        notices.extend(refusals::notices(&self));
+        notices.extend(attention::of_state(&self));
+        notices.sort_by_key(|notice| notice.tone);
+        self.notices = notices;
+        self
+    }
+}
+
 impl Route {
-    fn status(&self) -> RouteStatus {
+    fn status(&self, gateway: &Gateway) -> RouteStatus {
         RouteStatus {
             name: self.name.clone(),
             class: self.spec.class,
@@ -151,6 +195,7 @@ impl Route {
             mode: self.mode,
             switch: self.spec.effective_switch(&self.name).map(str::to_owned),
             switched_off: self.is_off(),
+            core: (self.spec.class == Class::Core).then(|| gateway.assessor.verdict(&self.name)),
             traffic: self.meters.traffic(),
             breakers: self.target.breakers.status(clock::now()),
             endpoint_breakers: self.target.breakers.troubled(clock::now()),

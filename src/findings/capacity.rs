@@ -1,0 +1,164 @@
+//! What an upstream can do, as seen whenever more was asked of it than that.
+//!
+//! Its rate depends on the mix of requests, and shedding changes the mix. So use and headroom are
+//! reckoned in work: each answer counts for the time that it takes when nothing queues.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::admission::overload::Output;
+
+/// The capacity is the median of at least this many saturated seconds, and at most the last so many.
+const SECONDS: (usize, usize) = (3, 60);
+/// A saturation is over after this many seconds without it.
+const OVER: u32 = 10;
+/// A second says nothing if more than this share of the upstream's answers came too late for anyone.
+const MOST_LOST: f64 = 0.1;
+/// Present use is the mean of about this many seconds.
+const RECENT: f64 = 3.0;
+/// Core traffic that uses less of the capacity than this gives no figure for its growth.
+const LEAST_CORE: f64 = 0.001;
+
+/// What an upstream did while it was saturated.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    answers: f64,
+    work: f64,
+    seen: Timestamp,
+}
+
+/// An upstream's capacity. All is `None` until it has been seen.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CapacityStatus {
+    /// The requests a second that it served when it was last saturated, over all replicas.
+    pub capacity_per_second: Option<f64>,
+    /// When that was.
+    pub capacity_seen: Option<Timestamp>,
+    /// The share of that work which it is doing now.
+    pub capacity_in_use: Option<f64>,
+    /// The factor by which core traffic could grow if all else were shed; none without core traffic.
+    pub core_could_grow: Option<f64>,
+}
+
+/// Learns one upstream's capacity.
+#[derive(Debug, Default)]
+pub struct Capacity {
+    sighting: Option<Sighting>,
+    /// The whole seconds of the present saturation.
+    saturated: VecDeque<Output>,
+    /// The seconds since it was last saturated, unless that is over.
+    calm: Option<u32>,
+    work: f64,
+    core_work: f64,
+}
+
+impl Capacity {
+    /// What was last seen, for a later process to [adopt](Self::adopt).
+    pub fn sighting(&self) -> Option<Sighting> {
+        self.sighting
+    }
+
+    /// Takes over what another process saw, if that is later.
+    pub fn adopt(&mut self, other: Sighting) {
+        if self.sighting.is_none_or(|own| own.seen < other.seen) {
+            self.sighting = Some(other);
+        }
+    }
+
+    /// Takes in a second's `output`, at whose end the upstream was `saturated` or not.
+    pub fn observe(&mut self, output: Output, saturated: bool, now: Timestamp) {
+        self.work += (output.work - self.work) / RECENT;
+        self.core_work += (output.core_work - self.core_work) / RECENT;
+        let throughout = saturated && self.calm == Some(0);
+        self.calm = match self.calm {
+            _ if saturated => Some(0),
+            calm => calm.map(|calm| calm + 1).filter(|calm| *calm < OVER),
+        };
+        if self.calm.is_none() {
+            self.saturated = VecDeque::new();
+        }
+        if !throughout || output.work <= 0.0 || output.lost > MOST_LOST * output.answers {
+            return;
+        }
+        self.saturated.truncate(SECONDS.1 - 1);
+        self.saturated.push_front(output);
+        if self.saturated.len() >= SECONDS.0 {
+            self.sighting = Some(Sighting {
+                answers: self.median(|it| it.answers),
+                work: self.median(|it| it.work),
+                seen: now,
+            });
+        }
+    }
+
+    /// The figures for an operator.
+    pub fn status(&self) -> CapacityStatus {
+        let Some(Sighting {
+            answers,
+            work,
+            seen,
+        }) = self.sighting
+        else {
+            return CapacityStatus::default();
+        };
+        CapacityStatus {
+            capacity_per_second: Some(answers.round()),
+            capacity_seen: Some(seen),
+            capacity_in_use: Some(self.work / work),
+            core_could_grow: (self.core_work > LEAST_CORE * work).then(|| work / self.core_work),
+        }
+    }
+
+    fn median(&self, figure: fn(&Output) -> f64) -> f64 {
+        let mut figures: Vec<_> = self.saturated.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Some seconds of payments that take 100 ms and pages that take 10 ms.
+    fn run(
+        capacity: &mut Capacity,
+        seconds: u32,
+        (payments, pages, lost): (f64, f64, f64),
+        full: bool,
+    ) {
+        let output = Output {
+            answers: payments + pages,
+            lost,
+            work: 0.1 * payments + 0.01 * pages,
+            core_work: 0.1 * payments,
+        };
+        for _ in 0..seconds {
+            capacity.observe(output, full, Timestamp::UNIX_EPOCH);
+        }
+    }
+
+    #[test]
+    fn neither_a_busy_hour_nor_a_moments_limit_nor_a_collapse_is_a_capacity() {
+        let mut capacity = Capacity::default();
+        run(&mut capacity, 3600, (50.0, 400.0, 0.0), false);
+        run(&mut capacity, 3, (50.0, 100.0, 0.0), true);
+        run(&mut capacity, 10, (50.0, 400.0, 0.0), false);
+        run(&mut capacity, 60, (5.0, 10.0, 300.0), true);
+        assert_eq!(capacity.status().capacity_per_second, None);
+    }
+
+    #[test]
+    fn use_and_growth_are_in_work_and_an_experiments_dip_is_ignored() {
+        let mut capacity = Capacity::default();
+        run(&mut capacity, 10, (150.0, 500.0, 0.0), true);
+        run(&mut capacity, 2, (150.0, 100.0, 0.0), true);
+        run(&mut capacity, 60, (50.0, 500.0, 0.0), false);
+        let status = capacity.status();
+        assert_eq!(status.capacity_per_second, Some(650.0));
+        assert!((status.capacity_in_use.unwrap() - 0.5).abs() < 0.001);
+        assert!((status.core_could_grow.unwrap() - 4.0).abs() < 0.001);
+    }
+}
