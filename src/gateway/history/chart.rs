@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::telemetry::Outcomes;
 
 /// How many single seconds are kept.
 pub(super) const SECONDS: i64 = 300;
+/// A second that has ended is charted after this long, by when every replica has shown it.
+const COLLECTING: Duration = Duration::from_millis(400);
 /// The longest span that is charted by the minute, in seconds.
 const BY_THE_MINUTE: i64 = 12 * 3600;
 
@@ -83,7 +86,8 @@ impl Chart {
         now: Timestamp,
     ) -> Self {
         let points = points.map(|point| (point.at.as_second(), point.priorities));
-        Self::of(points, now.as_second() - SECONDS..now.as_second(), 1)
+        let end = (now - COLLECTING).as_second();
+        Self::of(points, end - SECONDS..end, 1)
     }
 
     fn of(

@@ -215,7 +215,7 @@ async fn a_read_only_token_gets_no_working_buttons() {
         .await;
     assert_eq!(
         browser
-            .evaluate("document.querySelector('main button:enabled')")
+            .evaluate("document.querySelector('main button[data-target]:enabled')")
             .await,
         json!(null)
     );

@@ -55,7 +55,7 @@ const UTC = /(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d)?)(?:Z| UTC)/g;
 export function sentence(text) {
   const local = text.replace(UTC, (_, day, time) => clock(`${day}T${time}Z`));
   const capital = local.replace(
-    /^[a-z]+(?=[ :])/,
+    /^[a-z]+(?=[ :]|$)/,
     (word) => word.charAt(0).toUpperCase() + word.slice(1),
   );
   return capital.split(/`([^`]*)`/).map((part, place) => (place % 2 ? tag("code", part) : part));
@@ -63,5 +63,5 @@ export function sentence(text) {
 
 /** @param {import("./types.js").Signature} order */
 export function signature({ by, at, reason, until }) {
-  return `${by} at ${clock(at)}${until ? `, until ${clock(until)}` : ""}${reason ? `: ${reason}` : ""}`;
+  return `from ${clock(at)}${until ? ` until ${clock(until)}` : ""}, by ${by}${reason ? `: ${reason}` : ""}`;
 }

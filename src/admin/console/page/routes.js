@@ -39,9 +39,10 @@ export function showRoutes(view) {
 
   const groups = Object.groupBy(found, (route) => {
     if (isTroubled(route)) return "In trouble";
+    if (route.switched_off) return "Switched off";
     return route.core ? "Core" : route.traffic.rate > 0 ? "Auxiliary" : "Idle";
   });
-  const titles = /** @type {const} */ (["In trouble", "Core", "Auxiliary", "Idle"]);
+  const titles = /** @type {const} */ (["In trouble", "Core", "Switched off", "Auxiliary", "Idle"]);
   const shown = titles.flatMap((title) => {
     const all = groups[title] ?? [];
     const [first, more] = folded(title, all, GROUP_ROWS, ({ name }) => isOpen(detailKey(name)));
@@ -58,7 +59,7 @@ export function showRoutes(view) {
 function isTroubled({ core, traffic: { recent }, switched_off, breakers }) {
   if (core) return toneOf(core.verdict) === "bad";
   const refusing = breakers.some(({ admitting }) => admitting < 1);
-  return switched_off || refusing || recent.failed + recent.shed > 0;
+  return !switched_off && (refusing || recent.failed + recent.shed > 0);
 }
 
 /**

@@ -22,7 +22,7 @@ export function showSwitches({ status, search, readOnly, changed }, found) {
   });
   show("levels", steps.length > 0 && tag("span.quiet", "Level"), ...buttons);
   const later = scheduled.map(({ name, order }) =>
-    tag("li.quiet", "Scheduled: ", tag("span.name", name), `by ${signature(order)}`),
+    tag("li.quiet", "Scheduled: ", tag("span.name", name), signature(order)),
   );
   show("scheduled", ...later);
 

@@ -32,7 +32,7 @@ fn signed(order: &Signature) -> String {
     let until = order.until.map(|until| format!(" until {}", moment(until)));
     let reason = order.reason.as_ref().map(|reason| format!(": {reason}"));
     let (until, reason) = (until.unwrap_or_default(), reason.unwrap_or_default());
-    format!("by {} at {}{until}{reason}", order.by, moment(order.at))
+    format!("from {}{until}, by {}{reason}", moment(order.at), order.by)
 }
 
 pub(super) fn tables(state: &Report) -> io::Result<()> {
