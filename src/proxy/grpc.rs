@@ -20,6 +20,7 @@ const DEADLINE_SLACK: Duration = Duration::from_millis(5);
 const UNKNOWN: u8 = 2;
 pub(super) const UNIMPLEMENTED: u8 = 12;
 pub(super) const UNAVAILABLE: u8 = 14;
+pub(super) const UNAUTHENTICATED: u8 = 16;
 /// The format allows eight digits.
 const MAX_COUNT: u128 = 99_999_999;
 

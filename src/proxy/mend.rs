@@ -1,19 +1,28 @@
-//! h2 closes the whole connection over a URL that is not UTF-8, or a control character in a
-//! header, though load balancers pass both on from any stranger. So such a header block (HPACK,
-//! RFC 7541) is changed into one for which h2 resets the stream alone.
+//! h2 closes the whole connection over a URL that is not UTF-8, a control character in a header, or
+//! a name or method that is no token, though a load balancer may pass them on from any stranger. So
+//! such a header block (HPACK, RFC 7541) is changed into one for which h2 resets the stream alone.
 //!
-//! Each value keeps its length, so that both ends' tables of earlier fields stay in step.
+//! Each name and value keeps its length, so that both ends' tables of earlier fields stay in step.
 
 use std::borrow::Cow;
 
 use httlib_huffman::DecoderSpeed;
+use http::{HeaderName, Method};
 
 /// Takes the place of each fatal byte. A URL that is sent again by its index stays malformed.
 const FILLER: u8 = b'<';
+/// The same for a whole name or method, which then means nothing to anyone.
+const TOKEN_FILLER: u8 = b'!';
 /// A field that HTTP/2 forbids, written so that it enters no table.
 const FORBIDDEN: &[u8] = b"\x00\x0aconnection\x05close";
-/// The static table starts with a request's pseudo-headers (appendix A).
-const LAST_PSEUDO_HEADER: usize = 7;
+
+/// Which rules a field's value follows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    Method,
+    OtherPseudo,
+    Ordinary,
+}
 
 /// A name or a value, as it was sent.
 struct Text<'a> {
@@ -36,30 +45,41 @@ pub(super) fn mend(block: &[u8]) -> Option<Vec<u8>> {
         if !has_value {
             continue;
         }
-        let name = match index {
-            0 => Some(Text::read(&mut rest)?),
-            _ => None,
+        let mut replace = |text: &[u8], from: &[u8], to: &[u8]| {
+            mended.extend_from_slice(&block[copied..block.len() - from.len()]);
+            write_text(text, &mut mended);
+            copied = block.len() - to.len();
         };
-        let start = block.len() - rest.len();
-        let value = Text::read(&mut rest)?;
-        if value.is_plain() {
-            continue;
-        }
-        let is_pseudo = match name {
-            Some(name) => name.decode()?.starts_with(b":"),
-            None => index <= LAST_PSEUDO_HEADER,
+        // The static table starts with a request's pseudo-headers (appendix A).
+        let field = match index {
+            0 => {
+                let (from, name) = (rest, Text::read(&mut rest)?.decode()?);
+                Field::named(&name).unwrap_or_else(|| {
+                    replace(&vec![TOKEN_FILLER; name.len()], from, rest);
+                    Field::Ordinary
+                })
+            }
+            2 | 3 => Field::Method,
+            1 | 4..=7 => Field::OtherPseudo,
+            _ => Field::Ordinary,
         };
-        if let Some(harmless) = without_fatal_bytes(&value.decode()?, is_pseudo) {
-            mended.extend_from_slice(&block[copied..start]);
-            write_text(&harmless, &mut mended);
-            copied = block.len() - rest.len();
+        let (from, value) = (rest, Text::read(&mut rest)?);
+        if (field == Field::Method || !value.is_plain())
+            && let Some(harmless) = without_fatal_bytes(&value.decode()?, field)
+        {
+            replace(&harmless, from, rest);
         }
     }
     (copied > 0).then(|| [&mended, &block[copied..], FORBIDDEN].concat())
 }
 
 /// None if it has none.
-fn without_fatal_bytes(value: &[u8], is_pseudo: bool) -> Option<Vec<u8>> {
+fn without_fatal_bytes(value: &[u8], field: Field) -> Option<Vec<u8>> {
+    if field == Field::Method {
+        let is_fatal = !value.is_empty() && Method::from_bytes(value).is_err();
+        return is_fatal.then(|| vec![TOKEN_FILLER; value.len()]);
+    }
+    let is_pseudo = field == Field::OtherPseudo;
     if is_pseudo && str::from_utf8(value).is_ok() {
         return None;
     }
@@ -69,6 +89,18 @@ fn without_fatal_bytes(value: &[u8], is_pseudo: bool) -> Option<Vec<u8>> {
     };
     let replace = |&byte: &u8| if is_fatal(byte) { FILLER } else { byte };
     (value.iter().copied().any(is_fatal)).then(|| value.iter().map(replace).collect())
+}
+
+impl Field {
+    /// None if the name is fatal. An empty one is too, but nothing of its length is not.
+    fn named(name: &[u8]) -> Option<Self> {
+        match name {
+            b":method" => Some(Self::Method),
+            b":authority" | b":scheme" | b":path" | b":protocol" => Some(Self::OtherPseudo),
+            _ => (name.is_empty() || HeaderName::from_lowercase(name).is_ok())
+                .then_some(Self::Ordinary),
+        }
+    }
 }
 
 impl<'a> Text<'a> {

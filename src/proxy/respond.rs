@@ -32,7 +32,9 @@ impl Handling {
     ) -> Response<Answer> {
         let mut head = reply.head;
         head.version = Version::HTTP_11;
-        if head.status == StatusCode::UNAUTHORIZED
+        // gRPC turns a caller away before any message, so its status is in the headers.
+        if (head.status == StatusCode::UNAUTHORIZED
+            || grpc::status(&head.headers) == Some(grpc::UNAUTHENTICATED))
             && let Some(store) = &self.active.client.worker.gateway.snapshot.load().store
         {
             store.reject(&self.request.head.headers);

@@ -58,3 +58,28 @@ impl Alarm {
         self.0 >= RINGING
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The answers that take `time` until `done`.
+    fn answers_until(alarm: &mut Alarm, time: f64, done: fn(Alarm) -> bool) -> Option<u32> {
+        (1..1000).find(|_| {
+            alarm.add(weigh(&Reading::of_100_ms_endpoint(time)));
+            done(*alarm)
+        })
+    }
+
+    #[test]
+    fn it_takes_seven_slow_calls_to_ring_and_a_few_quick_ones_to_stop() {
+        let mut alarm = Alarm::default();
+        assert_eq!(answers_until(&mut alarm, 0.13, Alarm::is_suspicious), None);
+        assert_eq!(answers_until(&mut alarm, 60.0, Alarm::is_ringing), Some(7));
+        answers_until(&mut alarm, 60.0, |_| false);
+        assert_eq!(
+            answers_until(&mut alarm, 0.1, |it| !it.is_suspicious()),
+            Some(8)
+        );
+    }
+}

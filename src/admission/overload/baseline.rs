@@ -6,6 +6,7 @@
 use super::Seconds;
 use super::debut::Debut;
 use super::modes::Modes;
+use super::stats::UNLIKELY;
 use super::stats::{Mean, Reading, level_of, time_of};
 
 /// A delay below this is never evidence of overload, however quick the endpoint.
@@ -261,7 +262,10 @@ impl Baseline {
         if slow.count < MIN_MEMORY {
             (self.provisional, self.bound) = (
                 true,
-                (slow.value + 2.0 * self.deviation / slow.count.sqrt(), now),
+                (
+                    slow.value + UNLIKELY * self.deviation / slow.count.sqrt(),
+                    now,
+                ),
             );
         }
     }
@@ -296,7 +300,7 @@ impl Baseline {
                 self.bound.0 = f64::INFINITY;
             }
             let (bound, set) = self.bound;
-            let slack = MAX_CREEP + 2.0 * self.deviation / count.sqrt();
+            let slack = MAX_CREEP + UNLIKELY * self.deviation / count.sqrt();
             let near = (value + slack).max(level_of(self.typical + HARMLESS_DELAY));
             self.bound = (near.min(bound + CREEP_RATE * (now - set).max(0.0)), now);
             self.fresh_for = REFRESH;

@@ -4,6 +4,7 @@
 //! because requests wait before they are refused, and room doubles with each round trip.
 
 use super::holding::{Core, Finding, SAFE_SHARE, Suspicion};
+use super::stats::UNLIKELY;
 use super::stats::{Mean, Reading};
 use super::{Cause, NEVER, Seconds, Signal};
 
@@ -32,6 +33,8 @@ const TREND: (f64, f64) = (10.0, 0.3);
 const WANTED: Seconds = 0.2;
 /// The bounds on the wait before it counts as idle: a chance gap in arrivals, and three probes.
 const IDLE: (Seconds, Seconds) = (0.3, 3.0 * PROBE_INTERVAL);
+/// While late calls remain, a recovery takes this many times the answers.
+const DOUBTFUL: u32 = 3;
 
 /// How the endpoint and its neighbours are doing.
 #[derive(Clone, Copy, Debug)]
@@ -260,7 +263,7 @@ impl Cap {
 
     /// Whether more room has made the endpoint slower, as a queue of its own would.
     pub(super) fn is_climbing(&self, deviation: f64) -> bool {
-        let chance = 2.0 * deviation * (2.0 / TREND.0).sqrt();
+        let chance = UNLIKELY * deviation * (2.0 / TREND.0).sqrt();
         self.answers.count > 2.0 * TREND.0
             && self.latest.value > self.first.value + TREND.1 + chance
     }
@@ -278,7 +281,7 @@ impl Cap {
 
     /// It takes longer to believe while `late` calls remain.
     pub(super) fn has_recovered(&self, late: u32) -> bool {
-        self.on_time >= RECOVERED * if late > 0 { 3 } else { 1 }
+        self.on_time >= RECOVERED * if late > 0 { DOUBTFUL } else { 1 }
     }
 }
 

@@ -1,15 +1,11 @@
 //! The tick: what has to be decided on the clock, or with several upstreams in view.
 
-use super::core_health::State;
 use super::meter::{LastSecond, Totals};
-use super::regulator::Elsewhere;
-use super::sharing::CoreReport;
+use super::survey::Survey;
 use super::{Gate, NEVER, Seconds, Upstream};
 
 /// The time between ticks, while any upstream is not at rest.
 pub const TICK: Seconds = 0.005;
-/// The most upstreams whose core calls steer the others at one time.
-const MAX_WATCHED: usize = 16;
 /// A tick that is this late shows that the machine stood still. Stalls that follow each other
 /// within a second are not excused, or no wait would ever end.
 const STALL: (Seconds, Seconds) = (0.1, 1.0);
@@ -37,34 +33,6 @@ pub struct Controller {
     stalled_at: Seconds,
     core_seen_at: Seconds,
     backlogs: u32,
-}
-
-/// What one pass over the upstreams found.
-#[derive(Debug, Default)]
-pub(super) struct Survey {
-    pub(super) elsewhere: Elsewhere,
-    totals: Totals,
-    core_seen_at: Option<Seconds>,
-    core: State,
-    backlogs: u32,
-}
-
-impl Survey {
-    /// `core` gives an upstream's last core request, and the state of its core calls.
-    pub(super) fn add(
-        &mut self,
-        totals: Totals,
-        report: Option<CoreReport>,
-        core: (Seconds, State),
-        backlog: bool,
-    ) {
-        self.totals.add(totals);
-        if self.elsewhere.core.len() < MAX_WATCHED {
-            self.elsewhere.core.extend(report);
-        }
-        self.core_seen_at = Some(self.core_seen_at.unwrap_or(NEVER).max(core.0));
-        (self.core, self.backlogs) = (self.core.max(core.1), self.backlogs + u32::from(backlog));
-    }
 }
 
 impl Default for Controller {

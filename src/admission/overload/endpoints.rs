@@ -4,18 +4,11 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::endpoint::{Endpoint, Load};
-use super::{Request, Seconds};
+use super::{EndpointId, Request, RouteId, Seconds};
 use crate::admission::shapes::{MAX_ENDPOINTS, Shape, UNUSED};
 
 /// The most endpoints of one upstream, besides one for each route.
 const MAX_UPSTREAM_ENDPOINTS: usize = 4096;
-
-/// Names a route within an upstream that it uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RouteId(usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct EndpointId(pub(super) usize);
 
 #[derive(Debug)]
 struct Route {

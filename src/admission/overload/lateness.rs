@@ -19,6 +19,14 @@ const ACQUAINTED: f64 = 25.0;
 const HABITUAL: f64 = 0.15;
 /// Late calls that any endpoint may have at once.
 const HANDFUL: f64 = 4.0;
+/// A run of late calls adds at most this many to its habits, or as many as would show a hang.
+const HABIT_RUN: u32 = 4;
+/// Until its habits are known, half of its calls may be late by nature.
+const UNKNOWN_SHARE: f64 = 0.5;
+/// No run shows a hang if it is shorter than this. One call in a hundred is taken to be on time
+/// whatever the habits, so that some run does.
+const LEAST_RUN: f64 = 2.0;
+const MOST_LATE: f64 = 0.99;
 
 #[derive(Debug)]
 pub(super) struct Lateness {
@@ -62,7 +70,7 @@ impl Lateness {
         if on_time {
             let late = std::mem::take(&mut self.unsettled);
             if calm || !self.knows_habits() {
-                (0..late.min(self.run_needed().max(4)))
+                (0..late.min(self.run_needed().max(HABIT_RUN)))
                     .for_each(|_| self.share.follow(1.0, MEMORY));
                 self.share.follow(0.0, MEMORY);
             }
@@ -101,7 +109,7 @@ impl Lateness {
         let share = if self.knows_habits() {
             self.share.value
         } else {
-            self.share.value.max(0.5)
+            self.share.value.max(UNKNOWN_SHARE)
         };
         (-share.ln()).min(MAX_WEIGHT)
     }
@@ -112,8 +120,11 @@ impl Lateness {
         reason = "the cast saturates"
     )]
     fn run_needed(&self) -> u32 {
-        let chance = self.share.value + 0.5 / (self.share.count + 1.0);
-        FALSE_ALARMS.log(chance.min(0.99)).max(2.0).ceil() as u32
+        let chance = self.share.value + UNKNOWN_SHARE / (self.share.count + 1.0);
+        FALSE_ALARMS
+            .log(chance.min(MOST_LATE))
+            .max(LEAST_RUN)
+            .ceil() as u32
     }
 }
 

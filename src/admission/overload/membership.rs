@@ -16,6 +16,8 @@ const WEAK: f64 = 1.0;
 const EXPECTED: f64 = 0.6;
 /// An endpoint is long-lived if more than this share of about its last twenty calls were long.
 const LONG_LIVED: (f64, f64) = (0.2, 20.0);
+/// An endpoint that has been cleared stays outside until half of that evidence has gone.
+const STILL_CLEARED: f64 = CLEARED / 2.0;
 
 /// How much longer than usual some calls take: in seconds, and as a stretch.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,7 +92,7 @@ impl Membership {
 
     fn add(&mut self, evidence: f64) {
         self.evidence = (self.evidence + evidence).clamp(0.0, CERTAIN);
-        self.outside = self.evidence >= if self.outside { CLEARED / 2.0 } else { CLEARED };
+        self.outside = self.evidence >= if self.outside { STILL_CLEARED } else { CLEARED };
     }
 }
 

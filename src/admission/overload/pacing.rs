@@ -8,6 +8,10 @@ use super::{Cause, NEVER, Rank, Seconds};
 const STEP: (f64, f64) = (-0.7, 1.4);
 /// A cut starts from at most this many times the rate in use, or it would cut only unused room.
 const SLACK: f64 = 1.2;
+/// A throttle that is easing lets at least this many requests a second through, so that it can grow.
+const LEAST_EASED: f64 = 2.0;
+/// Steps in one direction begin to grow after this many.
+const STEADY_STEPS: i32 = 2;
 
 /// The character of one signal.
 #[derive(Clone, Copy, Debug)]
@@ -87,8 +91,8 @@ impl Pacer {
             self.run.max(0) + 1
         };
         // A saturated signal hides how far over it is, so steps that change nothing grow.
-        let haste = f64::from((self.run.abs() - 2).max(1));
-        let error = (reading.baseline / reading.value.max(1e-9)).ln();
+        let haste = f64::from((self.run.abs() - STEADY_STEPS).max(1));
+        let error = (reading.baseline / reading.value.max(f64::EPSILON)).ln();
         let factor = ((gain * error).min(rise) * haste)
             .clamp(STEP.0, STEP.1)
             .exp();
@@ -98,7 +102,7 @@ impl Pacer {
         let rate = if over {
             throttle.rate().min(SLACK * admitted) * factor
         } else {
-            (throttle.rate() * factor).max(2.0)
+            (throttle.rate() * factor).max(LEAST_EASED)
         };
         throttle.set_rate(rate.max(floor), now);
         *cause = reading;

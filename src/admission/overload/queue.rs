@@ -22,6 +22,8 @@ const LEAST_PATIENCE: Seconds = 0.25;
 /// Streams and uploads wait this many times as long. It takes seconds to find out whether they do
 /// harm, and they last longer than that anyway.
 const LONG_CALLS: f64 = 5.0;
+/// In a hopeless line a request waits this many round trips, in which a few slots come free.
+const HOPELESS_TRIPS: f64 = 2.0;
 
 /// Names a waiting request within its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -189,7 +191,7 @@ impl Queue {
         let scale = if long_calls { LONG_CALLS } else { 1.0 };
         let hopeless = now - line.since > scale * STANDING && line.is_overflowing(scale, now);
         let patience = if hopeless {
-            (2.0 * round_trip).clamp(LEAST_PATIENCE, PATIENCE)
+            (HOPELESS_TRIPS * round_trip).clamp(LEAST_PATIENCE, PATIENCE)
         } else {
             scale * PATIENCE
         };

@@ -6,6 +6,7 @@
 
 use super::core_health::State;
 use super::membership::Delay;
+use super::stats::UNLIKELY;
 use super::stats::{Samples, level_of};
 use super::{Cause, Rank, Seconds};
 
@@ -15,6 +16,8 @@ const IN_HAND: f64 = 0.6;
 /// large cannot be missed.
 const BASELINE_ERROR: f64 = 0.03;
 const VISIBLE: f64 = 4.0 * BASELINE_ERROR;
+/// A new queue shows in an endpoint's answers after this many of its round trips.
+const SHOWING_TRIPS: f64 = 3.0;
 
 /// Half the stretch that calls of `typical` length would show, if they shared a queue or a
 /// processor with the core calls that `core` describes.
@@ -31,7 +34,7 @@ pub(super) fn lacks_delay(samples: Samples, core: Cause, lacked_before: bool) ->
     let doubt = if lacked_before {
         0.0
     } else {
-        2.0 * samples.standard_error() + BASELINE_ERROR
+        UNLIKELY * samples.standard_error() + BASELINE_ERROR
     };
     samples.stretch().max(0.0) + doubt < telltale(samples.harmonic_typical(), core)
         && (lacked_before || core.value > core.baseline * IN_HAND.exp())
@@ -67,9 +70,14 @@ impl Suspect {
             self.window.harmonic_typical(),
             core.fresh.cause(core.figure.signal),
         );
-        let (stretch, chance) = (self.window.stretch(), 2.0 * self.window.standard_error());
+        let (stretch, chance) = (
+            self.window.stretch(),
+            UNLIKELY * self.window.standard_error(),
+        );
         // A slow endpoint's answers show a new queue late.
-        if core.upstream == self.upstream || self.limited_for < 3.0 * self.window.typical() {
+        if core.upstream == self.upstream
+            || self.limited_for < SHOWING_TRIPS * self.window.typical()
+        {
             return true;
         }
         if core.margin.is_some() && core.fresh.stretch() < IN_HAND {

@@ -13,6 +13,9 @@ pub(super) const MAX_STRETCH: f64 = 2.0;
 const PRECISION: f64 = 0.08;
 /// The fewest values that have a mean and a spread.
 pub(super) const FEW: f64 = 3.0;
+/// Chance puts a mean this many standard errors too high once in forty times, and once in a thousand.
+pub(super) const UNLIKELY: f64 = 2.0;
+const VERY_UNLIKELY: f64 = 3.0;
 
 pub(super) fn level_of(time: Seconds) -> f64 {
     (time + CUSHION).ln()
@@ -24,7 +27,7 @@ pub(super) fn time_of(level: f64) -> Seconds {
 
 /// A count that chance puts above `mean` about once in a thousand times: three Poisson deviations.
 pub(super) fn by_chance(mean: f64) -> f64 {
-    mean + 3.0 * mean.sqrt()
+    mean + VERY_UNLIKELY * mean.sqrt()
 }
 
 /// The count, mean and variance of some values.
@@ -160,10 +163,29 @@ impl Samples {
     /// Whether more samples would not much change how they compare with `target`.
     pub(super) fn settle(&self, target: f64) -> bool {
         let error = self.standard_error();
-        self.count >= FEW && (error <= PRECISION || (target - self.stretch()).abs() > 3.0 * error)
+        self.count >= FEW
+            && (error <= PRECISION || (target - self.stretch()).abs() > VERY_UNLIKELY * error)
     }
 
     pub(super) fn cause(&self, signal: Signal) -> Cause {
         Cause::new(signal, self.time(), self.typical())
+    }
+}
+
+#[cfg(test)]
+impl Reading {
+    /// A call that took `time`, of a regular endpoint that usually takes 100 ms.
+    pub(super) fn of_100_ms_endpoint(time: Seconds) -> Self {
+        Self {
+            time,
+            level: level_of(time),
+            stretch: level_of(time) - level_of(0.1),
+            typical: 0.1,
+            deviation: 0.2,
+            known: true,
+            quick: false,
+            ambiguous: false,
+            late: time > 0.16,
+        }
     }
 }

@@ -6,6 +6,12 @@
 use super::episodes::QUIET;
 use super::{NEVER, RANKS, Rank, Seconds};
 
+/// The debt between two priorities is this share of the bucket, and at least a second's rate up to
+/// this many requests.
+const STEP: (f64, f64) = (0.1, 8.0);
+/// The deepest debt, in steps: that of the highest auxiliary rank.
+const DEEPEST: f64 = 3.0;
+
 #[derive(Clone, Debug)]
 pub(super) struct Throttle {
     rate: f64,
@@ -61,7 +67,7 @@ impl Throttle {
         self.fill(cost, now);
         self.tokens = self
             .tokens
-            .min((self.tokens - cost).max(-3.0 * self.step(cost)));
+            .min((self.tokens - cost).max(-DEEPEST * self.step(cost)));
     }
 
     pub(super) fn admit(&mut self, rank: Rank, cost: f64, now: Seconds) -> bool {
@@ -74,12 +80,31 @@ impl Throttle {
 
     /// The debt that separates two priorities: enough for the higher one's chance bursts.
     fn step(&self, cost: f64) -> f64 {
-        (0.1 * self.rate * self.burst).max(self.rate.clamp(cost, 8.0 * cost))
+        (STEP.0 * self.rate * self.burst).max(self.rate.clamp(cost, STEP.1 * cost))
     }
 
     fn fill(&mut self, cost: f64, now: Seconds) {
         let earned = self.rate * (now - self.filled_at).max(0.0);
         self.tokens = (self.tokens + earned).min((self.rate * self.burst).max(cost));
         self.filled_at = self.filled_at.max(now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_priority_that_wants_the_whole_rate_gets_it_and_core_passes_regardless() {
+        let (mut throttle, mut passed) = (Throttle::new(100.0, 0.25, 0.0), [0; RANKS]);
+        for step in 0..2000 {
+            let now = f64::from(step) / 200.0;
+            for rank in [Rank::Low, Rank::High] {
+                passed[rank as usize] += u32::from(throttle.admit(rank, 1.0, now) && now >= 1.0);
+            }
+            assert!(throttle.allows(Rank::Core, 1.0, now));
+        }
+        assert_eq!(passed[Rank::Low as usize], 0);
+        assert!(passed[Rank::High as usize].abs_diff(900) <= 1, "{passed:?}");
     }
 }

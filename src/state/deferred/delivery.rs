@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::task::{JoinHandle, JoinSet, spawn_local};
+use tokio::task::{JoinError, JoinHandle, JoinSet, spawn_local};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
@@ -100,6 +100,16 @@ enum Outcome {
     Idle,
 }
 
+/// A delivery that panicked holds its claim for as long as this process lives, so the panic goes on
+/// to end the process.
+fn outcome_of(ended: Result<Outcome, JoinError>) -> Outcome {
+    match ended.map_err(JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => Outcome::Idle,
+    }
+}
+
 impl<C: Courier + 'static> Lane<C> {
     /// Runs until the route has nothing left to deliver, and a new lane would not break its pace.
     async fn run(self: Rc<Self>, stop: CancellationToken) {
@@ -112,7 +122,7 @@ impl<C: Courier + 'static> Lane<C> {
             let outcome = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
-                Some(outcome) = under_way.join_next() => outcome.unwrap_or(Outcome::Idle),
+                Some(ended) = under_way.join_next() => outcome_of(ended),
                 () = sleep_until(wake.into()), if has_room => {
                     let start = stop.run_until_cancelled(self.start(&mut under_way));
                     start.await.unwrap_or(Outcome::Idle)
@@ -144,7 +154,9 @@ impl<C: Courier + 'static> Lane<C> {
                 Outcome::Idle => {}
             }
         }
-        while under_way.join_next().await.is_some() {}
+        while let Some(ended) = under_way.join_next().await {
+            outcome_of(ended);
+        }
         self.held(None);
     }
 

@@ -46,7 +46,7 @@ async fn malformed_urls_retire_a_connection_without_costing_a_payment_its_answer
 }
 
 #[tokio::test]
-async fn a_url_that_is_not_utf8_or_a_control_character_costs_no_payment_its_answer() {
+async fn a_malformed_url_value_name_or_method_costs_no_payment_its_answer() {
     const DATA: u8 = 0;
     let upstream = Script::new();
     let gateway = upstream.plan().start().await;
@@ -55,11 +55,15 @@ async fn a_url_that_is_not_utf8_or_a_control_character_costs_no_payment_its_answ
     httlib_huffman::encode(b"/search?q=caf\xe9", &mut latin1).unwrap();
     latin1.splice(..0, [0x04, 0x80 | u8::try_from(latin1.len()).unwrap()]);
     // The first URL enters the table, and the second refers to it there.
-    let fields: [&[u8]; 4] = [
+    let fields: [&[u8]; 8] = [
         b"\x44\x06/?q=\xb6\xab",
         b"\xbf",
         &latin1,
         b"\x84\x00\x01a\x03b\x7fc",
+        b"\x84\x00\x03a b\x01c",
+        b"\x84\x40\x05Upper\x01c",
+        b"\x84\x00\x04:odd\x01c",
+        b"\x84\x02\x04GE T",
     ];
     for (stream, fields) in (3..).step_by(2).zip(fields) {
         let block = [b"\x83\x86\x41\x04shop", fields].concat();

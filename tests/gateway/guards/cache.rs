@@ -375,7 +375,12 @@ async fn credentials_that_are_rejected_on_any_route_lose_their_answers() {
     let shop = Service::start("shop").await;
     let core = "\n  pay: { match: { path: /pay }, upstream: shop, class: core }";
     let gateway = Gateway::start(&(policy(shop.url(), "{}") + core)).await;
-    for name in ["authorization", "cookie", "x-api-key"] {
+    let grpc = (200, "16");
+    for (name, (status, grpc_status)) in [
+        ("authorization", (401, "")),
+        ("cookie", (401, "")),
+        ("x-api-key", grpc),
+    ] {
         let (ann, bob) = ([(name, "ann")], [(name, "bob")]);
         for user in [&ann, &bob] {
             assert_eq!(
@@ -383,8 +388,9 @@ async fn credentials_that_are_rejected_on_any_route_lose_their_answers() {
                 HIT
             );
         }
-        shop.answer_with(401);
-        send(gateway.request("POST", "/pay").header(name, "ann")).await;
+        shop.answer_with(status);
+        let payment = gateway.request("POST", "/pay").header(name, "ann");
+        send(payment.header("reply-grpc-status", grpc_status)).await;
         // A page that needs no credentials does not restore them.
         assert_eq!(
             replayed(&shop, &gateway, ("/open", &ann), ("/me", &ann)).await,

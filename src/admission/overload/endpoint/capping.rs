@@ -9,12 +9,14 @@ use crate::admission::overload::{Cause, Seconds, Signal};
 const FALLBACK_HEADROOM: f64 = 32.0;
 /// A capped endpoint with this much stretch is slower than it was: more than ten answers scatter.
 const SLOWER: f64 = 0.3;
+/// A fallback is trusted with this many times the work that it has been doing.
+const FALLBACK_GROWTH: f64 = 2.0;
 
 impl Endpoint {
     /// Whether its cap, if it has one, lets one more call start.
     pub(crate) fn has_room(&mut self, now: Seconds) -> bool {
         if self.fallback && self.cap.is_none() {
-            let trusted = FALLBACK_HEADROOM + 2.0 * self.work.higher(now);
+            let trusted = FALLBACK_HEADROOM + FALLBACK_GROWTH * self.work.higher(now);
             let cause = Cause::new(Signal::FallbackRamp, self.all.busy.into(), trusted.floor());
             self.cap = (cause.value >= cause.baseline).then(|| Cap::new(cause, now));
         }

@@ -9,6 +9,8 @@ use crate::admission::overload::{Cause, Seconds, Signal, alarm};
 
 /// It has a history once it has been answering for this long, by when slow answers are in too.
 const YOUTH: Seconds = 0.5;
+/// A short answer speaks for an endpoint while it has at most one long call to this many short ones.
+const MOSTLY_SHORT: u32 = 4;
 
 impl Endpoint {
     /// Takes in what a call says about queueing, and returns its weight.
@@ -104,7 +106,7 @@ impl Endpoint {
         // A long poll that had no news says nothing about those that have.
         let outlier = call.long && reading.late && !capped;
         // The long calls that began with this one will not show themselves for a while.
-        if !call.long && self.all.busy - self.short.busy <= self.short.busy / 4 {
+        if !call.long && self.all.busy - self.short.busy <= self.short.busy / MOSTLY_SHORT {
             self.membership.lasted(false);
         }
         if reading.known && !outlier {

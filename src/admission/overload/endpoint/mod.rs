@@ -30,6 +30,8 @@ const GROWN: f64 = 1.1;
 /// Its calls show a delay when this many are late, and one in so many. Chance makes one in a
 /// hundred.
 const DELAYED: (u32, u32) = (3, 4);
+/// Fewer calls in flight than this on top of that are chance.
+const FLOOD_SPARE: f64 = 2.0;
 
 /// Calls that the service is working on, including those whose client has left.
 #[derive(Clone, Copy, Debug, Default)]
@@ -236,8 +238,8 @@ impl Endpoint {
         (self.users, self.requests) = (self.users + 1, self.requests + 1);
         self.arrivals.add(1.0, now);
         if self.requests.is_multiple_of(FLOOD_CHECK) {
-            self.flooded =
-                self.arrivals.higher(now) * self.cost() > FLOOD * self.work.lasting(now) + 2.0;
+            self.flooded = self.arrivals.higher(now) * self.cost()
+                > FLOOD * self.work.lasting(now) + FLOOD_SPARE;
         }
         self.found.add(self.all.busy.into(), now);
         if self.cap.is_none() && self.baseline.is_known() {

@@ -19,6 +19,9 @@ const CERTAIN_RISE: f64 = 0.6;
 const ALARMED: Seconds = 0.1;
 /// A limit stays for this long and this many round trips after the alarm, to see it not return.
 const SETTLED: (Seconds, f64) = (1.0, 3.0);
+/// A service that has proved slower gets a limit that is higher in proportion, by at most this factor
+/// at once, and no lower than its usual concurrency divided by it.
+const REBASED: f64 = 2.0;
 
 impl Regulator {
     /// Steers or experiments, and lifts a limit that is no longer needed.
@@ -179,11 +182,14 @@ impl Limited {
             }
             if stretch > CERTAIN_RISE {
                 let usual = self.limit.usual() * if rush { 1.0 } else { finding.mean.exp() };
-                value = (self.limit.value() * finding.mean.exp().clamp(1.0, 2.0)).max(roomy(usual));
+                value =
+                    (self.limit.value() * finding.mean.exp().clamp(1.0, REBASED)).max(roomy(usual));
             }
         }
         if clean && stretch > 0.0 {
-            value = value.max(self.limit.value()).max(self.limit.usual() / 2.0);
+            value = value
+                .max(self.limit.value())
+                .max(self.limit.usual() / REBASED);
         }
         self.limit.resume(value, now);
     }

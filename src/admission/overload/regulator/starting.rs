@@ -27,6 +27,8 @@ const TELLING: (f64, f64) = (0.1, 0.35);
 const STEERED: f64 = 1.12;
 /// Shadow mode lets through bursts of this much work, as a waiting line would.
 const SHADOW_BURST: Seconds = 0.5;
+/// This many times the calls that a first limit would allow are a crowd.
+const CROWD: f64 = 2.0;
 
 impl Regulator {
     /// Sets a limit if endpoints are slow together, or if one has a queue of its `own`.
@@ -38,7 +40,7 @@ impl Regulator {
         );
         // A crowd in flight is evidence too, and comes sooner than slow answers do.
         let crowded =
-            || sums.capped == 0 && f64::from(sums.counted()) > 2.0 * roomy(self.work.usual(now));
+            || sums.capped == 0 && f64::from(sums.counted()) > CROWD * roomy(self.work.usual(now));
         let suspicious = symptoms.shared_alarm().is_suspicious() || core >= State::Suspect;
         let together = symptoms.shared_alarm().is_ringing()
             || core >= State::Hurt

@@ -29,6 +29,8 @@ const KEPT_WAITING: Seconds = 0.25;
 const HOLDING: (f64, Seconds, f64) = (8.0, 0.5, 4.0);
 /// While core queues, the calls are searched this often.
 const SEARCH: Seconds = 0.1;
+/// Core is alone beside one auxiliary call, and one more for every so many of its own.
+const ALONE: u32 = 8;
 
 /// A call that has ended.
 #[derive(Clone, Copy, Debug)]
@@ -303,7 +305,7 @@ impl Traffic {
         }
         self.symptoms.survey(&watched, &self.endpoints, now);
         let sums = self.endpoints.sums();
-        let alone = sums.auxiliary.busy <= 1 + sums.core.busy / 8
+        let alone = sums.auxiliary.busy <= 1 + sums.core.busy / ALONE
             && f64::from(sums.capped) < HOLDING.2
             && !core_excused;
         self.core

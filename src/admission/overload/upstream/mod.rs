@@ -21,31 +21,12 @@ use super::queue::{LineId, Place, Queue};
 use super::regulator::Regulator;
 use super::traffic::Traffic;
 use super::utilization::Utilization;
-use super::{Barred, Cause, Gate, NEVER, Output, Rank, RouteId, Seconds};
+use super::{Barred, Cause, Gate, NEVER, Output, Rank, Request, RouteId, Seconds};
 use crate::admission::servers::{ServerId, Servers};
 use crate::admission::shapes::Shape;
 
 /// While all auxiliary calls are late, one more starts this often.
 const TRICKLE: Seconds = 1.0;
-
-/// A request for a slot.
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    /// Its route.
-    pub route: RouteId,
-    /// Its endpoint.
-    pub shape: &'a Shape,
-    /// How much it matters.
-    pub rank: Rank,
-    /// Who it is from.
-    pub caller: Caller,
-    /// The address that it came from, if a key names its caller.
-    pub address: Option<Caller>,
-    /// Whether it may wait although it is core, while core alone is more than the service can do.
-    pub may_wait: bool,
-    /// Why its worker has no time for it, if that is so.
-    pub swamped: Option<Cause>,
-}
 
 /// A call that may go.
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,9 @@
 //! An upstream's part in a tick.
 
 use super::Upstream;
-use crate::admission::overload::controller::Survey;
 use crate::admission::overload::core_health::State;
 use crate::admission::overload::regulator::Elsewhere;
+use crate::admission::overload::survey::Survey;
 use crate::admission::overload::traffic::Context;
 use crate::admission::overload::{Gate, Rank, Seconds, Signal};
 

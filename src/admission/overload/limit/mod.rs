@@ -5,7 +5,7 @@
 
 use super::core_health::State;
 use super::sharing::{CoreReport, Suspect};
-use super::stats::FEW;
+use super::stats::{FEW, UNLIKELY};
 use super::stats::{MAX_STRETCH, Mean, Samples, level_of};
 use super::{Cause, NEVER, RANKS, Rank, Seconds, Signal};
 
@@ -14,8 +14,8 @@ const GAIN: f64 = 0.4;
 /// The bounds on one step, as logarithms: 26% down and 22% up.
 const MAX_CUT: f64 = 0.3;
 const MAX_RISE: f64 = 0.2;
-/// A window lasts a round trip and at least this long. It waits for enough samples for three round
-/// trips, or this long.
+/// A window lasts a round trip and at least this long. It waits for enough samples for
+/// [`WINDOW_TRIPS`], or this long.
 const WINDOW: (Seconds, Seconds) = (0.05, 1.0);
 /// The stretch to steer for, and what a limit of one would get on top: few workers need some queue
 /// to stay busy, and the spread of their use falls with the root of their number.
@@ -56,6 +56,13 @@ const SCALING: f64 = 0.8;
 const SLOW: f64 = 1.5 * TARGET.0;
 /// A mean stretch above this is mostly clipped values.
 const CLIPPED: f64 = 0.95 * MAX_STRETCH;
+/// The round trips for which a window waits for enough samples.
+const WINDOW_TRIPS: f64 = 3.0;
+/// Slow windows that did not reach the limit count once they add up to this long, and until the
+/// window after them is this old.
+const TOO_SLOW: (Seconds, Seconds) = (SLACK / 8.0, 5.0 * WINDOW.1);
+/// The least error that core calls with no queue give, so that the limit still rises.
+const UNQUEUED: f64 = TARGET.0 / 2.0;
 
 #[derive(Debug, Default)]
 struct Window {
@@ -168,7 +175,7 @@ impl Limit {
 
     /// Whether its last windows, which did not reach it, were slow all the same.
     pub(super) fn is_too_slow(&self, now: Seconds) -> bool {
-        self.slack > SLACK / 8.0 && now - self.window.opened < 5.0 * WINDOW.1
+        self.slack > TOO_SLOW.0 && now - self.window.opened < TOO_SLOW.1
     }
 
     /// Whether response times have stayed up while it was cut.
@@ -232,12 +239,12 @@ impl Limit {
         if linked.is_empty() {
             target = target.max(level_of(own.typical() + LEAST_DELAY) - level_of(own.typical()));
         }
-        let idle = own.stretch() + 2.0 * own.standard_error() < target;
+        let idle = own.stretch() + UNLIKELY * own.standard_error() < target;
         let agrees = |core: &Samples| core.settle(target) || (idle && core.stretch() < target);
         let settled = own.settle(target) && linked.iter().all(|core| agrees(&core.fresh));
         if own.count() == 0.0
             || age < own.typical()
-            || !(settled || age >= (3.0 * own.typical()).max(WINDOW.1))
+            || !(settled || age >= (WINDOW_TRIPS * own.typical()).max(WINDOW.1))
         {
             return None;
         }
@@ -251,7 +258,7 @@ impl Limit {
             let its = -(scale * (core.fresh.stretch() - target).exp_m1()).ln_1p();
             // While core shows no queue at all, it is no guide to how near one is.
             let its = if core.fresh.stretch() < HASTE.1 {
-                its.max(TARGET.0 / 2.0)
+                its.max(UNQUEUED)
             } else {
                 its
             };
@@ -374,3 +381,6 @@ impl Cuts {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

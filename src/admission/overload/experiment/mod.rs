@@ -32,6 +32,11 @@ const AMBIGUOUS: f64 = 0.1;
 const OBVIOUS: f64 = 0.9;
 /// An endpoint with fewer samples than this is taken to have moved with the rest.
 const OWN_SAMPLES: f64 = 5.0;
+/// A step that loses more than one call in this many has met a queue whose end it has not seen.
+const LOST_ONE_IN: u32 = 20;
+/// The steps that a small rise takes, and the most that an experiment which only watches does.
+const CAREFUL_STEPS: u32 = 3;
+const PASSIVE_STEPS: u32 = 2;
 
 /// The upstream at a tick.
 #[derive(Clone, Copy, Debug)]
@@ -215,8 +220,8 @@ impl Experiment {
 
     fn end_step(&mut self, at: Moment) -> Option<Finding> {
         let missing = f64::from(self.open + self.lost);
-        let complete =
-            missing <= STRAGGLERS.1 * f64::from(self.tagged) + 1.0 && 20 * self.lost <= self.tagged;
+        let complete = missing <= STRAGGLERS.1 * f64::from(self.tagged) + 1.0
+            && LOST_ONE_IN * self.lost <= self.tagged;
         let least = level_of(at.now - self.since);
         for own in self.readings.values_mut() {
             own.close(least);
@@ -226,10 +231,18 @@ impl Experiment {
         let still = summary.moved.is_some_and(|moved| moved.abs() < MOVED);
         let hasty = summary.differs
             && (0.0..OBVIOUS).contains(&summary.largest)
-            && self.step < 3
+            && self.step < CAREFUL_STEPS
             && !self.passive;
         let settled = complete && ((still && !hasty) || !(summary.differs || self.unchecked));
-        if !settled && complete && self.step < if self.passive { 2 } else { MAX_STEPS } {
+        if !settled
+            && complete
+            && self.step
+                < if self.passive {
+                    PASSIVE_STEPS
+                } else {
+                    MAX_STEPS
+                }
+        {
             for own in self
                 .readings
                 .values_mut()
@@ -332,3 +345,6 @@ impl Readings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
