@@ -19,6 +19,7 @@ pub mod local;
 pub mod memory;
 pub mod offline;
 pub mod policy;
+pub mod process;
 pub mod proxy;
 pub mod reason;
 pub mod routing;

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use http::StatusCode;
 
-use super::Desk;
+use super::AdminState;
 use super::api::{Access, Affected, Change, Changed, Position};
 use super::listener::Caller;
 use super::problem::{Body, Problem};
@@ -22,7 +22,7 @@ const MAX_REASON: usize = 300;
 type Answer = Result<(StatusCode, Json<Changed>), Problem>;
 
 pub(super) async fn switch(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
     Extension(caller): Extension<Caller>,
     Body(change): Body<Change>,
@@ -37,11 +37,11 @@ pub(super) async fn switch(
         name: change.name.clone(),
         off: position == Position::Off,
     };
-    carry_out(&desk, access, caller, &change, &wish).await
+    carry_out(&admin, access, caller, &change, &wish).await
 }
 
 pub(super) async fn level(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
     Extension(caller): Extension<Caller>,
     Body(change): Body<Change>,
@@ -59,17 +59,17 @@ pub(super) async fn level(
         (Some(at), false) if at > timestamp() => Wish::Schedule(name, at),
         (Some(at), false) => return Err(Problem::bad(format!("{at:.0} has passed"))),
     };
-    carry_out(&desk, access, caller, &change, &wish).await
+    carry_out(&admin, access, caller, &change, &wish).await
 }
 
 async fn carry_out(
-    desk: &Desk,
+    admin: &AdminState,
     access: Access,
     caller: Caller,
     change: &Change,
     wish: &Wish,
 ) -> Answer {
-    let (state, signature) = (&desk.gateway.state, sign(change, caller)?);
+    let (state, signature) = (&admin.gateway.state, sign(change, caller)?);
     let outcome = async {
         if change.dry_run {
             return (state.preview(wish, signature)).map(|effect| (effect, Receipt::default()));
@@ -80,15 +80,15 @@ async fn carry_out(
         access.may_change()?;
     }
     // The order does not wait for the figures, which are of the last seconds either way.
-    let (outcome, views) = tokio::join!(outcome, desk.gateway.views(&Scope::All));
-    let (effect, receipt) = outcome.map_err(|why| rejection(why, wish, &desk.gateway.policy()))?;
+    let (outcome, views) = tokio::join!(outcome, admin.gateway.views(&Scope::All));
+    let (effect, receipt) = outcome.map_err(|why| rejection(why, wish, &admin.gateway.policy()))?;
     let describe = move |gateway: &Arc<Gateway>| {
         affected(
             effect.routes,
             &gateway.status_of(&Scope::All, &views).unwrap_or_default(),
         )
     };
-    let routes = desk.in_turn(&desk.status_turn, describe).await?;
+    let routes = admin.in_turn(&admin.status_turn, describe).await?;
     let changed = Changed {
         dry_run: change.dry_run,
         summary: effect.summary,

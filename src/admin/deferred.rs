@@ -6,7 +6,7 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::Desk;
+use super::AdminState;
 use super::api::Access;
 use super::changes::author;
 use super::listener::Caller;
@@ -25,13 +25,13 @@ pub(super) struct Filter {
 }
 
 pub(super) async fn list(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Result<Json<Listing>, Problem> {
     let Query(filter) = filter?;
     let (route, limit) = (filter.route.as_deref(), filter.limit.unwrap_or(MAX_PAGE));
-    check_route(&desk, route)?;
-    let listing = desk
+    check_route(&admin, route)?;
+    let listing = admin
         .gateway
         .state
         .queue()
@@ -40,25 +40,25 @@ pub(super) async fn list(
 }
 
 pub(super) async fn retry(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
     Extension(caller): Extension<Caller>,
     Body(selection): Body<Selection>,
 ) -> Result<Json<Reviewed>, Problem> {
-    review(desk, access, caller, Action::Retry, selection).await
+    review(admin, access, caller, Action::Retry, selection).await
 }
 
 pub(super) async fn drop(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
     Extension(caller): Extension<Caller>,
     Body(selection): Body<Selection>,
 ) -> Result<Json<Reviewed>, Problem> {
-    review(desk, access, caller, Action::Drop, selection).await
+    review(admin, access, caller, Action::Drop, selection).await
 }
 
 async fn review(
-    desk: Desk,
+    admin: AdminState,
     access: Access,
     caller: Caller,
     action: Action,
@@ -70,11 +70,12 @@ async fn review(
             "give either `ids`, or `all` with an optional `route`",
         ));
     }
-    check_route(&desk, selection.route.as_deref())?;
+    check_route(&admin, selection.route.as_deref())?;
     let by = author(selection.by.as_deref(), caller)?;
     // In a task of its own, so that it is finished and recorded even if the caller leaves.
     let review = async move {
-        desk.gateway
+        admin
+            .gateway
             .state
             .queue()
             .review(action, &selection, &by)
@@ -85,12 +86,12 @@ async fn review(
 }
 
 /// A misspelt route must not look like an empty queue.
-fn check_route(desk: &Desk, route: Option<&str>) -> Result<(), Problem> {
-    let policy = desk.gateway.policy();
+fn check_route(admin: &AdminState, route: Option<&str>) -> Result<(), Problem> {
+    let policy = admin.gateway.policy();
     let Some(route) = route.filter(|route| !policy.routes.contains_key(*route)) else {
         return Ok(());
     };
-    let backlogs = desk
+    let backlogs = admin
         .gateway
         .state
         .report()

@@ -36,7 +36,7 @@ pub struct Admin {
 
 /// What the handlers share.
 #[derive(Clone)]
-struct Desk {
+struct AdminState {
     gateway: Arc<Gateway>,
     /// Turns at work that grows with the number of routes, so that no crowd of callers takes more
     /// than one core each from the workers. Metrics need no token, and so have their own.
@@ -48,7 +48,7 @@ struct Desk {
     scrapes: Arc<Semaphore>,
 }
 
-impl Desk {
+impl AdminState {
     /// Runs `work` away from the control runtime, when its turn comes.
     async fn in_turn<T: Send + 'static>(
         &self,
@@ -119,7 +119,7 @@ fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
             Arc::new(tokens),
             tokens::guard,
         ));
-    let desk = Desk {
+    let admin = AdminState {
         gateway,
         metrics_turn: Arc::new(Semaphore::new(1)),
         status_turn: Arc::new(Semaphore::new(1)),
@@ -130,7 +130,7 @@ fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(reading::ready))
         .route("/metrics", get(scrape::metrics))
-        .nest_service("/api/v1", api.with_state(desk.clone()))
-        .with_state(desk)
+        .nest_service("/api/v1", api.with_state(admin.clone()))
+        .with_state(admin)
         .merge(console::router())
 }

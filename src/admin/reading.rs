@@ -11,7 +11,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::Desk;
+use super::AdminState;
 use super::problem::Problem;
 use crate::events::{self, Kind, timestamp};
 use crate::gateway::{Gateway, Scope};
@@ -20,8 +20,8 @@ use crate::state::Presence;
 
 const DEFAULT_EVENTS: usize = 1000;
 
-pub(super) async fn ready(State(desk): State<Desk>) -> (StatusCode, &'static str) {
-    if desk.gateway.is_ready() {
+pub(super) async fn ready(State(admin): State<AdminState>) -> (StatusCode, &'static str) {
+    if admin.gateway.is_ready() {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
@@ -35,12 +35,12 @@ pub(super) struct Whose {
 }
 
 pub(super) async fn status(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     whose: Result<Query<Whose>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let scope = whose?.0.replica;
-    let views = desk.gateway.views(&scope).await;
-    let status = desk.in_turn(&desk.status_turn, move |gateway| {
+    let views = admin.gateway.views(&scope).await;
+    let status = admin.in_turn(&admin.status_turn, move |gateway| {
         match (gateway.status_of(&scope, &views), &scope) {
             (Some(status), _) => Ok(Json(status).into_response()),
             (None, Scope::Replica(name)) if views.is_empty() => {
@@ -97,24 +97,24 @@ impl Span {
 }
 
 pub(super) async fn history(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     span: Result<Query<Span>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let (Query(span), now) = (span?, timestamp());
     let ([since, until], scope) = (span.bounds(now)?, span.replica);
     let Some(since) = since else {
-        let views = desk.gateway.views(&scope).await;
+        let views = admin.gateway.views(&scope).await;
         let chart = move |it: &Arc<Gateway>| Json(it.seconds_of(&scope, &views)).into_response();
-        return desk.in_turn(&desk.status_turn, chart).await;
+        return admin.in_turn(&admin.status_turn, chart).await;
     };
-    let turn = desk.history_turn.clone().acquire_owned().await;
+    let turn = admin.history_turn.clone().acquire_owned().await;
     let until = until.unwrap_or(i64::MAX).min(now.as_second() + 1);
-    let chart = desk.gateway.chart(since..until, scope).await;
-    desk.holding(turn, |_| Json(chart()).into_response()).await
+    let chart = admin.gateway.chart(since..until, scope).await;
+    admin.holding(turn, |_| Json(chart()).into_response()).await
 }
 
 pub(super) async fn report(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     span: Result<Query<Span>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let Query(span) = span?;
@@ -124,9 +124,10 @@ pub(super) async fn report(
     if matches!(span.replica, Scope::Replica(_)) {
         return Err(Problem::bad("a report is of all replicas"));
     }
-    let turn = desk.history_turn.clone().acquire_owned().await;
-    let report = desk.gateway.report(since, until).await;
-    desk.holding(turn, |gateway| Json(report(gateway)).into_response())
+    let turn = admin.history_turn.clone().acquire_owned().await;
+    let report = admin.gateway.report(since, until).await;
+    admin
+        .holding(turn, |gateway| Json(report(gateway)).into_response())
         .await
 }
 
@@ -144,7 +145,7 @@ pub(super) struct EventFilter {
 }
 
 pub(super) async fn events(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     filter: Result<Query<EventFilter>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let Query(filter) = filter?;
@@ -165,16 +166,17 @@ pub(super) async fn events(
         text: filter.text,
         limit: Some(limit).filter(|_| !filter.fold),
     };
-    desk.in_turn(&desk.status_turn, move |gateway| {
-        let page = gateway.state.events().page(&query);
-        Json(if filter.fold {
-            page.folded(limit)
-        } else {
-            page
+    admin
+        .in_turn(&admin.status_turn, move |gateway| {
+            let page = gateway.state.events().page(&query);
+            Json(if filter.fold {
+                page.folded(limit)
+            } else {
+                page
+            })
+            .into_response()
         })
-        .into_response()
-    })
-    .await
+        .await
 }
 
 /// A moment, given as itself or by how long ago it was.

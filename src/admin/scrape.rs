@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::Desk;
+use super::AdminState;
 use super::listener::HangUp;
 use super::problem::Problem;
 
@@ -32,11 +32,13 @@ impl AsRef<[u8]> for Scrape {
 }
 
 pub(super) async fn metrics(
-    State(desk): State<Desk>,
+    State(admin): State<AdminState>,
     Extension(hang_up): Extension<HangUp>,
 ) -> Result<Response, Problem> {
-    let room = desk.scrapes.clone().acquire_owned().await;
-    let text = desk.in_turn(&desk.metrics_turn, |gateway| gateway.telemetry.prometheus());
+    let room = admin.scrapes.clone().acquire_owned().await;
+    let text = admin.in_turn(&admin.metrics_turn, |gateway| {
+        gateway.telemetry.prometheus()
+    });
     let (unread, read) = oneshot::channel();
     let scrape = Scrape {
         text: text.await?,

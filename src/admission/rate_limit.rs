@@ -1,11 +1,12 @@
 //! Rate limits: governor's algorithm over a table of callers that cannot outgrow its bound.
 
-use std::cell::Cell;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use dashmap::{DashMap, Entry};
 use governor::clock::Clock;
 use governor::middleware::NoOpMiddleware;
@@ -13,18 +14,26 @@ use governor::nanos::Nanos;
 use governor::state::StateStore;
 use governor::{Quota, RateLimiter};
 
-use crate::policy::Rate;
-
 /// Callers that find the table full share this many limits, so a flood of made-up keys neither
 /// grows it nor escapes being limited.
 const SHARED_LIMITS: u64 = 1024;
 
 /// The state of one rate limit.
 pub struct Limiter {
-    rate: Rate,
+    period: Duration,
+    count: NonZeroU32,
     burst: NonZeroU32,
-    max_keys: usize,
     epoch: Instant,
+    table: Arc<Table>,
+    /// The number of replicas and the limiter for that, which is replaced when the number changes.
+    /// A rate of more than one a nanosecond has none.
+    share: ArcSwap<(u32, Option<KeyedLimiter>)>,
+}
+
+type KeyedLimiter = RateLimiter<u64, SharedTable, GivenTime, NoOpMiddleware<Nanos>>;
+
+struct Table {
+    max_keys: usize,
     /// For each caller, the time at which its burst will be whole again.
     callers: DashMap<u64, Nanos>,
     tracked: AtomicUsize,
@@ -33,18 +42,34 @@ pub struct Limiter {
     pruned: AtomicU64,
 }
 
+struct SharedTable(Arc<Table>);
+
+/// The latest time that a check has been given, in nanoseconds from the epoch.
+#[derive(Default)]
+struct GivenTime(AtomicU64);
+
 impl Limiter {
-    /// A limit whose burst is whole.
-    pub fn new(rate: Rate, burst: Option<NonZeroU32>, max_keys: usize, now: Instant) -> Self {
-        Self {
-            rate,
-            burst: burst.unwrap_or(rate.count),
+    /// A limit of `count` requests in each `period`, whose burst is whole.
+    pub fn new(
+        (count, period): (NonZeroU32, Duration),
+        burst: Option<NonZeroU32>,
+        max_keys: usize,
+        now: Instant,
+    ) -> Self {
+        let table = Table {
             max_keys,
-            epoch: now,
             callers: DashMap::with_shard_amount(8),
             tracked: AtomicUsize::new(0),
             shared: DashMap::with_shard_amount(2),
             pruned: AtomicU64::new(u64::MAX),
+        };
+        Self {
+            period,
+            count,
+            burst: burst.unwrap_or(count),
+            epoch: now,
+            table: Arc::new(table),
+            share: ArcSwap::from_pointee((0, None)),
         }
     }
 
@@ -52,28 +77,42 @@ impl Limiter {
     /// is divided among `replicas`, which may differ from call to call.
     pub fn check(&self, caller: u64, replicas: u32, now: Instant) -> Result<(), Duration> {
         let elapsed = now.saturating_duration_since(self.epoch);
-        if self.tracked.load(Relaxed) >= self.max_keys {
-            self.forget_idle_callers(elapsed);
-        }
+        self.table.make_room(elapsed);
         let replicas = NonZeroU32::new(replicas).unwrap_or(NonZeroU32::MIN);
-        let interval = self.rate.period * replicas.get() / self.rate.count.get();
-        // An interval under a nanosecond limits nothing.
-        let Some(quota) = Quota::with_period(interval) else {
+        if self.share.load().0 != replicas.get() {
+            self.share
+                .store(Arc::new((replicas.get(), self.divided(replicas))));
+        }
+        let Some(limiter) = &self.share.load().1 else {
             return Ok(());
         };
-        // governor takes its epoch from the clock when it is built, and holds no state of its own.
-        let clock = Cell::new(Nanos::new(0));
-        let quota = quota.allow_burst(self.burst.div_ceil(replicas));
-        let limiter =
-            RateLimiter::<_, _, _, NoOpMiddleware<Nanos>>::new(quota, self, Given(&clock));
-        clock.set(elapsed.into());
-        let verdict = limiter.check_key(&caller);
-        verdict.map_err(|refusal| refusal.wait_time_from(clock.get()))
+        limiter
+            .clock()
+            .0
+            .fetch_max(Nanos::from(elapsed).as_u64(), Relaxed);
+        (limiter.check_key(&caller)).map_err(|refusal| refusal.wait_time_from(elapsed.into()))
     }
 
-    /// A caller whose burst is whole is the same as an unknown one. At most once a second.
-    fn forget_idle_callers(&self, elapsed: Duration) {
-        if self.pruned.swap(elapsed.as_secs(), Relaxed) != elapsed.as_secs() {
+    /// governor counts from the time at which it is built. A new clock reads zero, so the times in
+    /// the table stay good.
+    fn divided(&self, replicas: NonZeroU32) -> Option<KeyedLimiter> {
+        let quota = Quota::with_period(self.period * replicas.get() / self.count.get())?;
+        let quota = quota.allow_burst(self.burst.div_ceil(replicas));
+        Some(RateLimiter::new(
+            quota,
+            SharedTable(self.table.clone()),
+            GivenTime::default(),
+        ))
+    }
+}
+
+impl Table {
+    /// A caller whose burst is whole is the same as an unknown one. A full table is searched for
+    /// those at most once a second.
+    fn make_room(&self, elapsed: Duration) {
+        if self.tracked.load(Relaxed) >= self.max_keys
+            && self.pruned.swap(elapsed.as_secs(), Relaxed) != elapsed.as_secs()
+        {
             self.callers
                 .retain(|_, whole_at| *whole_at > Nanos::from(elapsed));
             self.tracked.store(self.callers.len(), Relaxed);
@@ -81,29 +120,28 @@ impl Limiter {
     }
 }
 
-struct Given<'a>(&'a Cell<Nanos>);
-
-impl Clock for Given<'_> {
+impl Clock for GivenTime {
     type Instant = Nanos;
 
     fn now(&self) -> Nanos {
-        self.0.get()
+        Nanos::new(self.0.load(Relaxed))
     }
 }
 
-impl StateStore for &Limiter {
+impl StateStore for SharedTable {
     type Key = u64;
 
     fn measure_and_replace<T, F, E>(&self, caller: &u64, decide: F) -> Result<T, E>
     where
         F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
     {
-        let entry = match self.callers.entry(*caller) {
-            Entry::Vacant(_) if self.tracked.load(Relaxed) >= self.max_keys => {
-                self.shared.entry(caller % SHARED_LIMITS)
+        let table = &self.0;
+        let entry = match table.callers.entry(*caller) {
+            Entry::Vacant(_) if table.tracked.load(Relaxed) >= table.max_keys => {
+                table.shared.entry(caller % SHARED_LIMITS)
             }
             new @ Entry::Vacant(_) => {
-                self.tracked.fetch_add(1, Relaxed);
+                table.tracked.fetch_add(1, Relaxed);
                 new
             }
             known @ Entry::Occupied(_) => known,
@@ -122,9 +160,9 @@ mod tests {
     use super::*;
 
     fn limiter(rate: &str, burst: u32, max_keys: usize) -> (Limiter, impl Fn(u64) -> Instant) {
-        let epoch = crate::clock::now();
+        let (epoch, rate): (_, crate::policy::Rate) = (crate::clock::now(), rate.parse().unwrap());
         let limiter = Limiter::new(
-            rate.parse().unwrap(),
+            (rate.count, rate.period),
             NonZeroU32::new(burst),
             max_keys,
             epoch,
@@ -168,9 +206,9 @@ mod tests {
         let admitted = (0..50_000)
             .filter(|&key| limiter.check(key, 1, at(key / 10)).is_ok())
             .count();
-        assert_eq!((admitted, limiter.callers.len()), (100 + 1024, 100));
+        assert_eq!((admitted, limiter.table.callers.len()), (100 + 1024, 100));
         assert!(limiter.check(0, 1, at(6000)).is_err());
         assert_eq!(limiter.check(70_000, 1, at(120_000)), Ok(()));
-        assert_eq!(limiter.callers.len(), 1);
+        assert_eq!(limiter.table.callers.len(), 1);
     }
 }

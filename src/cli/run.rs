@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::gateway::Loaded;
 use crate::policy::Source;
-use crate::server::Server;
+use crate::process::Process;
 use crate::{telemetry, vitals};
 
 #[derive(clap::Args)]
@@ -36,8 +36,8 @@ async fn serve(loaded: Loaded) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     // By default a write beyond the file size limit kills the process; this makes it an error.
     let _too_large = signal(SignalKind::from_raw(SIGXFSZ))?;
-    let server = Server::start(&loaded).await?;
-    let reloading = server.gateway.clone().keep_loaded(loaded, hangup);
+    let process = Process::start(&loaded).await?;
+    let reloading = process.gateway.clone().keep_loaded(loaded, hangup);
     tokio::spawn(vitals::keep("reloading", reloading));
     let ending = tokio::select! {
         _ = terminate.recv() => Ok(()),
@@ -48,7 +48,7 @@ async fn serve(loaded: Loaded) -> anyhow::Result<()> {
         }
     };
     // Only Ctrl-C hurries the drain, since supervisors may repeat their SIGTERM.
-    server.stop(async { _ = interrupt.recv().await }).await;
+    process.stop(async { _ = interrupt.recv().await }).await;
     ending
 }
 

@@ -27,7 +27,7 @@ pub use self::folder::running;
 use self::load::Load;
 use self::shop::Shop;
 use self::view::{Links, View};
-use crate::server::Server;
+use crate::process::Process;
 use crate::vitals;
 
 /// No customer is real, so the exit does not wait for an 8-second lookup.
@@ -42,13 +42,13 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
         ("shop", shop::serve(guarded.router(), town)?),
         ("lite", shop::serve(shop::lite(), town)?),
     ];
-    let server = Server::start(&policy::load(folder.path(), &upstreams)?).await?;
-    let client = Client::new(&server.url)?;
-    let links = Links::new(&client.url(), &server.admin, folder.path());
+    let process = Process::start(&policy::load(folder.path(), &upstreams)?).await?;
+    let client = Client::new(&process.url)?;
+    let links = Links::new(&client.url(), &process.admin, folder.path());
     let view = View::open(links).context("cannot start the display")?;
     let load = Arc::new(Load::new(client, bare.clone()));
     let customers = town.spawn(load.clone().run());
-    let director = Director::new(&server.gateway, &load, [&guarded, &bare], &view);
+    let director = Director::new(&process.gateway, &load, [&guarded, &bare], &view);
     let ending = tokio::select! {
         () = director.run() => Ok(()),
         () = stop => Ok(()),
@@ -56,7 +56,7 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
     };
     customers.abort();
     let shown = view.close().await;
-    server.stop(tokio::time::sleep(MAX_DRAIN)).await;
+    process.stop(tokio::time::sleep(MAX_DRAIN)).await;
     folder.close().context("cannot remove the state folder")?;
     ending?;
     Ok(shown?)

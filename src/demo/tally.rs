@@ -52,13 +52,13 @@ impl Outcome {
 
 /// Some requests. None covers more than one act, which bounds it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct Scorebook {
     counts: BTreeMap<Outcome, usize>,
     /// Of those that were served or timed out. A quick refusal must not improve the figure.
     waits: Vec<Duration>,
 }
 
-impl Tally {
+impl Scorebook {
     fn add(&mut self, other: &Self) {
         for (&outcome, count) in &other.counts {
             *self.counts.entry(outcome).or_default() += count;
@@ -96,7 +96,7 @@ impl Tally {
 
 /// A tally for each endpoint of each shop, and for its checkouts.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Scores([[Tally; CHECKOUTS + 1]; 2]);
+pub(super) struct Scores([[Scorebook; CHECKOUTS + 1]; 2]);
 
 impl Scores {
     pub(super) fn record(&mut self, side: Side, endpoint: usize, outcome: Outcome, took: Duration) {
@@ -113,12 +113,12 @@ impl Scores {
         }
     }
 
-    pub(super) fn of(&self, side: Side, endpoint: usize) -> &Tally {
+    pub(super) fn of(&self, side: Side, endpoint: usize) -> &Scorebook {
         &self.0[side as usize][endpoint]
     }
 
-    pub(super) fn all(&self, side: Side) -> Tally {
-        let mut all = Tally::default();
+    pub(super) fn all(&self, side: Side) -> Scorebook {
+        let mut all = Scorebook::default();
         for tally in &self.0[side as usize][..COUNT] {
             all.add(tally);
         }
@@ -130,7 +130,7 @@ impl Scores {
 mod tests {
     use super::*;
 
-    fn tally(requests: &[(usize, Outcome, u64)]) -> Tally {
+    fn tally(requests: &[(usize, Outcome, u64)]) -> Scorebook {
         let mut scores = Scores::default();
         for &(count, outcome, ms) in requests {
             for _ in 0..count {

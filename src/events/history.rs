@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Kind, Repeats};
+use super::{Event, Kind};
 
 /// How many events are kept. The oldest makes way for a new one.
 pub const KEPT: usize = 10_000;
@@ -41,6 +41,15 @@ pub struct Page {
     /// In a folded page, the ids of the probes that stand for several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub repeats: BTreeMap<u64, Repeats>,
+}
+
+/// The run of probes that one event stands for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Repeats {
+    /// The rounds of probes that failed.
+    pub failed: u32,
+    /// When the first began.
+    pub since: Timestamp,
 }
 
 #[derive(Default)]

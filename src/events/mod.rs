@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use self::history::History;
-pub use self::history::{KEPT, Page, Query};
-pub use self::probes::Repeats;
+pub use self::history::{KEPT, Page, Query, Repeats};
 use crate::clock;
 
 /// The most bytes of a message that are kept.

@@ -3,19 +3,8 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{Event, Kind, Page};
-
-/// The run of probes that one event stands for.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Repeats {
-    /// The rounds of probes that failed.
-    pub failed: u32,
-    /// When the first began.
-    pub since: Timestamp,
-}
+use super::{Event, Kind, Page, Repeats};
 
 impl Page {
     /// The latest `limit` events, of which each breaker's run of probes leaves only its last.

@@ -10,12 +10,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::admission::overload::Output;
 
-/// The capacity is the median of at least this many saturated seconds, and at most the last so many.
+/// The capacity is taken from at least this many saturated seconds, and at most the last so many.
 const SECONDS: (usize, usize) = (3, 60);
 /// A saturation is over after this many seconds without it.
 const OVER: u32 = 10;
 /// A second says nothing if more than this share of the upstream's answers came too late for anyone.
 const MOST_LOST: f64 = 0.1;
+/// A limit that moves by more than this factor in two seconds has not found the capacity yet.
+const SETTLED: f64 = 1.25;
+/// The capacity is this far up among the seconds. A limit that is too low can only lower a rate.
+const QUARTILE: (usize, usize) = (3, 4);
+/// An upstream that does this much more than was seen has outgrown it.
+const OUTGROWN: f64 = 1.15;
 /// Present use is the mean of about this many seconds.
 const RECENT: f64 = 3.0;
 /// Core traffic that uses less of the capacity than this gives no figure for its growth.
@@ -27,6 +33,8 @@ pub struct Sighting {
     answers: f64,
     work: f64,
     seen: Timestamp,
+    /// Whether it has since done clearly more, which was then `seen`.
+    outgrown: bool,
 }
 
 /// An upstream's capacity. All is `None` until it has been seen.
@@ -50,8 +58,9 @@ pub struct Capacity {
     saturated: VecDeque<Output>,
     /// The seconds since it was last saturated, unless that is over.
     calm: Option<u32>,
-    work: f64,
-    core_work: f64,
+    /// The limit at the end of the last two seconds, if it was saturated then.
+    limits: [Option<f64>; 2],
+    recent: Output,
 }
 
 impl Capacity {
@@ -67,28 +76,43 @@ impl Capacity {
         }
     }
 
-    /// Takes in a second's `output`, at whose end the upstream was `saturated` or not.
-    pub fn observe(&mut self, output: Output, saturated: bool, now: Timestamp) {
-        self.work += (output.work - self.work) / RECENT;
-        self.core_work += (output.core_work - self.core_work) / RECENT;
-        let throughout = saturated && self.calm == Some(0);
-        self.calm = match self.calm {
-            _ if saturated => Some(0),
-            calm => calm.map(|calm| calm + 1).filter(|calm| *calm < OVER),
-        };
+    /// Takes in a second's `output`, and the `limit` at its end if the upstream was saturated then.
+    pub fn observe(&mut self, output: Output, limit: Option<f64>, now: Timestamp) {
+        let recent = &mut self.recent;
+        recent.answers += (output.answers - recent.answers) / RECENT;
+        recent.work += (output.work - recent.work) / RECENT;
+        recent.core_work += (output.core_work - recent.core_work) / RECENT;
+        if let Some(sighting) = self.sighting.as_mut().filter(|it| !it.outgrown)
+            && recent.answers > by_chance(OUTGROWN * sighting.answers)
+            && recent.work > OUTGROWN * sighting.work
+        {
+            (sighting.outgrown, sighting.seen) = (true, now);
+            self.calm = None;
+        }
+        let earlier = self.limits;
+        self.limits = [limit, earlier[0]];
+        let settled = limit.is_some_and(|limit| {
+            let is_near = |other: f64| other <= SETTLED * limit && limit <= SETTLED * other;
+            earlier.iter().all(|other| other.is_some_and(is_near))
+        });
         if self.calm.is_none() {
             self.saturated = VecDeque::new();
         }
-        if !throughout || output.work <= 0.0 || output.lost > MOST_LOST * output.answers {
+        self.calm = match limit {
+            Some(_) => Some(0),
+            None => self.calm.map(|calm| calm + 1).filter(|calm| *calm < OVER),
+        };
+        if !settled || output.work <= 0.0 || output.lost > MOST_LOST * output.answers {
             return;
         }
         self.saturated.truncate(SECONDS.1 - 1);
         self.saturated.push_front(output);
         if self.saturated.len() >= SECONDS.0 {
             self.sighting = Some(Sighting {
-                answers: self.median(|it| it.answers),
-                work: self.median(|it| it.work),
+                answers: self.upper_quartile(|it| it.answers),
+                work: self.upper_quartile(|it| it.work),
                 seen: now,
+                outgrown: false,
             });
         }
     }
@@ -99,23 +123,32 @@ impl Capacity {
             answers,
             work,
             seen,
-        }) = self.sighting
+            ..
+        }) = self.sighting.filter(|it| !it.outgrown)
         else {
             return CapacityStatus::default();
         };
+        // More work from no more answers means that calls now wait for something else.
+        let comparable = self.recent.work <= OUTGROWN * work;
+        let has_core = self.recent.core_work > LEAST_CORE * work;
         CapacityStatus {
             capacity_per_second: Some(answers.round()),
             capacity_seen: Some(seen),
-            capacity_in_use: Some(self.work / work),
-            core_could_grow: (self.core_work > LEAST_CORE * work).then(|| work / self.core_work),
+            capacity_in_use: comparable.then(|| self.recent.work / work),
+            core_could_grow: (comparable && has_core).then(|| work / self.recent.core_work),
         }
     }
 
-    fn median(&self, figure: fn(&Output) -> f64) -> f64 {
+    fn upper_quartile(&self, figure: fn(&Output) -> f64) -> f64 {
         let mut figures: Vec<_> = self.saturated.iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
+        figures[(figures.len() - 1) * QUARTILE.0 / QUARTILE.1]
     }
+}
+
+/// A rate that chance may put a few seconds at.
+fn by_chance(rate: f64) -> f64 {
+    rate + rate.sqrt()
 }
 
 #[cfg(test)]
@@ -136,7 +169,7 @@ mod tests {
             core_work: 0.1 * payments,
         };
         for _ in 0..seconds {
-            capacity.observe(output, full, Timestamp::UNIX_EPOCH);
+            capacity.observe(output, full.then_some(20.0), Timestamp::UNIX_EPOCH);
         }
     }
 
@@ -147,6 +180,29 @@ mod tests {
         run(&mut capacity, 3, (50.0, 100.0, 0.0), true);
         run(&mut capacity, 10, (50.0, 400.0, 0.0), false);
         run(&mut capacity, 60, (5.0, 10.0, 300.0), true);
+        assert_eq!(capacity.status().capacity_per_second, None);
+    }
+
+    #[test]
+    fn a_limit_that_is_still_searching_shows_nothing_and_a_figure_that_is_outgrown_goes() {
+        let mut capacity = Capacity::default();
+        for limit in [20.0, 16.0, 13.0, 11.0, 9.0, 11.0, 13.0, 16.0] {
+            let output = Output {
+                answers: 3.0 * limit,
+                work: limit,
+                ..Output::default()
+            };
+            capacity.observe(output, Some(limit), Timestamp::UNIX_EPOCH);
+        }
+        assert_eq!(capacity.status().capacity_per_second, None);
+        run(&mut capacity, 20, (150.0, 500.0, 0.0), true);
+        run(&mut capacity, 20, (400.0, 0.0, 0.0), false);
+        let status = capacity.status();
+        assert_eq!(
+            (status.capacity_per_second, status.core_could_grow),
+            (Some(650.0), None)
+        );
+        run(&mut capacity, 20, (300.0, 1000.0, 0.0), false);
         assert_eq!(capacity.status().capacity_per_second, None);
     }
 

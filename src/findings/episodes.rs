@@ -19,7 +19,7 @@ pub struct Episode {
     pub kind: Kind,
     /// The route, upstream or cluster.
     pub subject: String,
-    /// What its first event said, or for a core route its worst.
+    /// What its first event said, or for a core route the verdict that held longest.
     pub cause: String,
     /// When it began on the first replica.
     pub start: Timestamp,
@@ -84,8 +84,7 @@ pub fn episodes(
                 spells.push((key.1.clone(), Episode::begun_by(event)));
                 open.insert(key, spells.len() - 1);
             }
-            // A verdict is announced again only when it gets worse.
-            (Turn::Begins, Some(spell)) if event.kind == Kind::Core => {
+            (Turn::Begins, Some(spell)) if event.figures["mostly"] == true => {
                 spells[spell].1.cause.clone_from(&event.message);
             }
             (Turn::Ends, Some(spell)) => {

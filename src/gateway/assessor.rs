@@ -9,16 +9,25 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::admission::Seconds;
+use crate::admission::overload::Output;
 use crate::events::{Events, Kind};
 use crate::findings::{
     Capacity, CapacityStatus, Evidence, Judge, RouteVerdict, Sighting, Usual, Verdict,
 };
-use crate::guards::shedder::Survey;
+use crate::guards::shedder::SecondSurvey;
 use crate::policy::{Class, Policy};
+use crate::state::State;
 use crate::telemetry::RouteActivity;
 
 /// A route's trouble is announced as over once it has been well for this many seconds.
 const WELL_FOR: i64 = 10;
+/// A verdict names its episode once it has held for this many seconds longer than any other.
+const CLEAR_LEAD: u32 = 3;
+/// The most upstreams whose figures a replica tells the others.
+const MAX_POOLED: usize = 1000;
+
+/// What replicas tell each other of each upstream: its last second, and its capacity.
+type Pooled = BTreeMap<String, (Output, Option<Sighting>)>;
 
 /// What a later process should not have to learn again.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,8 +47,9 @@ pub(super) struct Assessor {
 #[derive(Default)]
 struct Watched {
     judge: Judge,
-    /// The worst verdict of its present trouble, and when it last had any.
-    announced: Option<(Verdict, Timestamp)>,
+    /// The seconds for which each verdict has held in its present trouble, and when one last did.
+    held: BTreeMap<Verdict, u32>,
+    troubled_at: Timestamp,
 }
 
 impl Assessor {
@@ -86,7 +96,7 @@ impl Assessor {
     pub(super) fn review_routes(
         &self,
         policy: &Policy,
-        (ended, survey): (&[RouteActivity], &Survey),
+        (ended, survey): (&[RouteActivity], &SecondSurvey),
         events: &Events,
         (now, time): (Seconds, Timestamp),
     ) {
@@ -125,14 +135,33 @@ impl Assessor {
     }
 
     /// Takes in what the upstreams got done in the last second, for all replicas.
-    pub(super) fn review_upstreams(&self, policy: &Policy, survey: &Survey, time: Timestamp) {
-        let mut upstreams = self.upstreams.lock();
-        for name in survey.outputs.keys() {
+    pub(super) fn review_upstreams(
+        &self,
+        policy: &Policy,
+        survey: SecondSurvey,
+        state: &State,
+        time: Timestamp,
+    ) {
+        let (mut upstreams, mut outputs) = (self.upstreams.lock(), survey.outputs);
+        for name in outputs.keys() {
             upstreams.entry(name.clone()).or_default();
         }
+        let own = || -> Pooled {
+            let told = upstreams.iter().filter_map(|(name, capacity)| {
+                let (output, sighting) = (outputs.get(name).copied(), capacity.sighting());
+                (output.is_some() || sighting.is_some())
+                    .then(|| (name.clone(), (output.unwrap_or_default(), sighting)))
+            });
+            told.take(MAX_POOLED).collect()
+        };
+        for (name, (output, sighting)) in state.pool(own).into_iter().flatten() {
+            *outputs.entry(name.clone()).or_default() += output;
+            let capacity = upstreams.entry(name).or_default();
+            sighting.inspect(|sighting| capacity.adopt(*sighting));
+        }
         upstreams.retain(|name, capacity| {
-            let output = survey.outputs.get(name).copied().unwrap_or_default();
-            capacity.observe(output, survey.saturated.contains(name), time);
+            let output = outputs.get(name).copied().unwrap_or_default();
+            capacity.observe(output, survey.saturated.get(name).copied(), time);
             policy.upstreams.contains_key(name)
         });
     }
@@ -143,16 +172,21 @@ impl Watched {
         let RouteVerdict { verdict, why, .. } = self.judge.latest();
         // The controller has its own event for an upstream that is over capacity.
         let Some(why) = why.as_ref().filter(|_| *verdict != Verdict::OverCapacity) else {
-            if (self.announced)
-                .is_some_and(|(_, last)| now.duration_since(last).as_secs() >= WELL_FOR)
-            {
+            if now.duration_since(self.troubled_at).as_secs() >= WELL_FOR {
                 self.announce_end(route, events);
             }
             return;
         };
-        let worst = self.announced.map(|(worst, _)| worst).unwrap_or_default();
-        if *verdict > worst {
-            let figures = json!({ "state": "started", "verdict": verdict });
+        // A slow route seems to hang until its first slow answer, so a verdict that has become
+        // the longest is news too, once it leads clearly.
+        let is_worst = self.held.keys().all(|other| other < verdict);
+        let others = self.held.iter().filter(|(other, _)| *other != verdict);
+        let longest_other = others.map(|(_, seconds)| *seconds).max();
+        let seconds = self.held.entry(*verdict).or_default();
+        *seconds += 1;
+        let mostly = *seconds == longest_other.map_or(1, |other| other + CLEAR_LEAD);
+        if is_worst || mostly {
+            let figures = json!({ "state": "started", "verdict": verdict, "mostly": mostly });
             events.emit_at(
                 now,
                 Kind::Core,
@@ -161,19 +195,74 @@ impl Watched {
                 figures,
             );
         }
-        self.announced = Some((worst.max(*verdict), now));
+        self.troubled_at = now;
     }
 
     fn announce_end(&mut self, route: &str, events: &Events) {
-        if let Some((_, last)) = self.announced.take() {
+        if !std::mem::take(&mut self.held).is_empty() {
             let message = format!("the core route `{route}` is no longer in trouble");
             events.emit_at(
-                last,
+                self.troubled_at,
                 Kind::Core,
                 route,
                 message,
                 json!({ "state": "stopped" }),
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::events::Query;
+    use crate::findings::episodes;
+    use crate::telemetry::Activity;
+
+    #[test]
+    fn payments_that_seem_to_hang_until_their_first_slow_answer_are_one_slow_episode() {
+        let (mut watched, events, mut verdicts) =
+            (Watched::default(), Events::default(), Vec::new());
+        for second in 0..80 {
+            let (mut ended, mut waits) = (Activity::default(), Vec::new());
+            let slow = (10..50).contains(&second);
+            if (10..13).contains(&second) {
+                waits = vec![f64::from(second - 9) - 0.1; 20];
+            } else {
+                ended.outcomes.served = 20;
+                let time = Duration::from_millis(if slow { 3000 } else { 200 });
+                (0..20).for_each(|_| ended.latencies.record(time));
+            }
+            let evidence = Evidence {
+                ended: Some(&ended),
+                waits: &waits,
+                over_capacity: false,
+            };
+            watched.judge.review(evidence, second.into());
+            watched.announce(
+                "pay",
+                &events,
+                Timestamp::from_second(second.into()).unwrap(),
+            );
+            verdicts.push(watched.judge.latest().verdict);
+        }
+        verdicts.dedup();
+        assert_eq!(
+            verdicts,
+            [
+                Verdict::Healthy,
+                Verdict::Hanging,
+                Verdict::Slow,
+                Verdict::Healthy
+            ]
+        );
+        let episodes = episodes(&events.page(&Query::default()).events, |_| None);
+        assert!(
+            episodes[0].cause.contains("is slow") && episodes[0].end.is_some(),
+            "{episodes:?}"
+        );
+        assert_eq!(episodes.len(), 1);
     }
 }

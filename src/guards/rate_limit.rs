@@ -34,7 +34,12 @@ impl RateLimit {
             Arc::new(Self {
                 spec: spec.clone(),
                 max_keys,
-                limiter: Limiter::new(spec.rate, spec.burst, max_keys, now),
+                limiter: Limiter::new(
+                    (spec.rate.count, spec.rate.period),
+                    spec.burst,
+                    max_keys,
+                    now,
+                ),
                 hasher: RandomState::new(),
             })
         })

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::units::scalar;
-use super::{Percent, Policy, Problem, Route, Time};
+use super::{Percent, Policy, Problem, Time};
 use crate::admission::breaker::{Recovery, Settings, Span, Triggers};
 
 /// The most calls, or steps of time, in one window.
@@ -119,22 +119,6 @@ impl Time {
             }
             _ => self.to_string(),
         }
-    }
-}
-
-impl Route {
-    /// The breakers that apply: those written, or else the default one.
-    pub fn effective_breakers(&self) -> Vec<Breaker> {
-        match &self.breakers {
-            Some(written) => written.to_vec(),
-            None => vec![Breaker::default()],
-        }
-    }
-
-    /// The numbers of each breaker that applies.
-    pub fn breaker_settings(&self) -> Vec<Settings> {
-        let breakers = self.effective_breakers();
-        breakers.iter().map(Breaker::settings).collect()
     }
 }
 

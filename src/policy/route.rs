@@ -9,6 +9,7 @@ use super::{
     Breaker, Failure, Fallback, Header, HeaderEdits, List, Match, Prefix, Rate, Rewrite, Size,
     Text, Time, Timeout,
 };
+use crate::admission::breaker::Settings;
 
 /// A kind of request and its treatment.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -65,6 +66,20 @@ pub struct Route {
 }
 
 impl Route {
+    /// The breakers that apply: those written, or else the default one.
+    pub fn effective_breakers(&self) -> Vec<Breaker> {
+        match &self.breakers {
+            Some(written) => written.to_vec(),
+            None => vec![Breaker::default()],
+        }
+    }
+
+    /// The numbers of each breaker that applies.
+    pub fn breaker_settings(&self) -> Vec<Settings> {
+        let breakers = self.effective_breakers();
+        breakers.iter().map(Breaker::settings).collect()
+    }
+
     /// The priority of an auxiliary route; a core route has none.
     pub fn effective_priority(&self) -> Option<Priority> {
         (self.class == Class::Auxiliary).then(|| self.priority.unwrap_or_default())

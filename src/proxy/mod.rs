@@ -1,41 +1,9 @@
-//! The data path: listeners, workers, and the handling of a request, which starts in [`handle`].
+//! The data path. Connections call on requests, and both on their context; never the reverse.
 
-mod accept;
-mod active;
-mod admit;
-mod answer;
-mod attempt;
-mod call;
-mod client;
 mod connection;
-mod cork;
-mod courier;
-mod early;
-mod edit;
-mod exchange;
-mod fall_back;
-mod forwarded;
-mod grpc;
-mod handle;
-mod headers;
-mod http1;
-mod http2;
-mod inbound;
-mod mend;
-mod preflight;
-mod proxy_protocol;
-mod redirect;
-mod refusal;
-mod relay;
-mod resets;
-mod respond;
-mod retries;
-mod screen;
-mod shortage;
-mod sign_in;
-mod wait;
-mod wire;
-mod worker;
+mod context;
+mod message;
+mod request;
 
 use std::io;
 use std::sync::Arc;
@@ -45,7 +13,9 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::accept::Port;
+use self::connection::accept;
+use self::connection::thread;
+use self::context::port::Port;
 use crate::gateway::Gateway;
 use crate::tls::{HTTP1, HTTP2};
 use crate::vitals;
@@ -77,10 +47,10 @@ impl Proxy {
         let mut listeners = vec![(listener, Port::Serving)];
         listeners.extend(redirecting.map(|plain| (plain, Port::Redirecting { tls_port })));
         let started =
-            (0..gateway.workers).map(|index| worker::spawn(index, gateway.clone(), tls.clone()));
-        let (doors, workers) = started.collect::<io::Result<_>>()?;
+            (0..gateway.workers).map(|index| thread::spawn(index, gateway.clone(), tls.clone()));
+        let (inboxes, workers) = started.collect::<io::Result<_>>()?;
         let stop = CancellationToken::new();
-        let accepting = accept::run(listeners, doors, gateway.sockets.clone(), stop.clone());
+        let accepting = accept::run(listeners, inboxes, gateway.sockets.clone(), stop.clone());
         tokio::spawn(vitals::guard("the acceptor", accepting));
         Ok(Self { stop, workers })
     }

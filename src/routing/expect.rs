@@ -13,7 +13,7 @@ pub fn unmet_expectations(policy: &Policy) -> Vec<Problem> {
     let classes = policy.routes.values().map(|route| route.class.into());
     let classes = classes.chain(std::iter::repeat(Expected::Respond));
     let hosts = policy.matches().flat_map(|(_, it)| it.host.iter());
-    let judge = Judge {
+    let judge = Checker {
         router: Router::new(policy),
         routes: (policy.matches().map(|(name, _)| name).zip(classes)).collect(),
         hosts: hosts.map(|host| &*host.0).chain([""]).collect(),
@@ -25,7 +25,7 @@ pub fn unmet_expectations(policy: &Policy) -> Vec<Problem> {
     unmet.collect()
 }
 
-struct Judge<'a> {
+struct Checker<'a> {
     router: Router,
     /// In the router's order.
     routes: Vec<(&'a str, Expected)>,
@@ -34,7 +34,7 @@ struct Judge<'a> {
     hosts: BTreeSet<&'a str>,
 }
 
-impl Judge<'_> {
+impl Checker<'_> {
     /// A request with no host is tried on every one. A host outranks a path, so a route that is
     /// added for one host is the likeliest to take a payment unnoticed.
     fn verdict(&self, sample: &Sample, expected: Expected) -> Result<(), String> {

@@ -6,27 +6,30 @@ mod database;
 mod deferred;
 mod folder;
 mod journal;
+mod packed;
 mod report;
 mod switches;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Packed, Rows, Stored};
+pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Rows, Stored};
 pub use self::cluster::Views;
 use self::cluster::{Cluster, Link};
 use self::deferred::Surroundings;
 use self::journal::Journal;
+pub use self::packed::Packed;
 use self::switches::Switchboard;
 pub use self::switches::{Effect, Rejected, Switch, Wish};
 pub use self::{deferred::*, folder::*, report::*};
-use crate::admission::overload::Output;
 use crate::events::{Events, timestamp};
 use crate::policy::Policy;
 use crate::vitals;
@@ -136,11 +139,16 @@ impl State {
         }
     }
 
-    /// Turns what the upstreams got done for this replica into what they did for all.
-    pub fn pool(&self, outputs: &mut BTreeMap<String, Output>) {
-        if let Some(cluster) = &self.cluster {
-            cluster.pool(outputs);
-        }
+    /// Tells the other replicas a few figures within a second, and gives those that they last told.
+    pub fn pool<T: Serialize + DeserializeOwned>(&self, own: impl FnOnce() -> T) -> Vec<T> {
+        let others = self
+            .cluster
+            .as_ref()
+            .map(|cluster| cluster.pool(json!(own())));
+        let others = others.into_iter().flatten();
+        others
+            .filter_map(|figures| serde_json::from_value(figures).ok())
+            .collect()
     }
 
     /// The events.

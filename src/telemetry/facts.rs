@@ -8,11 +8,11 @@ use http::uri::Authority;
 use http::{HeaderValue, Method, StatusCode, Uri, Version, header};
 use smallvec::SmallVec;
 
-use super::traces::Trace;
+use super::trace::Trace;
 use crate::admission::Outcome;
 use crate::fields::REQUEST_ID;
 use crate::guards::{breakers, shedder::Shed};
-use crate::reason::{FallbackKind, Reason};
+use crate::reason::{Doing, FallbackKind, Reason};
 
 /// The most characters of a client's path, host, user agent or request id that are recorded.
 const MAX_TEXT: usize = 256;
@@ -29,7 +29,7 @@ pub(super) struct Facts {
 
 /// What a request came to, as its client saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum ClientOutcome {
     Ok,
     Failed,
     Refused,
@@ -37,7 +37,7 @@ pub(super) enum Ending {
     Abandoned,
 }
 
-impl Ending {
+impl ClientOutcome {
     pub(super) const ALL: [Self; 5] = [
         Self::Ok,
         Self::Failed,
@@ -59,10 +59,7 @@ impl Ending {
 
 /// Whether the reason is an upstream's failure, as opposed to the gateway's refusal.
 pub(super) fn is_failure(reason: Reason) -> bool {
-    matches!(
-        reason,
-        Reason::Unreachable | Reason::UpstreamError | Reason::Timeout
-    )
+    reason.doing() == Doing::Upstream
 }
 
 impl Facts {
@@ -82,7 +79,8 @@ impl Facts {
 
     /// Whether a guard turned it away. A malformed request says nothing about load.
     pub(super) fn shed(self) -> bool {
-        self.refused() && !matches!(self.reason, Some(Reason::BadRequest | Reason::NoRoute))
+        self.reason
+            .is_some_and(|reason| reason.doing() == Doing::Gateway)
     }
 
     /// Whether it was let through to its own upstream.
@@ -90,17 +88,17 @@ impl Facts {
         !self.refused() && (self.call.is_some() || self.failed() || self.status.is_some())
     }
 
-    pub(super) fn ending(self) -> Ending {
+    pub(super) fn ending(self) -> ClientOutcome {
         if self.fallback.is_some() {
-            Ending::Fallback
+            ClientOutcome::Fallback
         } else if self.failed() {
-            Ending::Failed
+            ClientOutcome::Failed
         } else if self.refused() {
-            Ending::Refused
+            ClientOutcome::Refused
         } else if self.status.is_none() {
-            Ending::Abandoned
+            ClientOutcome::Abandoned
         } else {
-            Ending::Ok
+            ClientOutcome::Ok
         }
     }
 
@@ -260,7 +258,10 @@ mod tests {
             ..Facts::default()
         };
         let (shed, failed) = (masked(Reason::Overload), masked(Reason::Timeout));
-        assert_eq!([shed.ending(), failed.ending()], [Ending::Fallback; 2]);
+        assert_eq!(
+            [shed.ending(), failed.ending()],
+            [ClientOutcome::Fallback; 2]
+        );
         assert!(shed.shed() && !shed.admitted() && !shed.failed());
         assert!(failed.failed() && failed.admitted() && !failed.shed());
     }

@@ -5,6 +5,8 @@
 //! queued is dropped and counted.
 
 mod facts;
+mod finished;
+mod identity;
 mod logs;
 mod meters;
 mod metrics;
@@ -12,9 +14,9 @@ mod observation;
 mod otlp;
 mod rate_cap;
 mod rejection;
+mod trace;
 mod traces;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, mpsc};
 use std::thread;
@@ -29,8 +31,8 @@ pub use self::metrics::{
 };
 pub use self::observation::Observation;
 use self::{
-    logs::RequestLogs, meters::Identity, meters::Shared, metrics::Metrics, metrics::Push,
-    traces::Tracer,
+    identity::Identity, logs::RequestLogs, meters::Shared, metrics::Exported, metrics::Metrics,
+    metrics::Push, metrics::Routes, traces::Tracer,
 };
 use crate::clock;
 use crate::policy::{Policy, Priority, Problem, Route};
@@ -45,7 +47,7 @@ pub struct Telemetry {
     shared: Arc<Shared>,
     routes: Arc<Mutex<Routes>>,
     /// Those that a reload has removed, until their last request has been counted.
-    removed: Mutex<Vec<Arc<Meters>>>,
+    removed: Mutex<Vec<Arc<Exported>>>,
     logs: Mutex<RequestLogs>,
 }
 
@@ -59,17 +61,17 @@ pub struct RouteActivity {
     pub activity: Activity,
 }
 
-/// The instruments that are exported. Requests that have no route are under `None`.
-type Routes = BTreeMap<Option<String>, Arc<Meters>>;
-
 impl Telemetry {
     /// Sets up exporters from the `OTEL_*` variables. Called on the control runtime.
     pub fn start() -> anyhow::Result<Arc<Self>> {
         let env = otlp::Env::of_process();
-        let shared = Arc::new(Shared::new(Push::new(&env)?, Tracer::new(&env)?));
+        let shared = Arc::new(Shared::new(
+            Push::new(&env)?.map(Arc::new),
+            Tracer::new(&env)?,
+        ));
         let routes = Arc::<Mutex<Routes>>::default();
         Ok(Arc::new(Self {
-            metrics: Metrics::new(routes.clone(), shared.clone()),
+            metrics: Metrics::new(routes.clone(), shared.push.clone()),
             first_policy: Once::new(),
             shared,
             routes,
@@ -82,14 +84,18 @@ impl Telemetry {
     pub fn configure(&self, policy: &Policy) -> Result<(), Problem> {
         let mut logs = self.logs.lock();
         *logs = logs.reconfigured(policy)?;
-        self.first_policy
-            .call_once(|| self.metrics.begin(policy.matches().count()));
+        self.first_policy.call_once(|| {
+            self.metrics.begin(policy.matches().count());
+            self.export_dropped();
+        });
         let stays = |name: &String| {
             policy.routes.contains_key(name) || policy.responders.contains_key(name)
         };
         let mut routes = self.routes.lock();
         let gone = routes.extract_if(.., |name, _| !name.as_ref().is_none_or(stays));
-        self.removed.lock().extend(gone.map(|(_, meters)| meters));
+        self.removed
+            .lock()
+            .extend(gone.map(|(_, exported)| exported));
         Ok(())
     }
 
@@ -112,10 +118,24 @@ impl Telemetry {
         let logs = self.logs.lock().clone();
         let key = name.map(str::to_owned);
         let mut routes = self.routes.lock();
-        let previous = routes.get(&key).map(Arc::as_ref);
-        let meters = Arc::new(Meters::new(route, previous, &self.shared, logs));
-        routes.insert(key, meters.clone());
-        meters
+        let counts = routes
+            .get(&key)
+            .map(|it| it.counts.clone())
+            .unwrap_or_default();
+        let meters = Meters::new(route.clone(), counts.clone(), &self.shared, logs);
+        routes.insert(key, Arc::new(Exported { route, counts }));
+        Arc::new(meters)
+    }
+
+    fn export_dropped(&self) {
+        let shared = Arc::downgrade(&self.shared);
+        let help = "Spans and log lines that were dropped because they could not be written.";
+        let instrument = Instrument::Counter("corelane.telemetry.dropped", "", help);
+        self.export(instrument, move |series| {
+            let spans = || Some(shared.upgrade()?.tracer.as_ref()?.dropped());
+            series(spans().unwrap_or(0) as f64, &[("kind", "span")]);
+            series(logs::dropped() as f64, &[("kind", "line")]);
+        });
     }
 
     /// Exports a metric whose series `read` supplies. Each collection calls the readers in the
@@ -129,16 +149,15 @@ impl Telemetry {
         let second = self.shared.uptime(clock::now()).as_secs();
         self.shared.second.store(second, Relaxed);
         let (routes, mut removed) = (self.routes.lock(), self.removed.lock());
-        let is_unused =
-            |it: &mut Arc<Meters>| Arc::strong_count(it) + Arc::strong_count(&it.counts) == 2;
+        let is_unused = |it: &mut Arc<Exported>| Arc::strong_count(&it.counts) == 1;
         let unused: Vec<_> = removed.extract_if(.., is_unused).collect();
         let all = routes.values().chain(&*removed).chain(&unused);
-        all.filter(|meters| meters.route.class.is_some())
-            .filter_map(|meters| {
+        all.filter(|exported| exported.route.class.is_some())
+            .filter_map(|exported| {
                 Some(RouteActivity {
-                    activity: meters.counts.tally.lock().as_mut()?.take_activity()?,
-                    name: meters.route.name.clone(),
-                    priority: meters.route.priority,
+                    activity: exported.counts.tally.lock().as_mut()?.take_activity()?,
+                    name: exported.route.name.clone(),
+                    priority: exported.route.priority,
                 })
             })
             .collect()
@@ -154,7 +173,7 @@ impl Telemetry {
         let (metrics, traces) = (self.shared.clone(), self.shared.clone());
         let logs = self.logs.lock().clone();
         let flushes: [Box<dyn FnOnce() + Send>; 3] = [
-            Box::new(move || metrics.push.iter().for_each(Push::shutdown)),
+            Box::new(move || metrics.push.iter().for_each(|push| push.shutdown())),
             Box::new(move || traces.tracer.iter().for_each(Tracer::shutdown)),
             Box::new(move || logs.flush()),
         ];

@@ -1,17 +1,18 @@
 //! The record of one request.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, StatusCode};
 
 use super::Meters;
+use super::facts::Client;
 use super::facts::{Attempt, Detail, Facts};
-use super::meters::Identity;
-use super::traces::Trace;
+use super::finished::Finished;
+use super::trace::Trace;
 use crate::admission::Outcome;
 use crate::clock;
 use crate::guards::{breakers, shedder::Shed};
@@ -23,59 +24,69 @@ pub struct Observation {
     meters: Arc<Meters>,
     detail: Option<Box<Detail>>,
     facts: Facts,
-    stage: Stage,
+    counting: Counting,
     started: Instant,
     /// The latest time that the proxy has told of, which saves reading the clock.
     latest: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum Counting {
     Uncounted,
     Counted,
     /// The client's request was counted when it was accepted.
     Delivery,
 }
 
-/// A request that is over.
-pub(super) struct Finished<'a> {
-    pub(super) route: &'a Identity,
-    pub(super) facts: Facts,
-    pub(super) detail: &'a Detail,
-    pub(super) started: Instant,
-    pub(super) ended: Instant,
-    ended_on: SystemTime,
-}
+impl Meters {
+    /// Starts the record of a client's request.
+    pub fn observe(
+        self: &Arc<Self>,
+        head: &http::request::Parts,
+        client: IpAddr,
+        tls: bool,
+        now: Instant,
+    ) -> Observation {
+        let tracer = self.shared.tracer.as_ref();
+        let detail = (tracer.is_some() || self.logs.has_access()).then(|| {
+            let trace = match tracer {
+                Some(tracer) => Some(tracer.begin(&head.headers, self.shared.uptime(now))),
+                None => Trace::of_caller(&head.headers),
+            };
+            Detail::new(&head.method, Some(Client::new(head, client, tls)), trace)
+        });
+        Observation::of_request(self.clone(), detail, now)
+    }
 
-impl Finished<'_> {
-    /// The calendar time of a moment in the request.
-    pub(super) fn calendar(&self, moment: Instant) -> SystemTime {
-        self.ended_on - self.ended.saturating_duration_since(moment)
+    /// Starts the record of a deferred delivery, linked to the request that was accepted.
+    pub fn observe_delivery(
+        self: &Arc<Self>,
+        method: &http::Method,
+        accepted_in: Option<&str>,
+        now: Instant,
+    ) -> Observation {
+        let detail = self.shared.tracer.as_ref().map(|tracer| {
+            let trace = tracer.begin_delivery(accepted_in, self.shared.uptime(now));
+            Detail::new(method, None, Some(trace))
+        });
+        Observation::of_delivery(self.clone(), detail, now)
     }
 }
 
 impl Observation {
-    pub(super) fn of_request(
-        meters: Arc<Meters>,
-        detail: Option<Box<Detail>>,
-        now: Instant,
-    ) -> Self {
+    fn of_request(meters: Arc<Meters>, detail: Option<Box<Detail>>, now: Instant) -> Self {
         meters.counts.in_flight.fetch_add(1, Relaxed);
         let mut observation = Self::of_delivery(meters, detail, now);
-        observation.stage = Stage::Uncounted;
+        observation.counting = Counting::Uncounted;
         observation
     }
 
-    pub(super) fn of_delivery(
-        meters: Arc<Meters>,
-        detail: Option<Box<Detail>>,
-        now: Instant,
-    ) -> Self {
+    fn of_delivery(meters: Arc<Meters>, detail: Option<Box<Detail>>, now: Instant) -> Self {
         Self {
             meters,
             detail,
             facts: Facts::default(),
-            stage: Stage::Delivery,
+            counting: Counting::Delivery,
             started: now,
             latest: now,
         }
@@ -216,8 +227,8 @@ impl Observation {
     }
 
     fn count(&mut self) {
-        if self.stage == Stage::Uncounted {
-            self.stage = Stage::Counted;
+        if self.counting == Counting::Uncounted {
+            self.counting = Counting::Counted;
             let took = self.latest.saturating_duration_since(self.started);
             self.meters.count(self.facts, took, self.latest);
         }
@@ -241,7 +252,7 @@ impl Observation {
 impl Drop for Observation {
     fn drop(&mut self) {
         self.count();
-        if self.stage != Stage::Delivery {
+        if self.counting != Counting::Delivery {
             self.meters.counts.in_flight.fetch_sub(1, Relaxed);
         }
         if self.meters.route.is_core() && self.facts.failed() {

@@ -23,14 +23,14 @@ use crate::clock;
 /// Dropping it before the response has ended cancels the call.
 pub(super) struct Exchange {
     pub(super) slot: Slot,
-    stage: Stage,
+    stage: StreamStage,
     /// Alive while the request's body is being sent.
     upload: Weak<()>,
     /// Whether the server has broken off its answer.
     is_broken: bool,
 }
 
-enum Stage {
+enum StreamStage {
     /// Before the request, and after it has failed.
     NoStream,
     Sent(LocalBoxFuture<'static, Result<Response<Incoming>, SendError>>),
@@ -41,7 +41,7 @@ impl Exchange {
     pub(super) fn on(slot: Slot) -> Self {
         Self {
             slot,
-            stage: Stage::NoStream,
+            stage: StreamStage::NoStream,
             upload: Weak::new(),
             is_broken: false,
         }
@@ -72,21 +72,21 @@ impl Exchange {
             }
         };
         let response = self.slot.sender().try_send_request(request);
-        self.stage = Stage::Sent(Box::pin(async move { response.await.map_err(translate) }));
+        self.stage = StreamStage::Sent(Box::pin(async move { response.await.map_err(translate) }));
         Ok(())
     }
 
     pub(super) fn poll_response(&mut self, cx: &mut Context) -> Poll<Result<Parts, SendError>> {
-        let Stage::Sent(response) = &mut self.stage else {
+        let StreamStage::Sent(response) = &mut self.stage else {
             return Poll::Ready(Err(SendError::unprocessed(
                 "no request is waiting for a response",
             )));
         };
         let response = ready!(response.poll_unpin(cx));
         self.slot.stop_waiting();
-        self.stage = Stage::NoStream;
+        self.stage = StreamStage::NoStream;
         let (head, body) = response?.into_parts();
-        self.stage = Stage::Answered(body);
+        self.stage = StreamStage::Answered(body);
         Poll::Ready(Ok(head))
     }
 
@@ -95,28 +95,28 @@ impl Exchange {
         cx: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         match &mut self.stage {
-            Stage::Answered(body) => {
+            StreamStage::Answered(body) => {
                 let frame = ready!(Pin::new(body).poll_frame(cx));
                 self.is_broken |= matches!(frame, Some(Err(_)));
                 Poll::Ready(frame)
             }
-            Stage::NoStream | Stage::Sent(_) => Poll::Ready(None),
+            StreamStage::NoStream | StreamStage::Sent(_) => Poll::Ready(None),
         }
     }
 
     pub(super) fn body(&self) -> Option<&Incoming> {
         match &self.stage {
-            Stage::Answered(body) => Some(body),
-            Stage::NoStream | Stage::Sent(_) => None,
+            StreamStage::Answered(body) => Some(body),
+            StreamStage::NoStream | StreamStage::Sent(_) => None,
         }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        match std::mem::replace(&mut self.stage, Stage::NoStream) {
-            Stage::NoStream => {}
-            Stage::Answered(body)
+        match std::mem::replace(&mut self.stage, StreamStage::NoStream) {
+            StreamStage::NoStream => {}
+            StreamStage::Answered(body)
                 if self.is_broken
                     || body.is_end_stream()
                     || body.size_hint().exact() == Some(0) => {}

@@ -1,59 +1,19 @@
 //! One request's use of a connection, whichever protocol that speaks.
 
-use std::error::Error;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
 use http::response::Parts;
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method};
 use http_body::{Frame, SizeHint};
 
+use super::connections::Connections;
 use super::http1::Link;
-use super::pool::Connections;
+use super::outgoing::{Cause, Outgoing, SendError};
 use super::{Replay, Upload, http2};
 use crate::budget::Share;
 use crate::sockets::Stream;
-
-type Cause = Box<dyn Error>;
-
-/// The head of a request to a server.
-pub struct Outgoing<'a> {
-    /// Its method.
-    pub method: &'a Method,
-    /// Its path and query.
-    pub target: &'a PathAndQuery,
-    /// Its host, which replaces any in `headers`.
-    pub host: &'a HeaderValue,
-    /// Its other headers.
-    pub headers: &'a HeaderMap,
-    /// Whether the connection is over TLS.
-    pub tls: bool,
-    /// Whether it could be sent again. If not, more care is taken that the connection is alive.
-    pub repeatable: bool,
-}
-
-/// Why a request got no response.
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    /// It is certain that the server did not process it.
-    #[error("{0}")]
-    Unprocessed(Cause),
-    /// The connection or the stream broke.
-    #[error("{0}")]
-    Broken(Cause),
-    /// The server answered, with something that cannot be passed on.
-    #[error("{0}")]
-    Malformed(Cause),
-}
-
-impl SendError {
-    pub(super) fn unprocessed(cause: impl Into<Cause>) -> Self {
-        Self::Unprocessed(cause.into())
-    }
-}
 
 /// A connection, in use for one request and its response. Dropping it cancels the request.
 pub struct Lease(pub(super) Held);

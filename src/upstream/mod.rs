@@ -4,15 +4,16 @@
 //! own [`Pool`].
 
 mod channel;
+mod connections;
 mod dial;
 mod discovery;
 pub mod http1;
 mod http2;
 mod lease;
+mod outgoing;
 mod pool;
 mod probe;
 mod resolver;
-mod server;
 mod tending;
 mod upload;
 
@@ -23,12 +24,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
-pub use self::lease::{Lease, Outgoing, SendError};
-pub use self::pool::{Pool, Want};
-pub use self::server::Server;
+pub use self::connections::Want;
+pub use self::lease::Lease;
+pub use self::outgoing::{Outgoing, SendError};
+pub use self::pool::Pool;
 pub use self::upload::{Progress, Replay, Upload};
 use crate::events::Events;
 use crate::guards::shedder::{Roster, ServerStatus, Trouble};
+use crate::server::Server;
 use crate::{policy, vitals};
 
 /// A service and its current servers.

@@ -1,6 +1,6 @@
 //! What the clients got, and whether that meets a scenario's expectations.
 
-use corelane::admission::overload::{Notice, Rank, Seconds, UpstreamView};
+use corelane::admission::overload::{LawNotice, Rank, Seconds, UpstreamView};
 
 use crate::scenario::{Expectation, Figure, Scenario};
 
@@ -56,7 +56,7 @@ pub(crate) struct Record {
     /// In the order in which they were sent.
     pub(crate) requests: Vec<Request>,
     pub(crate) snapshots: Vec<Snapshot>,
-    pub(crate) notices: Vec<(Seconds, Notice)>,
+    pub(crate) notices: Vec<(Seconds, LawNotice)>,
 }
 
 pub(crate) fn p99(values: impl Iterator<Item = f64>) -> f64 {

@@ -21,7 +21,7 @@ mod world;
 
 use std::collections::BTreeMap;
 
-use corelane::admission::overload::{Notice, Signal};
+use corelane::admission::overload::{LawNotice, Signal};
 
 use crate::scenario::Scenario;
 
@@ -111,8 +111,8 @@ fn one_surge_is_announced_once_and_the_same_seed_repeats_it() {
     let scenario = &load("surges")["surge"];
     let record = world::run(scenario, 7);
     let [
-        (start, Notice::Shedding { first, .. }),
-        (stop, Notice::Recovered { .. }),
+        (start, LawNotice::Shedding { first, .. }),
+        (stop, LawNotice::Recovered { .. }),
     ] = &record.notices[..]
     else {
         panic!("{:?}", record.notices);

@@ -1,7 +1,7 @@
 //! What holds under any order of arrivals, endings, cancellations, signals and ticks.
 
 use corelane::admission::overload::{
-    CallId, Caller, Decision, End, Maxima, Place, RANKS, Rank, Reporter, Request, Seconds,
+    CallEnd, CallId, Caller, Decision, Maxima, Place, RANKS, Rank, Reporter, Request, Seconds,
 };
 use corelane::admission::servers::ServerId;
 use corelane::admission::shapes::Shape;
@@ -26,7 +26,7 @@ enum Step {
     /// So many requests on a route, in shadow mode or not.
     Arrive(usize, u32, bool),
     /// So many calls end, from some place in the list on.
-    End(Index, u32, End),
+    CallEnd(Index, u32, CallEnd),
     Cancel(Index),
     /// Something happens to a call before its end.
     Change(Index, Change),
@@ -47,13 +47,13 @@ enum Change {
 
 fn step() -> impl Strategy<Value = Step> {
     let ends = [
-        End::Answered,
-        End::Answered,
-        End::Failed,
-        End::Rejected,
-        End::TimedOut,
-        End::Abandoned,
-        End::NeverSent,
+        CallEnd::Answered,
+        CallEnd::Answered,
+        CallEnd::Failed,
+        CallEnd::Rejected,
+        CallEnd::TimedOut,
+        CallEnd::Abandoned,
+        CallEnd::NeverSent,
     ];
     let changes = [
         Change::Paced,
@@ -67,7 +67,7 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (0..ROUTES.len(), 1..40_u32, prop::bool::weighted(0.1))
             .prop_map(|(route, count, shadow)| Step::Arrive(route, count, shadow)),
         5 => (any::<Index>(), 1..40_u32, select(ends.to_vec()))
-            .prop_map(|(from, count, end)| Step::End(from, count, end)),
+            .prop_map(|(from, count, end)| Step::CallEnd(from, count, end)),
         2 => any::<Index>().prop_map(Step::Cancel),
         4 => (any::<Index>(), select(changes.to_vec())).prop_map(|(call, change)| Step::Change(call, change)),
         12 => (select(pauses.to_vec()), 0.0..1e4).prop_map(|(pause, wall)| Step::Tick(pause, wall)),
@@ -144,7 +144,7 @@ impl Subject {
         }
     }
 
-    fn end(&mut self, position: usize, end: End) {
+    fn end(&mut self, position: usize, end: CallEnd) {
         let (index, call) = self.calls.swap_remove(position);
         self.answering.retain(|other| *other != (index, call));
         self.replica.upstreams[index].finish(call, end, 0.0, &mut self.replica.gate, self.now);
@@ -153,7 +153,7 @@ impl Subject {
 
     fn end_all(&mut self) {
         while !self.calls.is_empty() {
-            self.end(0, End::Answered);
+            self.end(0, CallEnd::Answered);
         }
     }
 
@@ -175,7 +175,7 @@ impl Subject {
             Step::Arrive(route, count, shadow) => {
                 (0..*count).for_each(|_| self.arrive(*route, *shadow));
             }
-            Step::End(from, count, end) => {
+            Step::CallEnd(from, count, end) => {
                 for _ in 0..self.calls.len().min(*count as usize) {
                     self.end(from.index(self.calls.len()), *end);
                 }

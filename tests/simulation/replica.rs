@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corelane::admission::breaker::Board;
 use corelane::admission::overload::{
-    Barred, Ceilings, Controller, Gate, Maxima, Place, RANKS, Rank, RouteId, Seconds, Upstream,
+    Barred, Ceilings, Controller, Gate, Maxima, Place, RANKS, Rank, RouteId, Seconds, UpstreamLaw,
 };
 use corelane::admission::servers::{Member, ServerId};
 use corelane::policy::Breaker;
@@ -33,7 +33,7 @@ impl Gate for SingleGate {
 
 pub(crate) struct Replica {
     pub(crate) controller: Controller,
-    pub(crate) upstreams: Vec<Upstream>,
+    pub(crate) upstreams: Vec<UpstreamLaw>,
     pub(crate) gate: SingleGate,
     pub(crate) routes: Vec<(RouteId, Board)>,
     /// The request behind each place in each upstream's queue.
@@ -50,7 +50,7 @@ impl Replica {
         seed: u64,
     ) -> Self {
         let upstream = |(count, id): (&usize, u64)| {
-            let mut upstream = Upstream::new(id, seed + id);
+            let mut upstream = UpstreamLaw::new(id, seed + id);
             let servers: Vec<_> = (0..*count as u64)
                 .map(ServerId)
                 .map(Member::equal)

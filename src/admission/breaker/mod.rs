@@ -9,6 +9,7 @@ mod change;
 mod machine;
 mod ramp;
 mod settings;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -16,7 +17,7 @@ mod window;
 use std::time::Duration;
 
 use self::machine::Breaker;
-pub use self::{board::*, change::*, settings::*, window::*};
+pub use self::{board::*, change::*, settings::*, tally::*, window::*};
 use super::Outcome;
 
 /// However long its route would wait, a probe counts as stuck after this long.

@@ -1,36 +1,8 @@
 //! The recent results of a closed breaker: a ring with a slot for each call or step of time.
 
-use std::ops::{AddAssign, SubAssign};
 use std::time::Duration;
 
-use super::Span;
-
-/// Results, counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// All of them.
-    pub calls: u64,
-    /// Those that failed.
-    pub failures: u64,
-    /// Those that were slow, failed or not.
-    pub slow: u64,
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.failures += other.failures;
-        self.slow += other.slow;
-    }
-}
-
-impl SubAssign for Tally {
-    fn sub_assign(&mut self, other: Self) {
-        self.calls -= other.calls;
-        self.failures -= other.failures;
-        self.slow -= other.slow;
-    }
-}
+use super::{Span, Tally};
 
 /// A sliding or tumbling window. It allocates only when it is made.
 #[derive(Clone, Debug)]

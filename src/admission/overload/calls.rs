@@ -15,7 +15,7 @@ pub struct CallId(usize);
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum CallEnd {
     /// With the end of an answer that is not a failure.
     Answered,
     /// With a failure. A quick one says nothing about how long real work takes.
@@ -35,7 +35,7 @@ pub enum End {
     clippy::struct_excessive_bools,
     reason = "each can be true whatever the others are"
 )]
-pub(super) struct Call {
+pub(super) struct TrackedCall {
     pub(super) endpoint: EndpointId,
     pub(super) server: Option<ServerId>,
     pub(super) rank: Rank,
@@ -71,7 +71,7 @@ pub(super) struct Call {
 #[derive(Debug, Default)]
 pub(super) struct Calls {
     /// Each with its position in `timers`, if it has one.
-    all: Slab<(Call, Option<usize>)>,
+    all: Slab<(TrackedCall, Option<usize>)>,
     timers: Vec<(Seconds, usize)>,
 }
 
@@ -80,20 +80,20 @@ impl Calls {
         self.all.is_empty()
     }
 
-    pub(super) fn insert(&mut self, call: Call) -> CallId {
+    pub(super) fn insert(&mut self, call: TrackedCall) -> CallId {
         CallId(self.all.insert((call, None)))
     }
 
-    pub(super) fn get(&mut self, CallId(id): CallId) -> &mut Call {
+    pub(super) fn get(&mut self, CallId(id): CallId) -> &mut TrackedCall {
         &mut self.all[id].0
     }
 
-    pub(super) fn remove(&mut self, id: CallId) -> Call {
+    pub(super) fn remove(&mut self, id: CallId) -> TrackedCall {
         self.set_timer(id, f64::INFINITY);
         self.all.remove(id.0).0
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &Call)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &TrackedCall)> {
         self.all.iter().map(|(id, (call, _))| (CallId(id), call))
     }
 

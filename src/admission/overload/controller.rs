@@ -2,7 +2,7 @@
 
 use super::meter::{LastSecond, Totals};
 use super::survey::Survey;
-use super::{Gate, NEVER, Seconds, Upstream};
+use super::{Gate, NEVER, Seconds, UpstreamLaw};
 
 /// The time between ticks, while any upstream is not at rest.
 pub const TICK: Seconds = 0.005;
@@ -16,11 +16,11 @@ const CORE_MEMORY: Seconds = 60.0;
 /// lock of its own.
 pub trait Upstreams {
     /// Calls `visit` with each.
-    fn each(&mut self, visit: impl FnMut(&mut Upstream));
+    fn each(&mut self, visit: impl FnMut(&mut UpstreamLaw));
 }
 
-impl Upstreams for Vec<Upstream> {
-    fn each(&mut self, visit: impl FnMut(&mut Upstream)) {
+impl Upstreams for Vec<UpstreamLaw> {
+    fn each(&mut self, visit: impl FnMut(&mut UpstreamLaw)) {
         self.iter_mut().for_each(visit);
     }
 }

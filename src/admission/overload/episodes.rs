@@ -21,7 +21,7 @@ pub struct Shed {
 
 /// A change that an operator should hear of.
 #[derive(Clone, Debug)]
-pub enum Notice {
+pub enum LawNotice {
     /// Requests are being shed.
     Shedding {
         /// The first of them.
@@ -47,7 +47,7 @@ pub enum Notice {
 }
 
 #[derive(Debug)]
-struct Episode {
+struct Spell {
     /// The capped endpoint, unless it is about the whole upstream.
     capped: Option<(RouteId, u64)>,
     first: Shed,
@@ -60,7 +60,7 @@ struct Episode {
 
 #[derive(Debug)]
 pub(super) struct Episodes {
-    running: Vec<Episode>,
+    running: Vec<Spell>,
     /// When each priority was last refused.
     refused_at: [Seconds; RANKS],
     over_capacity: bool,
@@ -88,7 +88,7 @@ impl Episodes {
             (episode.span.1, episode.shed) = (now, episode.shed + 1);
             episode.latest.clone_from(shed);
         } else if self.running.len() < MAX_EPISODES || capped.is_none() {
-            self.running.push(Episode {
+            self.running.push(Spell {
                 capped,
                 first: shed.clone(),
                 latest: shed.clone(),
@@ -102,7 +102,7 @@ impl Episodes {
 
     /// The latest refusal: by the limit or a ceiling if there is one, and otherwise by a cap.
     pub(super) fn latest(&self) -> Option<&Shed> {
-        let order = |it: &Episode| (it.capped.is_none(), it.span.1);
+        let order = |it: &Spell| (it.capped.is_none(), it.span.1);
         let latest = self
             .running
             .iter()
@@ -129,20 +129,20 @@ impl Episodes {
     }
 
     /// What has changed since this was last asked. `over_capacity` has core's figure, if it is.
-    pub(super) fn notices(&mut self, over_capacity: Option<Cause>, now: Seconds) -> Vec<Notice> {
+    pub(super) fn notices(&mut self, over_capacity: Option<Cause>, now: Seconds) -> Vec<LawNotice> {
         let mut notices = Vec::new();
         self.running.retain_mut(|episode| {
             let (first, shadow) = (episode.first.clone(), episode.shadow);
             let over = now - episode.span.1 >= QUIET;
             if !std::mem::replace(&mut episode.announced, true) {
-                notices.push(Notice::Shedding {
+                notices.push(LawNotice::Shedding {
                     first: first.clone(),
                     shadow,
                 });
             }
             if over {
                 let (shed, lasted) = (episode.shed, episode.span.1 - episode.span.0);
-                notices.push(Notice::Recovered {
+                notices.push(LawNotice::Recovered {
                     first,
                     shed,
                     lasted,
@@ -154,8 +154,9 @@ impl Episodes {
         if std::mem::replace(&mut self.over_capacity, over_capacity.is_some())
             != over_capacity.is_some()
         {
-            notices
-                .push(over_capacity.map_or(Notice::CoreWithinCapacity, Notice::CoreOverCapacity));
+            notices.push(
+                over_capacity.map_or(LawNotice::CoreWithinCapacity, LawNotice::CoreOverCapacity),
+            );
         }
         notices
     }

@@ -22,7 +22,7 @@ const SURPASSED: f64 = 1.15;
 const RECOVERY: Seconds = 2.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+enum TrialStage {
     Stopped,
     /// Core has recovered, but perhaps only because other requests are being shed.
     /// With whether it had queued for long.
@@ -56,7 +56,7 @@ pub(super) enum Core {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Suspicion {
-    stage: Stage,
+    stage: TrialStage,
     since: Seconds,
     /// The endpoint's calls when the stage began.
     calls: f64,
@@ -67,7 +67,7 @@ pub(super) struct Suspicion {
 impl Suspicion {
     pub(super) fn new(calls: f64, held: f64, now: Seconds) -> Self {
         Self {
-            stage: Stage::Stopped,
+            stage: TrialStage::Stopped,
             since: now,
             calls,
             held,
@@ -75,7 +75,7 @@ impl Suspicion {
     }
 
     pub(super) fn is_open(self) -> bool {
-        self.stage != Stage::Proven
+        self.stage != TrialStage::Proven
     }
 
     /// `shedding` says that the upstream's limit is holding ordinary requests back.
@@ -89,33 +89,35 @@ impl Suspicion {
         let lasted = now - self.since;
         let freed = busy < (1.0 - CONCLUSIVE.1) * self.held.max(self.calls);
         let stage = match (self.stage, core) {
-            (Stage::Proven, _) => return Finding::Settled,
-            (Stage::StoppedAgain(true), Core::Flowing) => Stage::Proven,
-            (Stage::Stopped | Stage::StoppedAgain(false), Core::Flowing) => {
-                Stage::Resting(lasted > CONCLUSIVE.0)
+            (TrialStage::Proven, _) => return Finding::Settled,
+            (TrialStage::StoppedAgain(true), Core::Flowing) => TrialStage::Proven,
+            (TrialStage::Stopped | TrialStage::StoppedAgain(false), Core::Flowing) => {
+                TrialStage::Resting(lasted > CONCLUSIVE.0)
             }
-            (Stage::StoppedAgain(_), Core::Blocked) => Stage::StoppedAgain(true),
-            (Stage::Resting(true), _) if busy < SAFE_SHARE * self.held => Stage::Proven,
+            (TrialStage::StoppedAgain(_), Core::Blocked) => TrialStage::StoppedAgain(true),
+            (TrialStage::Resting(true), _) if busy < SAFE_SHARE * self.held => TrialStage::Proven,
             // Threads that it had given up would have ended the shedding.
-            (Stage::Resting(_), _) if shedding && lasted > RECOVERY => Stage::Cleared,
-            (Stage::Resting(true), Core::Flowing) if !shedding && freed => Stage::Proven,
-            (Stage::Resting(_), Core::Flowing) if !shedding => Stage::Returning,
-            (Stage::Returning, Core::Flowing) if busy > SURPASSED * self.held + 1.0 => {
-                Stage::Cleared
+            (TrialStage::Resting(_), _) if shedding && lasted > RECOVERY => TrialStage::Cleared,
+            (TrialStage::Resting(true), Core::Flowing) if !shedding && freed => TrialStage::Proven,
+            (TrialStage::Resting(_), Core::Flowing) if !shedding => TrialStage::Returning,
+            (TrialStage::Returning, Core::Flowing) if busy > SURPASSED * self.held + 1.0 => {
+                TrialStage::Cleared
             }
-            (Stage::Returning, Core::Queueing | Core::Blocked) if busy > self.calls => {
-                Stage::StoppedAgain(false)
+            (TrialStage::Returning, Core::Queueing | Core::Blocked) if busy > self.calls => {
+                TrialStage::StoppedAgain(false)
             }
-            (Stage::Cleared, Core::Blocked) if !shedding || busy > SURPASSED * self.calls + 1.0 => {
+            (TrialStage::Cleared, Core::Blocked)
+                if !shedding || busy > SURPASSED * self.calls + 1.0 =>
+            {
                 self.held = busy;
-                Stage::Stopped
+                TrialStage::Stopped
             }
             // It gets no more room while core waits.
-            (Stage::Cleared, Core::Queueing | Core::Blocked) if lasted > CONCLUSIVE.0 => {
+            (TrialStage::Cleared, Core::Queueing | Core::Blocked) if lasted > CONCLUSIVE.0 => {
                 (self.since, self.calls) = (now, busy.min(SURPASSED * self.calls));
-                Stage::Cleared
+                TrialStage::Cleared
             }
-            (Stage::Returning, Core::Queueing | Core::Blocked) => Stage::Stopped,
+            (TrialStage::Returning, Core::Queueing | Core::Blocked) => TrialStage::Stopped,
             (same, _) => same,
         };
         if stage != self.stage {
@@ -124,17 +126,19 @@ impl Suspicion {
         let growing =
             |rate: f64| Finding::Open((self.calls + 1.0) * (rate * (now - self.since)).exp());
         match stage {
-            Stage::Proven => Finding::Proven(SAFE_SHARE * self.held),
-            Stage::Returning => growing(REGROWTH),
-            Stage::Cleared => growing(RELEASE),
-            Stage::Stopped | Stage::Resting(_) | Stage::StoppedAgain(_) => Finding::Open(1.0),
+            TrialStage::Proven => Finding::Proven(SAFE_SHARE * self.held),
+            TrialStage::Returning => growing(REGROWTH),
+            TrialStage::Cleared => growing(RELEASE),
+            TrialStage::Stopped | TrialStage::Resting(_) | TrialStage::StoppedAgain(_) => {
+                Finding::Open(1.0)
+            }
         }
     }
 
     /// Core has turned out to be just slower.
     pub(super) fn drop_charge(&mut self, now: Seconds) {
-        if self.is_open() && self.stage != Stage::Cleared {
-            (self.stage, self.since) = (Stage::Cleared, now);
+        if self.is_open() && self.stage != TrialStage::Cleared {
+            (self.stage, self.since) = (TrialStage::Cleared, now);
         }
     }
 }

@@ -49,7 +49,7 @@ pub(super) struct CoreReport {
     pub(super) figure: Cause,
     pub(super) state: State,
     /// The lowest priority that the upstream holds back itself, if it has more to give up.
-    pub(super) margin: Option<Rank>,
+    pub(super) lowest_held: Option<Rank>,
 }
 
 /// The auxiliary calls under one limit.
@@ -80,10 +80,10 @@ impl Suspect {
         {
             return true;
         }
-        if core.margin.is_some() && core.fresh.stretch() < IN_HAND {
+        if core.lowest_held.is_some() && core.fresh.stretch() < IN_HAND {
             // Only the order of shedding is at stake, so less evidence clears it.
             let apart = telltale > 2.0 * BASELINE_ERROR && self.steady_stretch < telltale;
-            return self.lowest < core.margin && !apart;
+            return self.lowest < core.lowest_held && !apart;
         }
         telltale < VISIBLE || self.steady_stretch.max(stretch - chance) + BASELINE_ERROR > telltale
     }

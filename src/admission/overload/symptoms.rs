@@ -22,12 +22,12 @@ pub(super) struct Symptoms {
     gaps: Mean,
     answered_at: Seconds,
     resumed: Seconds,
-    survey: Survey,
+    survey: Overview,
 }
 
 /// The slow endpoints whose trouble is not their own, as of the last tick.
 #[derive(Debug, Default)]
-struct Survey {
+struct Overview {
     suspects: Vec<EndpointId>,
     /// The two members with the least delay.
     delayed: [Option<(EndpointId, Delay)>; 2],
@@ -47,7 +47,7 @@ impl Default for Symptoms {
             gaps: Mean::default(),
             answered_at: NEVER,
             resumed: NEVER,
-            survey: Survey::default(),
+            survey: Overview::default(),
         }
     }
 }
@@ -156,7 +156,7 @@ impl Symptoms {
             self.alarm = Alarm::default();
         }
         let is_suspect = |it: &Endpoint| it.alarm().is_suspicious() && !it.is_alone();
-        let mut survey = Survey::default();
+        let mut survey = Overview::default();
         survey
             .suspects
             .extend(watched.iter().filter(|id| is_suspect(&endpoints[**id])));

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::client::{Client, Target, operator};
 use super::screen::{self, line, moment, table};
-use crate::state::{Entry, Id, Listing, Reviewed, Selection, Stage};
+use crate::state::{DeliveryStage, Entry, Id, Listing, Reviewed, Selection};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Deferred {
@@ -179,10 +179,10 @@ impl List {
 
 fn row(entry: Entry) -> [String; 7] {
     let state = match entry.state {
-        Stage::Waiting => "waiting",
-        Stage::Sending => "sending",
-        Stage::Dead if entry.maybe_processed => "dead, maybe processed",
-        Stage::Dead => "dead",
+        DeliveryStage::Waiting => "waiting",
+        DeliveryStage::Sending => "sending",
+        DeliveryStage::Dead if entry.maybe_processed => "dead, maybe processed",
+        DeliveryStage::Dead => "dead",
     };
     [
         entry.id.to_string(),

@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::policy::Time;
 
-/// `text` on one line, with control characters spelled out.
+/// `text` on one line, with control characters spelled out and times in this machine's zone.
 pub(super) fn plain(text: impl Display) -> String {
     let mut line = String::new();
-    for character in text.to_string().chars() {
+    for character in in_local_time(&text.to_string()).chars() {
         match character {
             '\n' => line.push_str("; "),
             // The second range reorders the text around it.
@@ -27,6 +27,18 @@ pub(super) fn plain(text: impl Display) -> String {
         }
     }
     line
+}
+
+/// The gateway's sentences give times in UTC, as in `2026-11-10T16:00:00Z`.
+fn in_local_time(text: &str) -> String {
+    let words = text.split_inclusive(' ').map(|word| {
+        let time = word.trim_end_matches([' ', ',', '.', ':']);
+        match time.parse() {
+            Ok(utc) if time.ends_with('Z') => word.replace(time, &moment(utc)),
+            _ => word.to_owned(),
+        }
+    });
+    words.collect()
 }
 
 pub(super) fn line(text: impl Display) -> io::Result<()> {

@@ -160,7 +160,11 @@ impl Judge {
     /// Takes in a second, and gives a new verdict.
     pub fn review(&mut self, evidence: Evidence, now: Seconds) {
         let Evidence { ended, waits, .. } = evidence;
-        if ended.is_none() && waits.is_empty() && self.seconds.is_empty() {
+        if ended.is_none()
+            && waits.is_empty()
+            && self.latest.waiting == 0
+            && self.seconds.is_empty()
+        {
             return;
         }
         if ended.is_some() || waits.len() != self.latest.waiting {
@@ -189,7 +193,11 @@ impl Judge {
                 Verdict::OverCapacity,
                 evidence.over_capacity.then(over_capacity),
             ),
-            (Verdict::Slow, self.slow(&sample)),
+            (
+                Verdict::Slow,
+                self.slow(&sample)
+                    .or_else(|| self.slow(&self.in_trouble(now)?)),
+            ),
         ];
         let well = match sample.outcomes.total() {
             0 => Verdict::Idle,
@@ -244,6 +252,13 @@ impl Judge {
         })
     }
 
+    /// The last second, while the route hangs or is slow. Slow answers in it mean that the trouble
+    /// goes on, though the quick ones from before it may still outnumber them.
+    fn in_trouble(&self, now: Seconds) -> Option<Sample> {
+        let hung = matches!(self.latest.verdict, Verdict::Hanging | Verdict::Slow);
+        hung.then(|| Sample::within(&self.seconds, 1.0, now))
+    }
+
     /// Slow is half of the requests that are usually quick, or a tenth far beyond the usual slowest.
     fn slow(&self, sample: &Sample) -> Option<String> {
         let (usual, (_, usually_slow)) = (self.usual.median()?, self.usual.slow_for_most()?);
@@ -287,10 +302,12 @@ impl Judge {
 }
 
 /// The share must show in the last minute too, or a rate just below it would flicker by chance.
+/// One failure beside requests that are served is not an outage.
 fn failing(sample: &Sample, minute: &Sample) -> Option<String> {
     let failed = |it: &Sample| it.outcomes.failed + it.outcomes.shed;
     let is_over = |it: &Sample| failed(it) as f64 > MAY_FAIL * it.outcomes.total() as f64;
-    (is_over(sample) && is_over(minute)).then(|| sample.words(failed(sample), "requests failed"))
+    (is_over(sample) && is_over(minute) && (failed(minute) > 1 || minute.outcomes.served == 0))
+        .then(|| sample.words(failed(sample), "requests failed"))
 }
 
 /// One client that leaves while others are served has its own reasons.

@@ -48,7 +48,11 @@ impl Second {
             timed: latencies.count(),
             slow: over(usual.slow_for_most().map(|(bound, _)| bound)),
             stragglers: over(usual.slow_for_any()),
-            slowest_ms: quantile(0.99),
+            // Those that failed or were left are taken to be the slowest, and were no answers.
+            slowest_ms: match outcomes.served {
+                0 => 0.0,
+                served => quantile(0.99 * served as f64 / latencies.count()),
+            },
             medians_ms: quantile(0.5) * latencies.count(),
         };
         Self { ended: now, sums }

@@ -147,7 +147,28 @@ fn untidy_but_usual_traffic_is_healthy() {
 }
 
 #[test]
-fn a_quiet_routes_failure_shows_until_it_is_outweighed_or_a_minute_old() {
+fn calls_that_hang_until_their_clients_leave_go_on_hanging_and_a_late_stream_does_not() {
+    let mut route = Route::quick_for(10);
+    is_from(&route.run(100, 5, |_| Fate::Left(30.0)), 3, Hanging);
+
+    let mut route = Route::default();
+    route.run(1, 1, |_| HUNG);
+    is_from(&route.run(70, 0, |_| QUICK), 5, Hanging);
+    route.open.clear();
+    assert_eq!(route.review(), Idle);
+}
+
+#[test]
+fn one_failure_counts_only_while_nothing_is_served() {
+    let once = |number| {
+        if number == 30 {
+            Fate::Failed(0.1)
+        } else {
+            QUICK
+        }
+    };
+    is_from(&Route::default().run(90, 1, once), 1, Healthy);
+
     let mut route = Route::default();
     assert_eq!(route.run(1, 1, |_| Fate::Failed(0.1)), [Failing]);
     let verdicts = route.run(70, 0, |_| QUICK);

@@ -1,17 +1,16 @@
 //! Traffic by priority over time, for the console's chart.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::period::ByPriority;
 use crate::gateway::{Gateway, Scope};
-use crate::policy::Priority;
 use crate::state::{Grain, Packed, Stored};
-use crate::telemetry::Outcomes;
 
 /// How many single seconds are kept.
 pub(super) const SECONDS: i64 = 300;
@@ -19,35 +18,6 @@ pub(super) const SECONDS: i64 = 300;
 const COLLECTING: Duration = Duration::from_millis(400);
 /// The longest span that is charted by the minute, in seconds.
 const BY_THE_MINUTE: i64 = 12 * 3600;
-
-/// Requests by the priority of their route.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct ByPriority {
-    pub(super) core: Outcomes,
-    high: Outcomes,
-    normal: Outcomes,
-    low: Outcomes,
-}
-
-impl ByPriority {
-    pub(super) fn of(&mut self, priority: Option<Priority>) -> &mut Outcomes {
-        match priority {
-            None => &mut self.core,
-            Some(Priority::High) => &mut self.high,
-            Some(Priority::Normal) => &mut self.normal,
-            Some(Priority::Low) => &mut self.low,
-        }
-    }
-}
-
-impl AddAssign for ByPriority {
-    fn add_assign(&mut self, other: Self) {
-        self.core += other.core;
-        self.high += other.high;
-        self.normal += other.normal;
-        self.low += other.low;
-    }
-}
 
 /// The requests that ended in one step of a chart.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The history of traffic: taken down once a second, charted, and summed up in a report.
 
 mod chart;
+mod period;
 mod report;
 mod timeline;
 
@@ -12,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::chart::Chart;
 pub(super) use self::chart::Point;
-pub use self::report::{Report, RouteCounts};
+pub use self::period::RouteCounts;
+pub use self::report::Report;
 pub(super) use self::timeline::Timeline;
 use super::Gateway;
 use crate::clock;
@@ -40,8 +42,8 @@ impl Gateway {
             for output in survey.outputs.values_mut() {
                 *output = output.per_second(elapsed.as_secs_f64());
             }
-            self.state.pool(&mut survey.outputs);
-            self.assessor.review_upstreams(&policy, &survey, time);
+            self.assessor
+                .review_upstreams(&policy, survey, &self.state, time);
             self.recorded.notify_waiters();
         }
     }

@@ -1,7 +1,7 @@
 //! What happened in some span, for a post-mortem.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +9,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::chart::moment;
-use super::timeline::Period;
+use super::period::{Period, RouteCounts};
 use crate::events::{Event, Kind, Query, timestamp};
 use crate::findings::{CapacityStatus, Episode, episodes};
 use crate::gateway::Gateway;
 use crate::state::{Grain, KEPT_SECONDS, Presence, Stored};
-use crate::telemetry::{Activity, Outcomes};
 
 /// How long other replicas have to save the second that has just been counted.
 const SAVING: Duration = Duration::from_millis(400);
@@ -36,36 +35,6 @@ pub struct Report {
     pub orders: Vec<Arc<Event>>,
     /// Why something may be missing.
     pub gaps: Vec<String>,
-}
-
-/// One route's requests.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct RouteCounts {
-    /// What became of them.
-    #[serde(flatten)]
-    pub outcomes: Outcomes,
-    /// The highest p99 of any minute on any replica, in milliseconds.
-    pub worst_p99_ms: Option<f64>,
-}
-
-impl RouteCounts {
-    pub(super) fn of(minute: &Activity) -> Self {
-        Self {
-            outcomes: minute.outcomes,
-            worst_p99_ms: minute.latencies.quantile(0.99),
-        }
-    }
-}
-
-impl AddAssign for RouteCounts {
-    fn add_assign(&mut self, other: Self) {
-        self.outcomes += other.outcomes;
-        self.worst_p99_ms = self
-            .worst_p99_ms
-            .into_iter()
-            .chain(other.worst_p99_ms)
-            .reduce(f64::max);
-    }
 }
 
 impl Gateway {

@@ -5,32 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::chart::{ByPriority, Point, SECONDS};
-use super::report::RouteCounts;
+use super::chart::{Point, SECONDS};
+use super::period::{ByPriority, Period, RouteCounts};
 use crate::state::Grain;
 use crate::telemetry::{Activity, RouteActivity};
-
-/// One replica's minute or hour, as it is stored.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Period {
-    /// When its last request was counted.
-    pub(super) until: Timestamp,
-    pub(super) priorities: ByPriority,
-    /// The routes that had a request.
-    pub(super) routes: BTreeMap<Arc<str>, RouteCounts>,
-}
-
-impl Period {
-    pub(super) fn add(&mut self, other: &Self) {
-        self.until = self.until.max(other.until);
-        self.priorities += other.priorities;
-        for (name, counts) in &other.routes {
-            *self.routes.entry(name.clone()).or_default() += *counts;
-        }
-    }
-}
 
 /// Periods by their start in Unix time.
 pub(super) type Periods = BTreeMap<(i64, Grain), Period>;

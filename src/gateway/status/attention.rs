@@ -159,7 +159,20 @@ pub(super) fn of_traffic(status: &Status) -> Vec<Notice> {
         notices.extend(Tone::Bad.each(told, "likewise the core routes"));
     }
     for (name, upstream) in &status.overload.upstreams {
-        if upstream.core_over_capacity {
+        // Calls that get no answer at all pile up too, and more capacity would not help them.
+        let hangs = |RouteStatus {
+                         core,
+                         traffic,
+                         upstream,
+                         ..
+                     }: &RouteStatus| {
+            upstream == name
+                && traffic.recent.admitted <= traffic.recent.abandoned + traffic.recent.failed
+                && core
+                    .as_ref()
+                    .is_some_and(|it| it.verdict == Verdict::Hanging)
+        };
+        if upstream.core_over_capacity && !status.routes.iter().any(hangs) {
             notices
                 .push(Tone::Bad.of(format!("core traffic alone is more than `{name}` can take")));
         }

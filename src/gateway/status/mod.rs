@@ -112,6 +112,19 @@ pub struct RouteStatus {
     pub cache: Option<CacheStatus>,
 }
 
+impl RouteStatus {
+    /// Its place in a long list: those in trouble first, and core before auxiliary.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let troubled = match &self.core {
+            Some(core) => core.verdict.is_trouble(),
+            None => {
+                !self.switched_off && self.traffic.recent.shed + self.traffic.recent.failed > 0.0
+            }
+        };
+        (!troubled, self.core.is_none())
+    }
+}
+
 /// One upstream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpstreamStatus {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::{Status, Tone};
 use crate::clock;
 use crate::events::timestamp;
-use crate::findings::Verdict;
 use crate::gateway::Gateway;
 use crate::gateway::history::{Chart, Point};
 use crate::state::{Packed, Views};
@@ -117,15 +116,8 @@ impl Gateway {
         let mut status = self.figures();
         status.state.switches.clear();
         if status.routes.len() > MAX_SHOWN {
-            status.routes.sort_by_cached_key(|route| {
-                let (recent, verdict) = (
-                    route.traffic.recent,
-                    route.core.as_ref().map(|it| it.verdict),
-                );
-                let troubled =
-                    recent.shed + recent.failed > 0.0 || verdict.is_some_and(Verdict::is_trouble);
-                Reverse((troubled, verdict, route.traffic.rate.to_bits()))
-            });
+            (status.routes)
+                .sort_by_key(|route| (route.rank(), Reverse(route.traffic.rate.to_bits())));
             status.routes.truncate(MAX_SHOWN);
             let shown: BTreeSet<_> = status.routes.iter().map(|route| &route.name).collect();
             status

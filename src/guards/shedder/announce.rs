@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::admission::overload::{Cause, Notice, RouteId, Shed};
+use crate::admission::overload::{Cause, LawNotice, RouteId, Shed};
 use crate::events::Kind;
 
 pub(super) struct Announcement {
@@ -26,13 +26,13 @@ pub(super) fn at_fault<'a>(
 
 /// A notice about `upstream`, whose `routes` have these names.
 pub(super) fn announce(
-    notice: &Notice,
+    notice: &LawNotice,
     upstream: &str,
     routes: &HashMap<RouteId, String>,
 ) -> Announcement {
     let first = match notice {
-        Notice::Shedding { first, .. } | Notice::Recovered { first, .. } => Some(first),
-        Notice::CoreOverCapacity(_) | Notice::CoreWithinCapacity => None,
+        LawNotice::Shedding { first, .. } | LawNotice::Recovered { first, .. } => Some(first),
+        LawNotice::CoreOverCapacity(_) | LawNotice::CoreWithinCapacity => None,
     };
     let fault = first.and_then(|first| at_fault(first, routes));
     let capped = fault.filter(|_| first.is_some_and(|first| first.cause.signal.is_a_cap()));
@@ -41,7 +41,7 @@ pub(super) fn announce(
         None => format!("auxiliary traffic to {upstream}"),
     };
     let (kind, message, mut figures) = match *notice {
-        Notice::Shedding { ref first, shadow } => {
+        LawNotice::Shedding { ref first, shadow } => {
             let verb = if shadow {
                 "Shadow mode would shed"
             } else {
@@ -66,7 +66,7 @@ pub(super) fn announce(
                 figures,
             )
         }
-        Notice::Recovered {
+        LawNotice::Recovered {
             shed,
             lasted,
             shadow,
@@ -86,15 +86,15 @@ pub(super) fn announce(
                 figures,
             )
         }
-        Notice::CoreOverCapacity(cause) => {
+        LawNotice::CoreOverCapacity(cause) => {
             let message = format!(
                 "Core traffic alone exceeds the capacity of {upstream}: {cause}. \
-                 The service needs more capacity. Core is still forwarded at once, except on routes \
-                 with `over_capacity: queue`."
+                 The service needs more capacity, unless what it calls is hanging. Core is still \
+                 forwarded at once, except on routes with `over_capacity: queue`."
             );
             (Kind::CoreOverCapacity, message, figures_of(cause))
         }
-        Notice::CoreWithinCapacity => {
+        LawNotice::CoreWithinCapacity => {
             let message = format!("Core traffic no longer exceeds the capacity of {upstream}.");
             (
                 Kind::CoreOverCapacity,

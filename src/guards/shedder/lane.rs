@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::slot::{Grant, Slot};
-use super::station::Station;
+use super::addresses::Grant;
+use super::lane_entry::LaneEntry;
+use super::shed::Shed;
+use super::slot::Slot;
 use crate::admission::overload::{
-    self, Caller, Cause, Decision, End, Place, Rank, Reporter, Request, RouteId, Seconds, Signal,
+    CallEnd, Caller, Cause, Decision, Place, Rank, Reporter, Request,
 };
 use crate::admission::shapes::Shape;
 use crate::guards::caller::Who;
@@ -19,13 +21,7 @@ use crate::signals::orca;
 
 /// One route's way to one upstream.
 #[derive(Clone)]
-pub struct Lane(pub(super) Arc<Track>);
-
-/// A lane's entry in its station. It goes when the last policy, place and slot that use it do.
-pub(super) struct Track {
-    pub(super) station: Arc<Station>,
-    pub(super) id: RouteId,
-}
+pub struct Lane(pub(super) Arc<LaneEntry>);
 
 /// A request for a slot.
 #[derive(Clone, Copy)]
@@ -61,50 +57,19 @@ pub struct Waiting {
     verdict: oneshot::Receiver<Result<Grant, Shed>>,
 }
 
-/// Why a request was shed.
-#[derive(Clone, Debug)]
-pub struct Shed {
-    /// The signal that set the limit.
-    pub signal: Signal,
-    /// The limit.
-    pub limit: f64,
-    /// The endpoint at fault.
-    pub endpoint: Option<Arc<str>>,
-}
-
-impl From<overload::Shed> for Shed {
-    fn from(shed: overload::Shed) -> Self {
-        Self {
-            signal: shed.cause.signal,
-            limit: shed.limit,
-            endpoint: shed.endpoint.map(|(_, shape)| shape.text),
-        }
-    }
-}
-
-impl Shed {
-    /// When it is worth asking again. It varies, so that those refused together do not return together.
-    pub fn retry_after(&self) -> Duration {
-        Duration::from_millis(match self.signal {
-            Signal::Overdue | Signal::LongCalls | Signal::LoadCeiling => fastrand::u64(3000..8000),
-            _ => fastrand::u64(500..4000),
-        })
-    }
-}
-
 impl Lane {
     /// Asks for a slot. A core request gets one at once, unless it may wait.
     pub fn admit(&self, asking: Asking, now: Instant) -> Admission {
-        let (station, now) = self.at(now);
-        let mut state = station.wake();
+        let (control, now) = self.0.at(now);
+        let mut state = control.wake();
         match state
             .law
-            .admit(&self.request(asking), &mut &*station.entrance, now)
+            .admit(&self.request(asking), &mut &*control.replica, now)
         {
             Decision::Start(start) => Admission::Now(Slot::new(
-                self,
+                &self.0,
                 asking.who.source(),
-                state.roll.grant(start),
+                state.addresses.grant(start),
             )),
             Decision::Refuse(shed) => Admission::Shed(shed.into()),
             Decision::Wait(place) => {
@@ -124,21 +89,21 @@ impl Lane {
 
     /// For shadow mode: takes a slot, and says whether `admit` would have shed the request.
     pub fn force(&self, asking: Asking, now: Instant) -> (Slot, Option<Shed>) {
-        let (station, now) = self.at(now);
-        let mut state = station.wake();
+        let (control, now) = self.0.at(now);
+        let mut state = control.wake();
         let (start, shed) = state
             .law
-            .force(&self.request(asking), &mut &*station.entrance, now);
+            .force(&self.request(asking), &mut &*control.replica, now);
         (
-            Slot::new(self, asking.who.source(), state.roll.grant(start)),
+            Slot::new(&self.0, asking.who.source(), state.addresses.grant(start)),
             shed.map(Shed::from),
         )
     }
 
     /// A request has reached its timeout while it waited.
     pub fn gave_up(&self, asking: Asking, now: Instant) -> Shed {
-        let (station, now) = self.at(now);
-        station
+        let (control, now) = self.0.at(now);
+        control
             .wake()
             .law
             .turn_away(&self.request(asking), now)
@@ -147,14 +112,14 @@ impl Lane {
 
     /// Counts a refusal against a caller.
     pub fn refused(&self, who: Who, now: Instant) {
-        let (station, now) = self.at(now);
-        station.state.lock().refusals.note(who, now);
+        let (control, now) = self.0.at(now);
+        control.state.lock().refusals.note(who, now);
     }
 
     /// Whether the route is being shed just now. Deferred delivery waits while it is.
     pub fn is_shedding(&self, now: Instant) -> bool {
-        let (station, now) = self.at(now);
-        let state = station.state.lock();
+        let (control, now) = self.0.at(now);
+        let state = control.state.lock();
         state
             .law
             .endpoints(self.0.id, now)
@@ -164,17 +129,13 @@ impl Lane {
     /// Takes in the `endpoint-load-metrics` header that `server` sent.
     pub fn load_reported(&self, server: SocketAddr, header: &[u8], now: Instant) {
         let utilization = orca::utilization(header);
-        let (station, now) = self.at(now);
-        let mut state = station.wake();
+        let (control, now) = self.0.at(now);
+        let mut state = control.wake();
         state.reports.on_header(utilization.err(), now);
         state
             .law
             .utilization()
             .report(Reporter::Server(server), utilization.ok(), now);
-    }
-
-    pub(super) fn at(&self, now: Instant) -> (&Arc<Station>, Seconds) {
-        (&self.0.station, self.0.station.entrance.seconds(now))
     }
 
     fn request<'a>(&self, asking: Asking<'a>) -> Request<'a> {
@@ -190,14 +151,6 @@ impl Lane {
     }
 }
 
-impl Drop for Track {
-    fn drop(&mut self) {
-        let mut state = self.station.state.lock();
-        state.law.remove_route(self.id);
-        state.routes.remove(&self.id);
-    }
-}
-
 impl Future for Waiting {
     type Output = Result<Slot, Shed>;
 
@@ -205,20 +158,20 @@ impl Future for Waiting {
         let verdict = ready!(Pin::new(&mut self.verdict).poll(context));
         self.place = None;
         let verdict = verdict.expect("a sender is dropped only with its `Waiting`");
-        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane, self.caller, grant)))
+        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane.0, self.caller, grant)))
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
         let Some(place) = self.place else { return };
-        let mut state = self.lane.0.station.state.lock();
+        let mut state = self.lane.0.control.state.lock();
         state.law.cancel(place);
         state.waiters.remove(&place);
         drop(state);
         if let Ok(Ok(grant)) = self.verdict.try_recv() {
-            Slot::new(&self.lane, self.caller, grant).finish(
-                End::NeverSent,
+            Slot::new(&self.lane.0, self.caller, grant).finish(
+                CallEnd::NeverSent,
                 Duration::ZERO,
                 crate::clock::now(),
             );

@@ -4,20 +4,23 @@
 //! ceiling has work to do does it also take the replica's. The tick visits the upstreams that
 //! have had traffic lately, and sleeps when there are none.
 
+mod addresses;
 mod announce;
-mod entrance;
 mod held_back;
 mod lane;
+mod lane_entry;
 mod pace;
+mod replica_control;
 mod report;
 mod reports;
 mod roster;
+mod shed;
 mod slot;
-mod station;
 mod survey;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod upstream_control;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,16 +28,18 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::entrance::Entrance;
 pub use self::held_back::HeldBack;
-use self::lane::Track;
-pub use self::lane::{Admission, Asking, Lane, Shed, Waiting};
+pub use self::lane::{Admission, Asking, Lane, Waiting};
+use self::lane_entry::LaneEntry;
 pub use self::pace::Pace;
+use self::replica_control::ReplicaControl;
 pub use self::report::*;
 pub use self::roster::{Roster, ServerStatus, Trouble};
+pub use self::shed::Shed;
 pub use self::slot::Slot;
-use self::station::Station;
-pub use self::survey::Survey;
+pub use self::survey::SecondSurvey;
+use self::upstream_control::UpstreamControl;
+use self::upstream_control::Woken;
 use crate::admission::overload::{Controller, Maxima, Rank};
 use crate::events::Events;
 use crate::policy::{Fallback, Load, Policy, Priority};
@@ -43,23 +48,24 @@ use crate::signals::HostReading;
 /// The gateway's one controller.
 pub struct Shedder {
     events: Events,
-    entrance: Arc<Entrance>,
+    replica: Arc<ReplicaControl>,
+    woken: Arc<Woken>,
     controller: Mutex<Controller>,
     layout: Mutex<Layout>,
     host: Mutex<HostReading>,
     workers: Mutex<Vec<Arc<Pace>>>,
     /// Whether there is enough traffic to watch the workers.
     busy: watch::Sender<bool>,
-    scrapes: watch::Sender<Vec<(Arc<Station>, Load)>>,
+    scrapes: watch::Sender<Vec<(Arc<UpstreamControl>, Load)>>,
 }
 
 /// The policy's upstreams and lanes.
 #[derive(Default)]
 struct Layout {
-    stations: BTreeMap<String, Arc<Station>>,
+    controls: BTreeMap<String, Arc<UpstreamControl>>,
     /// Each route's lanes, by their index in its `fallback`; the first is to its own upstream.
     lanes: BTreeMap<String, Vec<(Option<usize>, Lane)>>,
-    stations_made: u64,
+    controls_made: u64,
 }
 
 impl Shedder {
@@ -67,7 +73,8 @@ impl Shedder {
     pub fn new(events: Events) -> Arc<Self> {
         Arc::new(Self {
             events,
-            entrance: Arc::new(Entrance::new()),
+            replica: Arc::new(ReplicaControl::new()),
+            woken: Arc::default(),
             controller: Mutex::default(),
             layout: Mutex::default(),
             host: Mutex::default(),
@@ -81,24 +88,25 @@ impl Shedder {
     pub fn configure(&self, policy: &Policy) {
         let mut layout = self.layout.lock();
         let mut old = std::mem::take(&mut *layout);
-        layout.stations_made = old.stations_made;
+        layout.controls_made = old.controls_made;
         let mut scrapes = Vec::new();
         for (name, upstream) in &policy.upstreams {
-            let station = old.stations.remove(name).unwrap_or_else(|| {
-                layout.stations_made += 1;
-                Arc::new(Station::new(
+            let control = old.controls.remove(name).unwrap_or_else(|| {
+                layout.controls_made += 1;
+                Arc::new(UpstreamControl::new(
                     name,
-                    layout.stations_made,
-                    self.entrance.clone(),
+                    layout.controls_made,
+                    self.replica.clone(),
+                    self.woken.clone(),
                     self.events.clone(),
                 ))
             });
             let maximum = upstream.load.max_utilization.ratio();
-            station.state.lock().law.utilization().set_maximum(maximum);
+            control.state.lock().law.utilization().set_maximum(maximum);
             if upstream.load.scrape.is_some() {
-                scrapes.push((station.clone(), upstream.load.clone()));
+                scrapes.push((control.clone(), upstream.load.clone()));
             }
-            layout.stations.insert(name.clone(), station);
+            layout.controls.insert(name.clone(), control);
         }
         for (name, route) in &policy.routes {
             let alternates = route.fallback.iter().enumerate();
@@ -109,21 +117,21 @@ impl Shedder {
             let mut before = old.lanes.remove(name).unwrap_or_default();
             let lanes = [(None, &route.upstream)].into_iter().chain(alternates);
             let lanes = lanes.map(|(index, upstream)| {
-                let station = &layout.stations[&**upstream];
-                (index, lane_to(station, name, index.is_some(), &mut before))
+                let control = &layout.controls[&**upstream];
+                (index, lane_to(control, name, index.is_some(), &mut before))
             });
             let lanes = lanes.collect();
             layout.lanes.insert(name.clone(), lanes);
         }
         self.scrapes.send_replace(scrapes);
-        let (maxima, now) = (maxima(policy), self.entrance.now());
-        self.entrance
+        let (maxima, now) = (maxima(policy), self.replica.now());
+        self.replica
             .ceilings(|ceilings| ceilings.configure(maxima, now));
     }
 
     /// The servers of an upstream. Asked once per load, after `configure`.
     pub fn roster(&self, upstream: &str) -> Roster {
-        Roster(self.layout.lock().stations[upstream].clone())
+        Roster(self.layout.lock().controls[upstream].clone())
     }
 
     /// The lane of a route to its upstream, or to one of its fallback upstreams (`alternate` is
@@ -139,23 +147,23 @@ impl Shedder {
 
 /// The route's lane from `before` if it still fits, or else a new one.
 fn lane_to(
-    station: &Arc<Station>,
+    control: &Arc<UpstreamControl>,
     route: &str,
     fallback: bool,
     before: &mut Vec<(Option<usize>, Lane)>,
 ) -> Lane {
     let same_way = |(index, lane): &(Option<usize>, Lane)| {
-        index.is_some() == fallback && Arc::ptr_eq(&lane.0.station, station)
+        index.is_some() == fallback && Arc::ptr_eq(&lane.0.control, control)
     };
     if let Some(at) = before.iter().position(same_way) {
         return before.remove(at).1;
     }
-    let mut state = station.state.lock();
+    let mut state = control.state.lock();
     let id = state.law.add_route(fallback);
     state.routes.insert(id, route.to_owned());
     drop(state);
-    let station = station.clone();
-    Lane(Arc::new(Track { station, id }))
+    let control = control.clone();
+    Lane(Arc::new(LaneEntry { control, id }))
 }
 
 const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::Shedder;
-use super::entrance::Entrance;
+use super::replica_control::ReplicaControl;
 use crate::admission::overload::{Cause, Rank, Seconds, Swamp, TICK};
 use crate::signals::{WorkerProbe, WorkerReading};
 
@@ -19,7 +19,7 @@ const SHORT_FROM: f64 = 0.8;
 
 /// One worker's pace. Only reports take its lock from another thread.
 pub struct Pace {
-    entrance: Arc<Entrance>,
+    replica: Arc<ReplicaControl>,
     state: Mutex<(WorkerReading, Swamp<oneshot::Sender<()>>)>,
     waiting: Notify,
 }
@@ -27,13 +27,13 @@ pub struct Pace {
 impl Pace {
     /// Lets a request in at once, or says why not.
     pub fn enter(&self, rank: Rank, now: Instant) -> Result<(), Cause> {
-        self.state.lock().1.enter(rank, self.entrance.seconds(now))
+        self.state.lock().1.enter(rank, self.replica.seconds(now))
     }
 
     /// Waits briefly for a turn, after [`Pace::enter`] had none. Says whether one came.
     pub async fn wait(&self, rank: Rank) -> bool {
         let (sender, turn) = oneshot::channel();
-        self.state.lock().1.wait(rank, sender, self.entrance.now());
+        self.state.lock().1.wait(rank, sender, self.replica.now());
         self.waiting.notify_one();
         turn.await.is_ok()
     }
@@ -52,7 +52,7 @@ impl Pace {
         state.1.observe(
             own.unwrap_or_default().as_secs_f64(),
             short,
-            self.entrance.now(),
+            self.replica.now(),
         );
     }
 
@@ -60,7 +60,7 @@ impl Pace {
         let admit = |waiter: oneshot::Sender<()>| _ = waiter.send(());
         loop {
             self.waiting.notified().await;
-            while self.state.lock().1.turn(admit, self.entrance.now()) {
+            while self.state.lock().1.turn(admit, self.replica.now()) {
                 tokio::time::sleep(Duration::from_secs_f64(TICK)).await;
             }
         }
@@ -71,7 +71,7 @@ impl Shedder {
     /// The pace of a new worker, which must run [`Shedder::watch_worker`] on it.
     pub fn pace(&self) -> Arc<Pace> {
         let pace = Arc::new(Pace {
-            entrance: self.entrance.clone(),
+            replica: self.replica.clone(),
             state: Mutex::default(),
             waiting: Notify::new(),
         });

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::announce::at_fault;
-use super::station::Station;
+use super::upstream_control::UpstreamControl;
 use super::{HeldBack, Lane, PRIORITIES, Shedder};
 pub use crate::admission::overload::{Cause, Signal};
 use crate::admission::overload::{Ceilings, EndpointView, Seconds};
@@ -156,12 +156,12 @@ pub struct EndpointReport {
 impl Shedder {
     /// The current limits and signals. It takes time in proportion to the number of routes.
     pub fn report(&self) -> Report {
-        let now = self.entrance.now();
+        let now = self.replica.now();
         let last_second = self.controller.lock().last_second(now);
         let layout = self.layout.lock();
         let upstream =
-            |(name, station): (&String, &Arc<Station>)| (name.clone(), station.report(now));
-        let upstreams: BTreeMap<_, _> = layout.stations.iter().map(upstream).collect();
+            |(name, control): (&String, &Arc<UpstreamControl>)| (name.clone(), control.report(now));
+        let upstreams: BTreeMap<_, _> = layout.controls.iter().map(upstream).collect();
         let lanes = layout.lanes.iter();
         let routes = lanes
             .map(|(name, lanes)| (name.clone(), lanes[0].1.report(now)))
@@ -187,7 +187,7 @@ impl Shedder {
         };
         Report {
             ceilings: self
-                .entrance
+                .replica
                 .ceilings(|ceilings| signals.against(ceilings, now)),
             signals,
             experimenting: upstreams.values().any(|upstream| upstream.experimenting),
@@ -232,7 +232,7 @@ impl Signals {
     }
 }
 
-impl Station {
+impl UpstreamControl {
     fn report(&self, now: Seconds) -> UpstreamReport {
         let mut state = self.state.lock();
         let held_back = state.refusals.heaviest(now);
@@ -270,7 +270,7 @@ impl Lane {
     fn report(&self, now: Seconds) -> RouteReport {
         let mut views: Vec<_> = self
             .0
-            .station
+            .control
             .state
             .lock()
             .law

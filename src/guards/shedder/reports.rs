@@ -1,18 +1,10 @@
 //! The state of an upstream's own load reports, and the task that scrapes them.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use serde_json::json;
-use tokio::time::MissedTickBehavior;
 
-use super::station::Station;
-use crate::admission::overload::{Reporter, STALE_AFTER, Seconds};
+use crate::admission::overload::{STALE_AFTER, Seconds};
 use crate::events::{Events, Kind};
-use crate::signals::Scraper;
 use crate::signals::orca::Malformed;
-
-const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What is wrong with an upstream's reports. A problem is kept for a while after it was last
 /// seen, so that one bad server among good ones makes one event.
@@ -44,7 +36,7 @@ impl Reports {
         }
     }
 
-    fn on_scrape(&mut self, problem: Option<String>, now: Seconds) {
+    pub(super) fn on_scrape(&mut self, problem: Option<String>, now: Seconds) {
         let lasting = self.scrape.take().filter(|(_, at)| now - at < STALE_AFTER);
         self.scrape = problem.map(|problem| (problem, now)).or(lasting);
     }
@@ -93,30 +85,6 @@ impl News {
             message,
             json!({ "problem": self.0 }),
         );
-    }
-}
-
-/// Scrapes for ever.
-pub(super) async fn scrape(mut scraper: Scraper, station: Arc<Station>) {
-    let mut interval = tokio::time::interval(SCRAPE_INTERVAL);
-    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        interval.tick().await;
-        let result = scraper.utilization().await;
-        let now = station.entrance.now();
-        let mut state = station.state.lock();
-        state
-            .law
-            .utilization()
-            .report(Reporter::Scrape, result.as_ref().ok().copied(), now);
-        state
-            .reports
-            .on_scrape(result.err().map(|error| format!("{error:#}")), now);
-        let news = state.reports.news();
-        drop(state);
-        if let Some(news) = news {
-            news.emit(&station.name, &station.events);
-        }
     }
 }
 

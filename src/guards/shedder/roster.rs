@@ -3,29 +3,19 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::slot::Grant;
-use super::station::Station;
-use crate::admission::overload::Start;
+use super::addresses::Addresses;
+use super::upstream_control::UpstreamControl;
+use crate::admission::servers::Member;
 pub use crate::admission::servers::Trouble;
-use crate::admission::servers::{Member, ServerId};
 use crate::events::Kind;
-use crate::upstream::Server;
+use crate::server::Server;
 
 /// The health of one upstream's servers. It outlives every edit to the upstream.
 #[derive(Clone)]
-pub struct Roster(pub(super) Arc<Station>);
-
-/// The servers behind the law's names for them.
-#[derive(Default)]
-pub(super) struct Roll {
-    servers: HashMap<ServerId, Arc<Server>>,
-    /// What the last failed dial and health check of each said.
-    causes: HashMap<(ServerId, Trouble), String>,
-}
+pub struct Roster(pub(super) Arc<UpstreamControl>);
 
 /// One server, as `status` shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,47 +43,27 @@ pub struct ServerStatus {
     pub response_time_seconds: Option<f64>,
 }
 
-impl Roll {
-    pub(super) fn server(&self, id: ServerId) -> Option<Arc<Server>> {
-        self.servers.get(&id).cloned()
-    }
-
-    pub(super) fn grant(&self, start: Start) -> Grant {
-        (start.call, start.server.and_then(|id| self.server(id)))
-    }
-
-    fn why(&self, id: ServerId, trouble: Trouble) -> String {
-        let cause = self.causes.get(&(id, trouble)).map_or("", String::as_str);
-        match trouble {
-            Trouble::Unreachable => format!("cannot be reached: {cause}"),
-            Trouble::NotReady => format!("is not ready: {cause}"),
-            Trouble::Late => "leaves its calls waiting while its peers answer on time".into(),
-            Trouble::Failing => "fails more than its peers".into(),
-        }
-    }
-}
-
 impl Roster {
     /// Replaces the list. A server that stays keeps its health. One that joins waits for its first
     /// health check, if it is to be `checked`.
     pub fn set(&self, servers: &[(Member, Arc<Server>)], sticky: bool, checked: bool) {
-        let (mut state, now) = (self.0.state.lock(), self.0.entrance.now());
+        let (mut state, now) = (self.0.state.lock(), self.0.replica.now());
         let members: Vec<_> = servers.iter().map(|(member, _)| *member).collect();
         state.law.servers().set(&members, sticky, now);
         for Member { id, .. } in members {
-            let known = state.roll.servers.contains_key(&id);
+            let known = state.addresses.servers.contains_key(&id);
             if known != checked {
                 state
                     .law
                     .servers()
                     .mark(id, Trouble::NotReady, checked, now);
-                state.roll.causes.remove(&(id, Trouble::NotReady));
+                state.addresses.causes.remove(&(id, Trouble::NotReady));
             }
         }
-        let Roll {
+        let Addresses {
             servers: listed,
             causes,
-        } = &mut state.roll;
+        } = &mut state.addresses;
         *listed = servers
             .iter()
             .map(|(member, server)| (member.id, server.clone()))
@@ -104,17 +74,17 @@ impl Roster {
     /// Takes in what a dial or a health check has found: the `cause` of `trouble`, or none.
     pub fn found(&self, server: &Server, trouble: Trouble, cause: Option<String>) {
         let (mut state, key) = (self.0.state.lock(), (server.key, trouble));
-        if !state.roll.servers.contains_key(&server.key) {
+        if !state.addresses.servers.contains_key(&server.key) {
             return;
         }
-        let (present, now) = (cause.is_some(), self.0.entrance.now());
+        let (present, now) = (cause.is_some(), self.0.replica.now());
         state.law.servers().mark(server.key, trouble, present, now);
         let before = match cause {
-            Some(cause) => state.roll.causes.insert(key, cause),
-            None => state.roll.causes.remove(&key),
+            Some(cause) => state.addresses.causes.insert(key, cause),
+            None => state.addresses.causes.remove(&key),
         };
         let what = match (before.is_some(), present, trouble) {
-            (false, true, _) => state.roll.why(server.key, trouble),
+            (false, true, _) => state.addresses.why(server.key, trouble),
             (true, false, Trouble::NotReady) => "is ready again".into(),
             (true, false, _) => "can be reached again".into(),
             _ => return,
@@ -125,7 +95,7 @@ impl Roster {
 
     /// An ejected server has answered a probe of the gateway's own.
     pub fn answered(&self, server: &Server) {
-        let now = self.0.entrance.now();
+        let now = self.0.replica.now();
         self.0
             .state
             .lock()
@@ -149,7 +119,7 @@ impl Roster {
     pub fn to_probe(&self) -> [Vec<Arc<Server>>; 2] {
         let mut state = self.0.state.lock();
         let unreachable = state
-            .roll
+            .addresses
             .causes
             .keys()
             .filter(|(_, trouble)| *trouble == Trouble::Unreachable);
@@ -157,10 +127,10 @@ impl Roster {
         self.0
             .troubled
             .send_replace(state.law.servers().has_trouble());
-        let stranded = state.law.stranded_servers(self.0.entrance.now());
+        let stranded = state.law.stranded_servers(self.0.replica.now());
         [unreachable, stranded].map(|ids| {
             ids.into_iter()
-                .filter_map(|id| state.roll.server(id))
+                .filter_map(|id| state.addresses.server(id))
                 .collect()
         })
     }
@@ -168,15 +138,12 @@ impl Roster {
     /// The state of one server.
     pub fn status(&self, server: &Server) -> Option<ServerStatus> {
         let mut state = self.0.state.lock();
-        let view = state
-            .law
-            .servers()
-            .view(server.key, self.0.entrance.now())?;
+        let view = state.law.servers().view(server.key, self.0.replica.now())?;
         let why = view.trouble.map(|trouble| match trouble {
-            Trouble::NotReady if !state.roll.causes.contains_key(&(server.key, trouble)) => {
+            Trouble::NotReady if !state.addresses.causes.contains_key(&(server.key, trouble)) => {
                 "awaits its first health check".into()
             }
-            _ => state.roll.why(server.key, trouble),
+            _ => state.addresses.why(server.key, trouble),
         });
         Some(ServerStatus {
             address: server.address,
@@ -195,10 +162,10 @@ impl Roster {
         let mut state = self.0.state.lock();
         let changes = state.law.servers().changes().into_iter();
         let words = |(id, trouble): (_, Option<Trouble>)| {
-            let what =
-                trouble.map(|trouble| format!("{}, and is avoided", state.roll.why(id, trouble)));
+            let what = trouble
+                .map(|trouble| format!("{}, and is avoided", state.addresses.why(id, trouble)));
             Some((
-                state.roll.server(id)?,
+                state.addresses.server(id)?,
                 what.unwrap_or_else(|| "answers again, and returns gradually".into()),
             ))
         };

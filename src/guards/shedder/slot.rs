@@ -3,19 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Lane;
-use super::station::State;
-use crate::admission::overload::{CallId, Caller, End, Seconds};
+use super::addresses::Grant;
+use super::lane_entry::LaneEntry;
+use super::upstream_control::State;
+use crate::admission::overload::{CallEnd, CallId, Caller, Seconds};
 use crate::clock;
-use crate::upstream::Server;
-
-/// A call that the law has let go, and its server.
-pub(super) type Grant = (CallId, Option<Arc<Server>>);
+use crate::server::Server;
 
 /// One call in flight, to the end of its answer. Dropping it means that the client left.
 #[must_use = "dropping a slot abandons the call"]
 pub struct Slot {
-    lane: Lane,
+    lane: Arc<LaneEntry>,
     /// `None` once it has ended.
     call: Option<CallId>,
     server: Option<Arc<Server>>,
@@ -25,7 +23,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub(super) fn new(lane: &Lane, caller: Caller, (call, server): Grant) -> Self {
+    pub(super) fn new(lane: &Arc<LaneEntry>, caller: Caller, (call, server): Grant) -> Self {
         Self {
             lane: lane.clone(),
             call: Some(call),
@@ -46,7 +44,7 @@ impl Slot {
         let avoid: Vec<_> = refused.iter().map(|server| server.key).collect();
         let server = self.tell(now, |state, call, now| {
             let id = state.law.reassign(call, &avoid, failed, now);
-            state.roll.server(id?)
+            state.addresses.server(id?)
         });
         self.server = server.flatten();
     }
@@ -72,7 +70,7 @@ impl Slot {
 
     /// Its response headers have come, and its body follows.
     pub fn answering(&mut self, now: Instant) {
-        let mut gate = &*self.lane.0.station.entrance;
+        let mut gate = &*self.lane.control.replica;
         self.tell(now, |state, call, now| {
             state.law.answering(call, &mut gate, now);
         });
@@ -80,18 +78,18 @@ impl Slot {
 
     /// Ends the call, which has `waited` for its client to read. Says whether a full queue turned
     /// it away.
-    pub fn finish(&mut self, end: End, waited: Duration, now: Instant) -> bool {
-        let mut gate = &*self.lane.0.station.entrance;
-        let said = !matches!(end, End::Abandoned | End::NeverSent);
+    pub fn finish(&mut self, end: CallEnd, waited: Duration, now: Instant) -> bool {
+        let mut gate = &*self.lane.control.replica;
+        let said = !matches!(end, CallEnd::Abandoned | CallEnd::NeverSent);
         let queue_full = self.tell(now, |state, call, now| {
             if let Some(server) = self.server.as_ref().filter(|_| said) {
-                let (servers, failed) = (state.law.servers(), end != End::Answered);
+                let (servers, failed) = (state.law.servers(), end != CallEnd::Answered);
                 servers.attribute(server.key, self.caller.0, self.pinned, failed, now);
             }
             let queue_full = state
                 .law
                 .finish(call, end, waited.as_secs_f64(), &mut gate, now);
-            if end == End::Answered {
+            if end == CallEnd::Answered {
                 state.reports.on_answer(now);
             }
             if !state.waiters.is_empty() {
@@ -108,16 +106,16 @@ impl Slot {
         now: Instant,
         news: impl FnOnce(&mut State, CallId, Seconds) -> T,
     ) -> Option<T> {
-        let (station, now) = self.lane.at(now);
+        let (control, now) = self.lane.at(now);
         self.call
-            .map(|call| news(&mut station.state.lock(), call, now))
+            .map(|call| news(&mut control.state.lock(), call, now))
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         if self.call.is_some() {
-            self.finish(End::Abandoned, Duration::ZERO, clock::now());
+            self.finish(CallEnd::Abandoned, Duration::ZERO, clock::now());
         }
     }
 }

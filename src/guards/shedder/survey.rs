@@ -9,11 +9,11 @@ use crate::admission::overload::{Output, Seconds};
 
 /// The upstreams and core routes that have something to tell.
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct SecondSurvey {
     /// What each upstream has got done since the last survey.
     pub outputs: BTreeMap<String, Output>,
-    /// The upstreams of which more is asked than they can do.
-    pub saturated: Vec<String>,
+    /// The upstreams of which more is asked than they can do, each with the limit that holds it.
+    pub saturated: BTreeMap<String, f64>,
     /// Those of which core traffic alone asks more.
     pub over_capacity: Vec<String>,
     /// How long each call of each core route has waited for the service.
@@ -22,10 +22,10 @@ pub struct Survey {
 
 impl Shedder {
     /// Takes what the upstreams have got done, and looks at their core calls.
-    pub fn survey(&self) -> Survey {
-        let mut survey = Survey::default();
-        for (name, station) in &self.layout.lock().stations {
-            let (mut state, now) = (station.state.lock(), self.entrance.now());
+    pub fn survey(&self) -> SecondSurvey {
+        let mut survey = SecondSurvey::default();
+        for (name, control) in &self.layout.lock().controls {
+            let (mut state, now) = (control.state.lock(), self.replica.now());
             let output = state.law.take_output();
             if output != Output::default() {
                 survey.outputs.insert(name.clone(), output);
@@ -33,9 +33,12 @@ impl Shedder {
             if !state.awake {
                 continue;
             }
-            if state.law.is_saturated(now) {
-                survey.saturated.push(name.clone());
-            }
+            survey.saturated.extend(
+                state
+                    .law
+                    .saturating_limit(now)
+                    .map(|limit| (name.clone(), limit)),
+            );
             if state.law.view(now).core_over_capacity {
                 survey.over_capacity.push(name.clone());
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::{Admission, Asking, Lane, Shedder, Signal, Slot, Waiting};
-use crate::admission::overload::{End, Rank};
+use crate::admission::overload::{CallEnd, Rank};
 use crate::admission::shapes::Shape;
 use crate::clock;
 use crate::events::Events;
@@ -72,7 +72,7 @@ fn slots_from_before_a_reload_still_count() {
     assert!(matches!(pay, Admission::Now(_)));
     drop(pay);
     drop((old_lane, held));
-    slot(&lane).finish(End::Answered, Duration::ZERO, clock::now());
+    slot(&lane).finish(CallEnd::Answered, Duration::ZERO, clock::now());
     assert_eq!(shedder.report().signals.in_flight, 0);
 }
 
@@ -82,7 +82,7 @@ fn a_baseline_outlives_a_change_of_priority() {
     let (lane, start) = (shedder.lane("feed", None), clock::now());
     for _ in 0..30 {
         lane.force(asking(Rank::Low), start).0.finish(
-            End::Answered,
+            CallEnd::Answered,
             Duration::ZERO,
             start + Duration::from_millis(40),
         );
@@ -102,7 +102,7 @@ fn a_slot_granted_to_a_client_that_has_left_goes_to_the_next() {
     slots
         .pop()
         .unwrap()
-        .finish(End::NeverSent, Duration::ZERO, clock::now());
+        .finish(CallEnd::NeverSent, Duration::ZERO, clock::now());
     assert!((&mut patient).now_or_never().is_none());
     drop(gone_late);
     slots.push(patient.now_or_never().unwrap().unwrap());

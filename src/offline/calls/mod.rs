@@ -35,7 +35,7 @@ const SHOWN: usize = 5;
 
 /// One recorded call.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct RecordedCall {
     /// When it started, since the Unix epoch.
     pub start: Duration,
     /// How long it took.
@@ -132,7 +132,7 @@ enum Stamp {
 #[derive(Default)]
 struct Unspread {
     second: Duration,
-    calls: Vec<Call>,
+    calls: Vec<RecordedCall>,
 }
 
 /// The calls of one or more files, matched to the routes of a policy.
@@ -214,7 +214,7 @@ impl<'a> Recording<'a> {
                 self.unmatched.add(name, line, why);
                 continue;
             };
-            self.calls.push(Call {
+            self.calls.push(RecordedCall {
                 start: entry.start,
                 duration: entry.duration,
                 row,
@@ -284,7 +284,7 @@ impl<'a> Recording<'a> {
         let (Stamp::Finish(finish) | Stamp::Second(finish)) = request.stamp;
         let by_endpoint = self.routes[route].breakers.is_none();
         self.has_paths = true;
-        let call = Call {
+        let call = RecordedCall {
             start: finish.saturating_sub(request.duration),
             // A tunnel's time is its lifetime, and says nothing of the handshake.
             duration: request.duration * u32::from(request.status != 101),
@@ -307,7 +307,7 @@ impl<'a> Recording<'a> {
 
     /// Spreads calls that finished within one second evenly over it, in the order of the log.
     /// Left on the second itself, they would look like one burst.
-    fn spread(&mut self, calls: &mut Vec<Call>) -> anyhow::Result<()> {
+    fn spread(&mut self, calls: &mut Vec<RecordedCall>) -> anyhow::Result<()> {
         let gap = Duration::from_secs(1) / u32::try_from(calls.len().max(1))?;
         for (mut call, index) in calls.drain(..).zip(0..) {
             call.start += gap * index;

@@ -11,16 +11,16 @@ use std::time::Duration;
 use anyhow::Context;
 use http::Method;
 
-use super::{Call, Target};
+use super::{RecordedCall, Target};
 use crate::admission::Outcome;
 
 /// The bytes of calls that are sorted in memory at once: a million that have no paths.
-const BATCH: usize = 1_000_000 * size_of::<Call>();
+const BATCH: usize = 1_000_000 * size_of::<RecordedCall>();
 
 /// Recorded calls, which can be read any number of times.
 pub struct Calls {
     batch_size: usize,
-    batch: Vec<Call>,
+    batch: Vec<RecordedCall>,
     /// The bytes that the batch takes.
     held: usize,
     files: Vec<File>,
@@ -45,10 +45,11 @@ impl Calls {
         self.count
     }
 
-    pub(super) fn push(&mut self, call: Call) -> anyhow::Result<()> {
+    pub(super) fn push(&mut self, call: RecordedCall) -> anyhow::Result<()> {
         self.count += 1;
         let target = call.target.as_ref();
-        self.held += size_of::<Call>() + target.map_or(0, |it| size_of::<Target>() + it.path.len());
+        self.held +=
+            size_of::<RecordedCall>() + target.map_or(0, |it| size_of::<Target>() + it.path.len());
         self.batch.push(call);
         if self.held >= self.batch_size {
             self.held = 0;
@@ -73,10 +74,10 @@ impl Calls {
     /// Visits every call, in order of starting.
     pub fn each(
         &mut self,
-        mut visit: impl FnMut(&Call) -> anyhow::Result<()>,
+        mut visit: impl FnMut(&RecordedCall) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         self.batch.sort_unstable_by_key(order);
-        let mut runs: Vec<Box<dyn Iterator<Item = io::Result<Call>>>> = Vec::new();
+        let mut runs: Vec<Box<dyn Iterator<Item = io::Result<RecordedCall>>>> = Vec::new();
         runs.push(Box::new(self.batch.iter().cloned().map(Ok)));
         for mut file in &self.files {
             file.rewind()?;
@@ -106,11 +107,11 @@ impl Calls {
     }
 }
 
-fn order(call: &Call) -> (Duration, u32) {
+fn order(call: &RecordedCall) -> (Duration, u32) {
     (call.start, call.row)
 }
 
-fn write(call: &Call, file: &mut impl Write) -> io::Result<()> {
+fn write(call: &RecordedCall, file: &mut impl Write) -> io::Result<()> {
     for time in [call.start, call.duration] {
         let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         file.write_all(&nanos.to_le_bytes())?;
@@ -131,7 +132,7 @@ fn write(call: &Call, file: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn read(file: &mut impl BufRead) -> io::Result<Option<Call>> {
+fn read(file: &mut impl BufRead) -> io::Result<Option<RecordedCall>> {
     fn bytes<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         file.read_exact(&mut bytes).map(|()| bytes)
@@ -144,7 +145,7 @@ fn read(file: &mut impl BufRead) -> io::Result<Option<Call>> {
     if file.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Call {
+    Ok(Some(RecordedCall {
         start: Duration::from_nanos(u64::from_le_bytes(bytes(file)?)),
         duration: Duration::from_nanos(u64::from_le_bytes(bytes(file)?)),
         row: u32::from_le_bytes(bytes(file)?),
@@ -173,12 +174,12 @@ mod tests {
     fn calls_come_back_whole_and_in_order_from_several_files_every_time() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut calls = Calls {
-            batch_size: 64 * size_of::<Call>(),
+            batch_size: 64 * size_of::<RecordedCall>(),
             ..Calls::default()
         };
         let mut expected = Vec::new();
         for row in 0..1000 {
-            let call = Call {
+            let call = RecordedCall {
                 start: Duration::from_millis(random.u64(..300)),
                 duration: Duration::from_nanos(random.u64(..)),
                 row,

@@ -5,8 +5,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::path_filter::Step;
 use super::report::Notes;
-use super::rewriting::Step;
 use crate::offline::{braces, printable};
 use crate::policy::{Breaker, Bulkhead, Origin, PathPattern, Rate, Segment};
 
@@ -17,7 +17,7 @@ const MAX_NAME: usize = 190;
 pub(super) struct Draft {
     pub(super) routes: Vec<Route>,
     positions: HashMap<String, usize>,
-    pub(super) upstreams: BTreeMap<String, Upstream>,
+    pub(super) upstreams: BTreeMap<String, DraftUpstream>,
     /// The ceilings under `system`.
     pub(super) system: Vec<(&'static str, String)>,
     pub(super) listen: Option<SocketAddr>,
@@ -28,7 +28,7 @@ pub(super) struct Draft {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Upstream {
+pub(super) struct DraftUpstream {
     /// None for a placeholder.
     pub(super) server: Option<Origin>,
     /// For a placeholder, what stands for the address in the source. It is never printed, and
@@ -161,7 +161,7 @@ impl Draft {
     }
 
     /// Adds an upstream unless it is there already, and returns its name.
-    pub(super) fn upstream(&mut self, name: &str, upstream: Upstream) -> String {
+    pub(super) fn upstream(&mut self, name: &str, upstream: DraftUpstream) -> String {
         let fits = |name: &str| self.upstreams.get(name).is_none_or(|own| *own == upstream);
         let name = distinct(name, fits);
         self.upstreams.insert(name.clone(), upstream);
@@ -169,7 +169,7 @@ impl Draft {
     }
 
     /// The upstream for a server that a source names.
-    pub(super) fn server(&mut self, origin: Origin, mut upstream: Upstream) -> String {
+    pub(super) fn server(&mut self, origin: Origin, mut upstream: DraftUpstream) -> String {
         let name = match origin.port {
             80 | 443 => origin.host.to_string(),
             port => format!("{}-{port}", origin.host),

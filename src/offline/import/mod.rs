@@ -9,6 +9,7 @@ mod finish;
 mod gateway;
 mod nesting;
 mod openapi;
+mod path_filter;
 mod report;
 mod resilience4j;
 mod rewriting;

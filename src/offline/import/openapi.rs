@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::draft::{Draft, Route, Upstream, split_url};
+use super::draft::{Draft, DraftUpstream, Route, split_url};
 use super::tree::Raw;
 use super::{Format, Input, spring};
 use crate::offline::excerpt;
@@ -154,16 +154,16 @@ impl<'a> Api<'a> {
     }
 
     fn add(&self, method: &str, path: &str, operation: &Raw, server: Server, draft: &mut Draft) {
-        let upstream = Upstream {
+        let upstream = DraftUpstream {
             own_host: true,
-            ..Upstream::default()
+            ..DraftUpstream::default()
         };
         let title = self.root.get("info").and_then(|info| info.text("title"));
         let upstream = if let Some(origin) = server.origin {
             draft.server(origin, upstream)
         } else {
             let source = Some(self.file.to_owned());
-            draft.upstream(title.unwrap_or("api"), Upstream { source, ..upstream })
+            draft.upstream(title.unwrap_or("api"), DraftUpstream { source, ..upstream })
         };
         let (request, whole) = (format!("{method} {path}"), format!("{}{path}", server.base));
         let name = operation.text("operationId").unwrap_or(&request);

@@ -4,44 +4,13 @@
 //! what a request has there. What comes out is the template for that pattern.
 
 use super::draft::{Forwarding, Route};
+use super::path_filter::{Replace, Rest, Step};
 use crate::policy::{PathPattern, Rewrite};
 
 /// The most patterns that one route's filters may split it into.
 const MAX_MAPPINGS: usize = 256;
 /// No template is longer, however often a filter repeats what it captured.
 const MAX_LENGTH: usize = 4096;
-
-/// One filter that changes the path.
-#[derive(Clone, Debug)]
-pub(super) enum Step {
-    Strip(u16),
-    Prefix(String),
-    Set(String),
-    Replace(Replace),
-}
-
-/// A regular expression that is plain text, perhaps with a group for the rest of the path.
-#[derive(Clone, Debug)]
-pub(super) struct Replace {
-    pub(super) text: String,
-    /// Whether the text must start the path.
-    pub(super) anchored: bool,
-    pub(super) rest: Rest,
-    /// The replacement, cut wherever it uses the group.
-    pub(super) with: Vec<String>,
-}
-
-/// What a regular expression does with the path after its text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rest {
-    /// It stays where it is.
-    Untouched,
-    /// There must be none.
-    Forbidden,
-    Captured,
-    /// Captured without its first slash.
-    CapturedAfterSlash,
-}
 
 /// Requests that match one pattern, and the path that they have so far.
 struct Mapping {

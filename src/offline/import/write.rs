@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use super::draft::{Draft, Edits, Forwarding, Route, Upstream};
+use super::draft::{Draft, DraftUpstream, Edits, Forwarding, Route};
 use crate::offline::{braces, bulkhead_text};
 use crate::policy::{PLACEHOLDER, Time};
 
@@ -106,7 +106,7 @@ pub(super) fn policy(draft: &Draft) -> Result<(String, Vec<String>), fmt::Error>
     Ok((out, placeholders))
 }
 
-fn upstream(spec: &Upstream, server: &str) -> String {
+fn upstream(spec: &DraftUpstream, server: &str) -> String {
     let mut keys = vec![("servers", list([server]))];
     if let (true, Some(_), Some((_, host))) =
         (spec.own_host, &spec.server, server.split_once("://"))

@@ -15,7 +15,7 @@ use crate::offline::calls::Target;
 const MAX_IN_FLIGHT: usize = 1_000_000;
 
 /// Feeds calls, in order of starting, to the breakers that the live gateway runs.
-pub struct Lane {
+pub struct RouteReplay {
     board: Board,
     admitted: u64,
     timeout: Duration,
@@ -51,7 +51,7 @@ impl PartialOrd for InFlight {
     }
 }
 
-impl Lane {
+impl RouteReplay {
     /// Closed breakers that cover the whole route.
     pub fn new(settings: &[Settings], timeout: Duration) -> Self {
         Self::with_endpoints(settings, false, timeout)

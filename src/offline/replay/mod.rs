@@ -6,9 +6,9 @@ mod report;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::lane::Lane;
+pub use self::lane::RouteReplay;
 pub(super) use self::report::moment;
-use super::calls::{Call, Recording};
+use super::calls::{RecordedCall, Recording};
 use crate::admission::Outcome;
 use crate::admission::breaker::{Change, Which};
 use crate::policy::{Class, Policy};
@@ -85,7 +85,7 @@ pub fn replay(
     };
     let lanes = policy.routes.values().map(|route| {
         let each = route.breakers.is_none() && recording.has_paths;
-        Lane::with_endpoints(&route.breaker_settings(), each, route.timeout.0)
+        RouteReplay::with_endpoints(&route.breaker_settings(), each, route.timeout.0)
     });
     let mut lanes: Vec<_> = lanes.collect();
     let mut end = Duration::ZERO;
@@ -115,7 +115,12 @@ impl Replay {
         self.refused[row as usize / 64] & (1 << (row % 64)) != 0
     }
 
-    fn count(&mut self, call: &Call, (latency, outcome): (Duration, Outcome), admitted: bool) {
+    fn count(
+        &mut self,
+        call: &RecordedCall,
+        (latency, outcome): (Duration, Outcome),
+        admitted: bool,
+    ) {
         let summary = &mut self.routes[call.route];
         summary.calls += 1;
         summary.failures += u64::from(outcome == Outcome::Failure);

@@ -19,7 +19,7 @@ use self::candidates::{Candidate, bulkhead, candidates, tuned_position};
 use self::traffic::Traffic;
 use self::trial::{Fault, Trial};
 use super::calls::Calls;
-use super::replay::Lane;
+use super::replay::RouteReplay;
 use super::{braces, printable};
 use crate::admission::breaker::{Change, State, Which};
 use crate::policy::{List, Policy, Route, Source, Time};
@@ -158,7 +158,7 @@ fn confirm(
     calls: &mut Calls,
     mut progress: impl FnMut(),
 ) -> anyhow::Result<()> {
-    let lane = |plan: &Plan| Lane::new(&plan.route.breaker_settings(), plan.route.timeout.0);
+    let lane = |plan: &Plan| RouteReplay::new(&plan.route.breaker_settings(), plan.route.timeout.0);
     let mut lanes: Vec<_> = plans.iter().map(|plan| plan.as_ref().map(lane)).collect();
     calls.each(|call| {
         progress();

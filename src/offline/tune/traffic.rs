@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::histogram::Histogram;
 use crate::admission::Outcome;
-use crate::offline::calls::{Call, Calls};
+use crate::offline::calls::{Calls, RecordedCall};
 
 /// A slice of traffic lasts at least this long...
 const SLICE: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ pub(super) fn survey(
     progress: &mut impl FnMut(),
 ) -> anyhow::Result<Vec<Traffic>> {
     let mut traffic: Vec<_> = (0..routes).map(|_| Traffic::default()).collect();
-    let mut pass = |visit: &mut dyn FnMut(&Call)| {
+    let mut pass = |visit: &mut dyn FnMut(&RecordedCall)| {
         calls.each(|call| {
             visit(call);
             progress();
@@ -126,7 +126,7 @@ impl Slicer {
         }
     }
 
-    fn add(&mut self, call: &Call, traffic: &mut Traffic) {
+    fn add(&mut self, call: &RecordedCall, traffic: &mut Traffic) {
         if self.calls >= SLICE_CALLS && call.start >= self.start + SLICE {
             (traffic.gaps).add(call.start.saturating_sub(self.start) / self.calls);
             if self.bad_calls * 2 > self.calls {

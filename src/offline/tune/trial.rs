@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::candidates::Candidate;
 use super::traffic::Traffic;
 use crate::admission::Outcome;
-use crate::offline::calls::Call;
-use crate::offline::replay::Lane;
+use crate::offline::calls::RecordedCall;
+use crate::offline::replay::RouteReplay;
 use crate::policy::{Breaker, Percent};
 
 /// The rate at which an injected fault must be noticed...
@@ -29,11 +29,11 @@ pub(super) enum Fault {
     Hang,
 }
 
-/// One candidate on the recorded calls. A lane is dropped once it has opened.
+/// One candidate on the recorded calls. A replay is dropped once it has opened.
 pub(super) struct Trial {
     pub(super) candidate: Candidate,
-    as_recorded: Option<Lane>,
-    on_a_worse_day: Option<Lane>,
+    as_recorded: Option<RouteReplay>,
+    on_a_worse_day: Option<RouteReplay>,
 }
 
 impl Trial {
@@ -44,7 +44,8 @@ impl Trial {
             slow_ratio: candidate.breaker.slow_ratio.map(lower),
             ..candidate.breaker.clone()
         };
-        let lane = |breaker: &Breaker| Some(Lane::new(&[breaker.settings()], candidate.timeout));
+        let lane =
+            |breaker: &Breaker| Some(RouteReplay::new(&[breaker.settings()], candidate.timeout));
         Self {
             as_recorded: lane(&candidate.breaker),
             on_a_worse_day: lane(&stricter),
@@ -52,7 +53,7 @@ impl Trial {
         }
     }
 
-    pub(super) fn offer(&mut self, call: &Call) -> anyhow::Result<()> {
+    pub(super) fn offer(&mut self, call: &RecordedCall) -> anyhow::Result<()> {
         for (slot, duration) in [
             (&mut self.as_recorded, call.duration),
             (
@@ -99,7 +100,7 @@ pub(super) fn time_to_open(
         .map(|step| traffic.good.quantile((f64::from(step) + 0.5) / 200.0))
         .collect();
     let mut random = fastrand::Rng::with_seed(0);
-    let mut lane = Lane::new(&[candidate.breaker.settings()], candidate.timeout);
+    let mut lane = RouteReplay::new(&[candidate.breaker.settings()], candidate.timeout);
     let mut opened = None;
     for index in 0..RATE * (60 + FAULTY_SECONDS) {
         let start = Duration::from_secs(1) * index / RATE;

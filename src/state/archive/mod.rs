@@ -10,43 +10,16 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use miniz_oxide::deflate::compress_to_vec;
-use miniz_oxide::inflate::decompress_to_vec_with_limit;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use self::file::File;
-use super::blocking;
 use super::cluster::Cluster;
+use super::{Packed, blocking};
 
 /// How long rows are kept, in seconds. The last hour of it is there so that a week is whole.
 pub const KEPT_SECONDS: i64 = (7 * 24 + 1) * 3600;
 /// The most that rows take up while they wait for a store that is failing. The oldest make way.
 const MAX_UNSAVED: usize = 16 << 20;
-/// The most that one packed value unpacks to.
-const MAX_UNPACKED: usize = 64 << 20;
-/// The quickest. Repeated keys and names are most of what there is to gain.
-const COMPRESSION: u8 = 1;
-
-/// A value as compressed JSON.
-#[derive(Clone, Debug, Default)]
-pub struct Packed(pub(super) Vec<u8>);
-
-impl Packed {
-    /// Packs a value. It takes time in proportion to its size.
-    pub fn of(value: &impl Serialize) -> Self {
-        Self(compress_to_vec(
-            &serde_json::to_vec(value).unwrap_or_default(),
-            COMPRESSION,
-        ))
-    }
-
-    /// The value, unless another version wrote it in another shape.
-    pub fn unpack<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(&decompress_to_vec_with_limit(&self.0, MAX_UNPACKED).ok()?).ok()
-    }
-}
 
 /// How long the stretch of time in a row is. Hours repeat what is in the minutes, so that long spans
 /// are quick to read, and outlast the minutes if those outgrow their room.

@@ -28,8 +28,8 @@ const CARD_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The most events that go each way in one exchange.
 const EVENTS_AT_ONCE: usize = 500;
-/// The most unmet switches, and the most upstreams, that a card names.
-const MAX_NAMED: usize = 1000;
+/// The most unmet switches that a card names.
+const MAX_UNMET: usize = 1000;
 const STREAM_START: &str = "0-0";
 
 /// The argument of `beat.lua`.
@@ -140,14 +140,8 @@ impl Heart {
             }
         };
         let card = (now >= self.card_due).then(|| {
-            self.card.unmet = cluster.switches.unmet(timestamp(), MAX_NAMED);
-            self.card.outputs = cluster
-                .outputs
-                .lock()
-                .clone()
-                .into_iter()
-                .take(MAX_NAMED)
-                .collect();
+            self.card.unmet = cluster.switches.unmet(timestamp(), MAX_UNMET);
+            self.card.pooled = cluster.pooled.lock().clone();
             self.card_due = now + CARD_INTERVAL;
             json!(self.card).to_string()
         });

@@ -5,7 +5,6 @@ mod link;
 mod roster;
 mod views;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::RedisResult;
 use redis::aio::MultiplexedConnection;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -26,7 +25,6 @@ pub use self::views::Views;
 use super::journal::Restored;
 use super::switches::{Book, Effect, Switchboard};
 use super::{ClusterStatus, Obeyed, Presence, Receipt};
-use crate::admission::overload::Output;
 use crate::clock;
 use crate::events::{Events, Kind};
 
@@ -51,8 +49,8 @@ pub(super) struct Cluster {
     side: Mutex<Option<MultiplexedConnection>>,
     /// How often replicas have asked each other for their views.
     asked: watch::Sender<u64>,
-    /// What each upstream got done for this replica in the last second.
-    outputs: Mutex<BTreeMap<String, Output>>,
+    /// What the next card tells the others.
+    pooled: Mutex<Value>,
     hurry: Notify,
     stop: CancellationToken,
     heart: Mutex<Option<JoinHandle<()>>>,
@@ -87,7 +85,7 @@ impl Cluster {
             live,
             side: Mutex::default(),
             asked: watch::Sender::default(),
-            outputs: Mutex::default(),
+            pooled: Mutex::default(),
             hurry: Notify::new(),
             stop: CancellationToken::new(),
             heart: Mutex::default(),
@@ -160,15 +158,15 @@ impl Cluster {
         Ok(outcome.map_err(|error| self.link.explain(&error))?)
     }
 
-    /// Tells the others what the upstreams got done for this replica, and adds what they told.
-    pub(super) fn pool(&self, outputs: &mut BTreeMap<String, Output>) {
-        self.outputs.lock().clone_from(outputs);
+    /// Puts `own` on this replica's next card, and gives what the live others' last cards had.
+    pub(super) fn pool(&self, own: Value) -> Vec<Value> {
+        *self.pooled.lock() = own;
         let view = self.view.lock();
         let others = (view.roster.members.iter())
             .filter(|(name, it)| **name != self.replica && it.presence() == Presence::Live);
-        for (upstream, output) in others.flat_map(|(_, member)| &member.card.outputs) {
-            *outputs.entry(upstream.clone()).or_default() += *output;
-        }
+        others
+            .map(|(_, member)| member.card.pooled.clone())
+            .collect()
     }
 
     fn tell(&self, message: String, figures: serde_json::Value) {

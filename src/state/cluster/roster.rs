@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::admission::overload::Output;
 use crate::state::{Presence, ReplicaStatus};
 
 /// A replica reports every second, and is silent after missing a few.
@@ -24,9 +23,9 @@ pub(super) struct Card {
     pub(super) applied: u64,
     /// Switches that are ordered off, but that its policy does not turn off.
     pub(super) unmet: Vec<String>,
-    /// What each upstream got done for it in the last second.
+    /// What its gateway [pools](super::Cluster::pool) with the others.
     #[serde(default)]
-    pub(super) outputs: BTreeMap<String, Output>,
+    pub(super) pooled: serde_json::Value,
 }
 
 #[derive(Clone, Debug)]

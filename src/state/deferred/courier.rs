@@ -33,7 +33,7 @@ pub enum Hold {
 
 /// What became of a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum DeliveryResult {
     /// The upstream answered.
     Answered(StatusCode),
     /// It certainly was not processed.
@@ -54,5 +54,5 @@ pub trait Courier {
     fn connect(&self, route: &str) -> impl Future<Output = Result<Self::Call, Hold>>;
 
     /// Sends the request once, within the route's timeout.
-    fn send(&self, call: Self::Call, parcel: Parcel) -> impl Future<Output = Fate>;
+    fn send(&self, call: Self::Call, parcel: Parcel) -> impl Future<Output = DeliveryResult>;
 }

@@ -1,4 +1,4 @@
-//! Paced delivery. Each route has a lane of its own, so none waits for another.
+//! Paced delivery. Each route has a line of its own, so none waits for another.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -11,8 +11,8 @@ use tokio::task::{JoinError, JoinHandle, JoinSet, spawn_local};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use super::ops::{Claim, Op, Reply, Verdict};
-use super::shelf::Shelf;
+use super::ops::{Claim, Op, Reply, Settlement};
+use super::store_handle::StoreHandle;
 use super::verdict::{self, Effort};
 use super::{Courier, Hold, Queue};
 use crate::clock;
@@ -29,17 +29,17 @@ impl Queue {
         stop: CancellationToken,
     ) {
         let courier = Rc::new(courier);
-        let mut lanes = HashMap::<_, JoinHandle<()>>::new();
+        let mut lines = HashMap::<_, JoinHandle<()>>::new();
         while stop
-            .run_until_cancelled(self.stocked.notified())
+            .run_until_cancelled(self.refilled.notified())
             .await
             .is_some()
         {
-            lanes.retain(|_, lane| !lane.is_finished());
-            for store in self.shelves() {
+            lines.retain(|_, line| !line.is_finished());
+            for store in self.stores() {
                 let (routes, abandoned) = work_on(&store);
-                let lane = |route: &str| {
-                    Rc::new(Lane {
+                let line = |route: &str| {
+                    Rc::new(Line {
                         queue: self.clone(),
                         store: store.clone(),
                         courier: courier.clone(),
@@ -48,46 +48,46 @@ impl Queue {
                 };
                 for route in routes {
                     let start = |(_, route): &(bool, String)| {
-                        let delivering = lane(route).run(stop.clone());
+                        let delivering = line(route).run(stop.clone());
                         spawn_local(crate::vitals::guard(
                             "a route's deferred delivery",
                             delivering,
                         ))
                     };
-                    lanes
+                    lines
                         .entry((store.is_shared, route))
                         .or_insert_with_key(start);
                 }
-                let recover = |claim: Claim| lane(&claim.route).recover(claim);
+                let recover = |claim: Claim| line(&claim.route).recover(claim);
                 futures_util::future::join_all(abandoned.into_iter().map(recover)).await;
             }
         }
-        for lane in lanes.into_values() {
-            let _ = lane.await;
+        for line in lines.into_values() {
+            let _ = line.await;
         }
     }
 }
 
 /// The routes that have requests waiting, and the claims that nobody holds.
-fn work_on(store: &Shelf) -> (Vec<String>, Vec<Claim>) {
-    let mut stock = store.stock.lock();
-    if stock.hold(clock::now()).is_some() {
+fn work_on(store: &StoreHandle) -> (Vec<String>, Vec<Claim>) {
+    let mut view = store.view.lock();
+    if view.hold(clock::now()).is_some() {
         return Default::default();
     }
-    let waiting = stock.depths.iter().filter(|(_, depth)| depth.waiting > 0);
+    let waiting = view.depths.iter().filter(|(_, depth)| depth.waiting > 0);
     let routes = waiting.map(|(route, _)| route.clone()).collect();
-    (routes, std::mem::take(&mut stock.abandoned))
+    (routes, std::mem::take(&mut view.abandoned))
 }
 
-struct Lane<C> {
+struct Line<C> {
     queue: Arc<Queue>,
-    store: Arc<Shelf>,
+    store: Arc<StoreHandle>,
     courier: Rc<C>,
     route: String,
 }
 
 /// What came of starting a delivery, or of one that was under way.
-enum Outcome {
+enum Progress {
     Started,
     /// It cannot start for this reason, or since nothing is waiting.
     Refused(Option<String>),
@@ -102,16 +102,16 @@ enum Outcome {
 
 /// A delivery that panicked holds its claim for as long as this process lives, so the panic goes on
 /// to end the process.
-fn outcome_of(ended: Result<Outcome, JoinError>) -> Outcome {
+fn outcome_of(ended: Result<Progress, JoinError>) -> Progress {
     match ended.map_err(JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_cancelled)) => Outcome::Idle,
+        Err(Err(_cancelled)) => Progress::Idle,
     }
 }
 
-impl<C: Courier + 'static> Lane<C> {
-    /// Runs until the route has nothing left to deliver, and a new lane would not break its pace.
+impl<C: Courier + 'static> Line<C> {
+    /// Runs until the route has nothing left to deliver, and a new line would not break its pace.
     async fn run(self: Rc<Self>, stop: CancellationToken) {
         let (mut effort, mut under_way) = (Effort::default(), JoinSet::new());
         // When the pace allows the next delivery, and when a refused one is asked for again.
@@ -125,33 +125,33 @@ impl<C: Courier + 'static> Lane<C> {
                 Some(ended) = under_way.join_next() => outcome_of(ended),
                 () = sleep_until(wake.into()), if has_room => {
                     let start = stop.run_until_cancelled(self.start(&mut under_way));
-                    start.await.unwrap_or(Outcome::Idle)
+                    start.await.unwrap_or(Progress::Idle)
                 }
             };
             let now = clock::now();
             match outcome {
-                Outcome::Started => {
+                Progress::Started => {
                     due = (wake + self.gap()).max(now);
                     self.held(None);
                 }
-                Outcome::Refused(why) => {
+                Progress::Refused(why) => {
                     ask_again = now + ASK_AGAIN;
                     self.held(why);
                 }
                 // It may have been this delivery that filled the route's bulkhead.
-                Outcome::Fine => {
+                Progress::Fine => {
                     ask_again = ask_again.min(now);
                     effort.succeeded();
                 }
-                Outcome::Rejected(why) => {
+                Progress::Rejected(why) => {
                     due = due.max(now + effort.rejected());
                     self.held(Some(why));
                 }
-                Outcome::Failed(why) => {
+                Progress::Failed(why) => {
                     due = due.max(now + effort.failed());
                     self.held(Some(why));
                 }
-                Outcome::Idle => {}
+                Progress::Idle => {}
             }
         }
         while let Some(ended) = under_way.join_next().await {
@@ -162,31 +162,31 @@ impl<C: Courier + 'static> Lane<C> {
 
     /// Whether requests are waiting, or may soon be again.
     fn has_work(&self) -> bool {
-        let stock = self.store.stock.lock();
-        let depth = stock.depths.get(&self.route);
+        let view = self.store.view.lock();
+        let depth = view.depths.get(&self.route);
         depth.is_some_and(|depth| depth.waiting + depth.sending > 0)
     }
 
     /// Starts a delivery, if there is one and the route admits it.
-    async fn start(self: &Rc<Self>, under_way: &mut JoinSet<Outcome>) -> Outcome {
+    async fn start(self: &Rc<Self>, under_way: &mut JoinSet<Progress>) -> Progress {
         {
-            let stock = self.store.stock.lock();
-            let (hold, depth) = (stock.hold(clock::now()), stock.depths.get(&self.route));
+            let view = self.store.view.lock();
+            let (hold, depth) = (view.hold(clock::now()), view.depths.get(&self.route));
             let none =
-                depth.is_none_or(|it| it.waiting == 0) || stock.exhausted.contains(&self.route);
+                depth.is_none_or(|it| it.waiting == 0) || view.exhausted.contains(&self.route);
             if hold.is_some() || none {
-                return Outcome::Refused(hold);
+                return Progress::Refused(hold);
             }
         }
-        let refused = |why: &str| Outcome::Refused(Some(why.to_owned()));
+        let refused = |why: &str| Progress::Refused(Some(why.to_owned()));
         match self.courier.connect(&self.route).await {
             Ok(call) => {
                 under_way.spawn_local(self.clone().deliver(call));
-                Outcome::Started
+                Progress::Started
             }
             Err(Hold::NoRoute) => refused("the policy no longer has the route"),
             Err(Hold::Refused) => refused("the route is shed, open, full or switched off"),
-            Err(Hold::Unreachable) => Outcome::Failed("the upstream cannot be reached".into()),
+            Err(Hold::Unreachable) => Progress::Failed("the upstream cannot be reached".into()),
         }
     }
 
@@ -203,28 +203,28 @@ impl<C: Courier + 'static> Lane<C> {
 
     /// Nothing is sent before the store has the claim on disk. A crash after that leaves a claim
     /// that nobody holds, and never a request that looks unsent.
-    async fn deliver(self: Rc<Self>, call: C::Call) -> Outcome {
+    async fn deliver(self: Rc<Self>, call: C::Call) -> Progress {
         let claim = self.queue.new_claim(&self.route);
         let op = Op::Claim {
             claim: claim.clone(),
         };
         let Reply::Claimed(record, sealed) = self.store.ask(op).await else {
-            return Outcome::Idle;
+            return Progress::Idle;
         };
         let verdict = match self.store.key.unseal(&record, sealed) {
             Ok(parcel) => {
-                let fate = self.courier.send(call, parcel).await;
-                verdict::judge(record.id, fate, self.courier.is_idempotent(&self.route))
+                let result = self.courier.send(call, parcel).await;
+                verdict::judge(record.id, result, self.courier.is_idempotent(&self.route))
             }
             Err(error) => verdict::unsent(format!("it is damaged: {error}")),
         };
         let outcome = match verdict.clone() {
-            Verdict::Delivered { .. } => Outcome::Fine,
-            Verdict::Dead {
+            Settlement::Delivered { .. } => Progress::Fine,
+            Settlement::Dead {
                 note,
                 maybe_processed: false,
-            } => Outcome::Rejected(note),
-            Verdict::Again { note } | Verdict::Dead { note, .. } => Outcome::Failed(note),
+            } => Progress::Rejected(note),
+            Settlement::Again { note } | Settlement::Dead { note, .. } => Progress::Failed(note),
         };
         self.record(&verdict);
         self.store.ask(Op::Settle { claim, verdict }).await;
@@ -244,12 +244,12 @@ impl<C: Courier + 'static> Lane<C> {
         }
     }
 
-    fn record(&self, verdict: &Verdict) {
+    fn record(&self, verdict: &Settlement) {
         let (queue, route) = (&self.queue, &self.route);
         match verdict {
-            Verdict::Delivered { .. } => queue.tally(route, |tally| tally.delivered += 1),
-            Verdict::Again { .. } => {}
-            Verdict::Dead { note, .. } => {
+            Settlement::Delivered { .. } => queue.tally(route, |tally| tally.delivered += 1),
+            Settlement::Again { .. } => {}
+            Settlement::Dead { note, .. } => {
                 if queue.tally(route, |tally| tally.deaths.is_news(clock::now())) {
                     let message = format!("deferred requests are going to the dead list: {note}");
                     queue.events.emit(Kind::Deferred, route, message, json!({}));

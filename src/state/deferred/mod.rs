@@ -4,7 +4,6 @@
 //! until it is delivered or an operator drops it. And it is marked on disk as being sent before its
 //! first byte goes out, so that nothing which may have been processed is ever taken for unsent.
 
-mod clerk;
 mod courier;
 mod delivery;
 mod durability;
@@ -15,7 +14,9 @@ mod ops;
 mod review;
 mod seal;
 mod shared;
-mod shelf;
+mod store_handle;
+mod store_task;
+mod store_view;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -37,8 +38,8 @@ use tokio::sync::Notify;
 pub(super) use self::opening::given_key;
 use self::ops::{Claim, Op, Reply, Room};
 use self::seal::Key;
-use self::shelf::Shelf;
-pub use self::{courier::*, id::Id, ops::Stage, review::*};
+use self::store_handle::StoreHandle;
+pub use self::{courier::*, id::Id, ops::DeliveryStage, review::*};
 use super::cluster::Link;
 use super::folder::{Folder, random};
 use super::{Backlog, QueueStatus};
@@ -67,14 +68,14 @@ pub struct Queue {
     replica: String,
     replicas: Arc<AtomicU32>,
     settings: Arc<ArcSwap<Settings>>,
-    main: OnceLock<Arc<Shelf>>,
-    leftovers: OnceLock<Arc<Shelf>>,
+    main: OnceLock<Arc<StoreHandle>>,
+    leftovers: OnceLock<Arc<StoreHandle>>,
     /// Why a reload could not open `main`.
     failure: Mutex<Option<String>>,
     last_refusal: Mutex<Option<(String, Instant)>>,
-    stocked: Arc<Notify>,
+    refilled: Arc<Notify>,
     claims: AtomicU64,
-    tallies: Tallies,
+    tallies: CountsByRoute,
 }
 
 /// What the queue is part of.
@@ -111,11 +112,11 @@ impl Settings {
     }
 }
 
-type Tallies = Arc<Mutex<BTreeMap<String, Tally>>>;
+type CountsByRoute = Arc<Mutex<BTreeMap<String, DeliveryCounts>>>;
 
 /// What this process has done for one route.
 #[derive(Default)]
-struct Tally {
+struct DeliveryCounts {
     accepted: u64,
     refused: u64,
     delivered: u64,
@@ -154,7 +155,7 @@ impl Queue {
             leftovers: OnceLock::new(),
             failure: Mutex::default(),
             last_refusal: Mutex::default(),
-            stocked: Arc::default(),
+            refilled: Arc::default(),
             claims: AtomicU64::new(0),
             tallies: Arc::default(),
         })
@@ -174,12 +175,12 @@ impl Queue {
         *self.failure.lock() = failure;
     }
 
-    fn shelves(&self) -> Vec<Arc<Shelf>> {
-        let shelves = [&self.leftovers, &self.main].into_iter();
-        shelves.filter_map(OnceLock::get).cloned().collect()
+    fn stores(&self) -> Vec<Arc<StoreHandle>> {
+        let stores = [&self.leftovers, &self.main].into_iter();
+        stores.filter_map(OnceLock::get).cloned().collect()
     }
 
-    fn tally<T>(&self, route: &str, change: impl FnOnce(&mut Tally) -> T) -> T {
+    fn tally<T>(&self, route: &str, change: impl FnOnce(&mut DeliveryCounts) -> T) -> T {
         change(self.tallies.lock().entry(route.to_owned()).or_default())
     }
 
@@ -240,24 +241,24 @@ impl Queue {
 
     /// Gives the stores a last chance to file what is owed to them.
     pub(super) async fn close(&self) {
-        for store in self.shelves() {
+        for store in self.stores() {
             store.survey().await;
         }
     }
 
     pub(super) fn report(&self, now: Timestamp) -> Option<QueueStatus> {
-        let (settings, shelves) = (self.settings.load(), self.shelves());
+        let (settings, stores) = (self.settings.load(), self.stores());
         let (mut bytes, mut error) = (0, self.failure.lock().clone());
-        if shelves.is_empty() && error.is_none() {
+        if stores.is_empty() && error.is_none() {
             return None;
         }
         let names = settings.routes.iter();
         let mut routes: BTreeMap<_, _> = names.map(|it| (it.clone(), Backlog::default())).collect();
-        for store in shelves {
-            let stock = store.stock.lock();
-            let down = stock.down.as_ref().map(ToString::to_string);
-            error = error.or(down).or_else(|| stock.unfit.clone());
-            for (route, depth) in &stock.depths {
+        for store in stores {
+            let view = store.view.lock();
+            let down = view.down.as_ref().map(ToString::to_string);
+            error = error.or(down).or_else(|| view.unfit.clone());
+            for (route, depth) in &view.depths {
                 let backlog = routes.entry(route.clone()).or_default();
                 backlog.waiting += depth.waiting + depth.sending;
                 backlog.dead += depth.dead;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
 
-use super::clerk::Store;
 use super::embedded::Embedded;
 use super::seal::{KEY_VARIABLE, Key};
 use super::shared::Shared;
-use super::shelf::Shelf;
+use super::store_handle::StoreHandle;
+use super::store_task::Store;
 use super::{Queue, Settings};
 use crate::policy::{Policy, Problem};
 use crate::state::cluster::Trouble;
@@ -61,11 +61,11 @@ impl Queue {
     }
 
     /// Starts the store that takes new requests.
-    pub(super) fn open_main(&self) -> anyhow::Result<Arc<Shelf>> {
+    pub(super) fn open_main(&self) -> anyhow::Result<Arc<StoreHandle>> {
         let store = match (&self.link, self.given_key.clone()) {
             (Some(link), Some(key)) => {
                 let shared = Shared::new(link.clone(), key.fingerprint.clone());
-                Shelf::start(self, Store::Shared(Box::new(shared)), key)
+                StoreHandle::start(self, Store::Shared(Box::new(shared)), key)
             }
             (Some(_), None) => bail!(key_needed()),
             (None, Some(key)) => self.embedded(key),
@@ -97,20 +97,20 @@ impl Queue {
         Key::new(secret, &path.display().to_string())
     }
 
-    fn embedded(&self, key: Key) -> Arc<Shelf> {
+    fn embedded(&self, key: Key) -> Arc<StoreHandle> {
         let store = Embedded::at(self.folder.path().join(FILE), key.fingerprint.clone());
-        Shelf::start(self, Store::Embedded(Arc::new(Mutex::new(store))), key)
+        StoreHandle::start(self, Store::Embedded(Arc::new(Mutex::new(store))), key)
     }
 }
 
 /// Redis may be away at the start, but the state folder may not.
-async fn check(store: &Shelf) -> anyhow::Result<()> {
+async fn check(store: &StoreHandle) -> anyhow::Result<()> {
     if store.is_shared {
         let _ = tokio::time::timeout(KEY_CHECK_WAIT, store.survey()).await;
     } else {
         store.survey().await;
     }
-    match store.stock.lock().down.clone() {
+    match store.view.lock().down.clone() {
         Some(Trouble::Passing(_)) if store.is_shared => Ok(()),
         Some(trouble) => Err(trouble.into()),
         None => Ok(()),

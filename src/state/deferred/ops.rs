@@ -12,7 +12,7 @@ use super::Id;
 /// Where a request is on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub enum DeliveryStage {
     /// In line for delivery.
     Waiting,
     /// It may be on the wire.
@@ -31,7 +31,7 @@ pub(super) struct Record {
     /// What it counts for against the queue's size.
     pub(super) size: u64,
     pub(super) label: String,
-    pub(super) stage: Stage,
+    pub(super) stage: DeliveryStage,
     pub(super) attempts: u32,
     /// How the last attempt ended.
     pub(super) note: String,
@@ -49,7 +49,7 @@ pub(super) struct Claim {
 /// What becomes of a claimed request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "is", rename_all = "lowercase")]
-pub(super) enum Verdict {
+pub(super) enum Settlement {
     /// The id lets it leave the dead list too, if its claim was given up for abandoned meanwhile.
     Delivered {
         id: Id,
@@ -94,7 +94,7 @@ pub(super) enum Op {
     },
     Settle {
         claim: Claim,
-        verdict: Verdict,
+        verdict: Settlement,
     },
     /// Moves a dead request back into line.
     Revive {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::ops::{Op, Record, Reply, Stage};
-use super::shelf::Shelf;
+use super::ops::{DeliveryStage, Op, Record, Reply};
+use super::store_handle::StoreHandle;
 use super::{Id, Queue};
 use crate::events::{Kind, timestamp};
 
@@ -28,7 +28,7 @@ pub struct Entry {
     /// When it was accepted.
     pub accepted: Timestamp,
     /// Where it is on its way.
-    pub state: Stage,
+    pub state: DeliveryStage,
     /// How often it has been handed out for delivery.
     pub attempts: u32,
     /// What it takes up.
@@ -88,7 +88,7 @@ pub struct Reviewed {
 
 /// A run of a list: one route's dead requests, or its others, in one store.
 struct Section {
-    store: Arc<Shelf>,
+    store: Arc<StoreHandle>,
     route: String,
     dead: bool,
     count: u64,
@@ -146,13 +146,13 @@ impl Queue {
             return Err(why);
         }
         let mut sections = Vec::new();
-        for store in self.shelves() {
+        for store in self.stores() {
             store.survey().await;
-            let stock = store.stock.lock();
-            if let Some(trouble) = &stock.down {
+            let view = store.view.lock();
+            if let Some(trouble) = &view.down {
                 return Err(trouble.to_string());
             }
-            for (name, depth) in &stock.depths {
+            for (name, depth) in &view.depths {
                 for (is_dead, count) in [(true, depth.dead), (false, depth.waiting + depth.sending)]
                 {
                     if route.is_none_or(|it| it == name) && dead.is_none_or(|it| it == is_dead) {
@@ -186,7 +186,7 @@ impl Queue {
         } else {
             review.by_id(self).await
         };
-        join_all(self.shelves().iter().map(|store| store.survey())).await;
+        join_all(self.stores().iter().map(|store| store.survey())).await;
         let count = review.outcome.done;
         if count > 0 {
             let verb = match action {
@@ -212,7 +212,7 @@ struct Review<'a> {
 impl Review<'_> {
     async fn by_id(&mut self, queue: &Queue) -> Result<(), String> {
         let mut left: BTreeSet<_> = self.selection.ids.iter().copied().collect();
-        for store in queue.shelves() {
+        for store in queue.stores() {
             let asked = join_all(left.iter().map(|&id| store.ask(Op::Get { id }))).await;
             let found: Vec<_> = asked.into_iter().map(records).collect::<Result<_, _>>()?;
             for id in self.act(&store, found.concat()).await? {
@@ -244,7 +244,7 @@ impl Review<'_> {
     }
 
     /// Returns the ids of those that it has accounted for.
-    async fn act(&mut self, store: &Shelf, records: Vec<Record>) -> Result<Vec<Id>, String> {
+    async fn act(&mut self, store: &StoreHandle, records: Vec<Record>) -> Result<Vec<Id>, String> {
         let careful = self.action == Action::Retry && !self.selection.even_if_processed;
         let (spared, chosen): (Vec<_>, Vec<_>) =
             (records.iter()).partition(|record| careful && record.maybe_processed);
@@ -270,7 +270,7 @@ impl Review<'_> {
     }
 }
 
-fn entry(store: &Shelf, record: Record) -> Entry {
+fn entry(store: &StoreHandle, record: Record) -> Entry {
     Entry {
         id: record.id,
         request: (store.key.unseal_label(&record)).unwrap_or_else(|_| "(damaged)".into()),

@@ -9,7 +9,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::{hkdf, hmac};
 use serde::{Deserialize, Serialize};
 
-use super::ops::{Record, Stage};
+use super::ops::{DeliveryStage, Record};
 use super::{Id, Parcel};
 use crate::state::folder::random;
 
@@ -64,7 +64,7 @@ impl Key {
             since: id.time().as_millisecond(),
             size: sealed.len() as u64 + OVERHEAD,
             label: self.seal_label(id, parcel)?,
-            stage: Stage::Waiting,
+            stage: DeliveryStage::Waiting,
             attempts: 0,
             note: String::new(),
             maybe_processed: false,

@@ -4,7 +4,9 @@ use anyhow::Context;
 use redb::{ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTransaction};
 
 use super::Id;
-use super::ops::{Claim, Depth, EXPIRED, FULL, Op, Record, Reply, Room, SWEEP, Stage, Verdict};
+use super::ops::{
+    Claim, DeliveryStage, Depth, EXPIRED, FULL, Op, Record, Reply, Room, SWEEP, Settlement,
+};
 use super::seal::KEY_VARIABLE;
 use crate::state::database::META;
 
@@ -81,14 +83,14 @@ impl<'a> Tables<'a> {
             Op::Claim { claim } => self.claim(claim),
             Op::Settle { claim, verdict } => self.settle(claim, verdict),
             Op::Revive { id, now } => {
-                let Some(mut record) = self.take(*id, &[Stage::Dead])? else {
+                let Some(mut record) = self.take(*id, &[DeliveryStage::Dead])? else {
                     return Ok(Reply::Absent);
                 };
                 (record.stage, record.since, record.maybe_processed) =
-                    (Stage::Waiting, *now, false);
+                    (DeliveryStage::Waiting, *now, false);
                 self.put(&record).map(|()| Reply::Done)
             }
-            Op::Drop { id } => self.remove(*id, &[Stage::Waiting, Stage::Dead]),
+            Op::Drop { id } => self.remove(*id, &[DeliveryStage::Waiting, DeliveryStage::Dead]),
             Op::Get { id } => {
                 let found = self.get(*id)?.map(|(_, record)| record);
                 Ok(Reply::Records(found.into_iter().collect()))
@@ -126,33 +128,34 @@ impl<'a> Tables<'a> {
         let Some(id) = first.transpose()?.map(|(_, id)| Id(id.value())) else {
             return Ok(Reply::Absent);
         };
-        let mut record = self.take(id, &[Stage::Waiting])?.context(DAMAGED)?;
-        (record.stage, record.attempts) = (Stage::Sending, record.attempts.saturating_add(1));
+        let mut record = self.take(id, &[DeliveryStage::Waiting])?.context(DAMAGED)?;
+        (record.stage, record.attempts) =
+            (DeliveryStage::Sending, record.attempts.saturating_add(1));
         self.put(&record)?;
         self.claims.insert(&**token, id.0)?;
         let sealed = self.parcels.get(id.0)?.map(|it| it.value().to_vec());
         Ok(Reply::Claimed(record, sealed.unwrap_or_default()))
     }
 
-    fn settle(&mut self, claim: &Claim, verdict: &Verdict) -> anyhow::Result<Reply> {
+    fn settle(&mut self, claim: &Claim, verdict: &Settlement) -> anyhow::Result<Reply> {
         let Some(id) = self.claims.remove(&*claim.token)?.map(|id| Id(id.value())) else {
             return Ok(Reply::Absent);
         };
         let (stage, note, maybe_processed) = match verdict {
-            Verdict::Delivered { .. } => return self.remove(id, &[Stage::Sending]),
-            Verdict::Again { note } => (Stage::Waiting, note, false),
-            Verdict::Dead {
+            Settlement::Delivered { .. } => return self.remove(id, &[DeliveryStage::Sending]),
+            Settlement::Again { note } => (DeliveryStage::Waiting, note, false),
+            Settlement::Dead {
                 note,
                 maybe_processed,
-            } => (Stage::Dead, note, *maybe_processed),
+            } => (DeliveryStage::Dead, note, *maybe_processed),
         };
-        let mut record = self.take(id, &[Stage::Sending])?.context(DAMAGED)?;
+        let mut record = self.take(id, &[DeliveryStage::Sending])?.context(DAMAGED)?;
         (record.stage, record.note, record.maybe_processed) =
             (stage, note.clone(), maybe_processed);
         self.put(&record).map(|()| Reply::Done)
     }
 
-    fn remove(&mut self, id: Id, stages: &[Stage]) -> anyhow::Result<Reply> {
+    fn remove(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<Reply> {
         if self.take(id, stages)?.is_none() {
             return Ok(Reply::Absent);
         }
@@ -167,8 +170,8 @@ impl<'a> Tables<'a> {
         for route in routes {
             let mut expired = 0;
             for overdue in self.oldest(&route, false, expire_before, 0, SWEEP)? {
-                if let Some(mut record) = self.take(overdue.id, &[Stage::Waiting])? {
-                    (record.stage, record.note) = (Stage::Dead, EXPIRED.into());
+                if let Some(mut record) = self.take(overdue.id, &[DeliveryStage::Waiting])? {
+                    (record.stage, record.note) = (DeliveryStage::Dead, EXPIRED.into());
                     self.put(&record)?;
                     expired += 1;
                 }
@@ -227,14 +230,14 @@ impl<'a> Tables<'a> {
     }
 
     /// Takes a record that is at one of `stages` out of every table but those of parcels and claims.
-    fn take(&mut self, id: Id, stages: &[Stage]) -> anyhow::Result<Option<Record>> {
+    fn take(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<Option<Record>> {
         let Some((turn, record)) = self.get(id)?.filter(|(_, it)| stages.contains(&it.stage))
         else {
             return Ok(None);
         };
         self.records.remove(id.0)?;
         self.ages.remove(age(&record))?;
-        if record.stage == Stage::Waiting {
+        if record.stage == DeliveryStage::Waiting {
             self.lines.remove((&*record.route, turn))?;
         }
         self.count(&record, u64::saturating_sub)?;
@@ -245,7 +248,7 @@ impl<'a> Tables<'a> {
     fn put(&mut self, record: &Record) -> anyhow::Result<()> {
         let (route, id) = (&*record.route, record.id.0);
         let mut turn = 0;
-        if record.stage == Stage::Waiting {
+        if record.stage == DeliveryStage::Waiting {
             let last = self
                 .lines
                 .range((route, 0)..=(route, u64::MAX))?
@@ -269,9 +272,9 @@ impl<'a> Tables<'a> {
     fn count(&mut self, record: &Record, change: fn(u64, u64) -> u64) -> anyhow::Result<()> {
         let mut counts = self.counts_of(&record.route)?;
         let count = match record.stage {
-            Stage::Waiting => &mut counts.0,
-            Stage::Sending => &mut counts.1,
-            Stage::Dead => &mut counts.2,
+            DeliveryStage::Waiting => &mut counts.0,
+            DeliveryStage::Sending => &mut counts.1,
+            DeliveryStage::Dead => &mut counts.2,
         };
         *count = change(*count, 1);
         counts.3 = change(counts.3, record.size);
@@ -288,6 +291,6 @@ impl<'a> Tables<'a> {
 const DAMAGED: &str = "its tables disagree";
 
 fn age(record: &Record) -> (&str, bool, i64, u128) {
-    let dead = record.stage == Stage::Dead;
+    let dead = record.stage == DeliveryStage::Dead;
     (&record.route, dead, record.since, record.id.0)
 }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
 
-use super::ops::{Depth, Record, Verdict};
+use super::ops::{Depth, Record, Settlement};
 use super::*;
 use crate::policy::Source;
 
@@ -105,11 +105,11 @@ impl Courier for Scripted {
         Ok(())
     }
 
-    async fn send(&self, (): (), parcel: Parcel) -> Fate {
+    async fn send(&self, (): (), parcel: Parcel) -> DeliveryResult {
         let status = StatusCode::from_bytes(&parcel.body).unwrap();
         self.0.borrow_mut().push(status.as_str().into());
         tokio::task::yield_now().await;
-        Fate::Answered(status)
+        DeliveryResult::Answered(status)
     }
 }
 
@@ -135,7 +135,7 @@ async fn neither_a_stuck_route_nor_a_stuck_request_holds_up_the_others() {
     assert_eq!(queue.list(None, Some(false), 0, 10).await.unwrap().total, 2);
 }
 
-async fn depths(store: &Shelf, expire_before: i64) -> Vec<Depth> {
+async fn depths(store: &StoreHandle, expire_before: i64) -> Vec<Depth> {
     let held = Vec::new();
     match store
         .ask(Op::Survey {
@@ -210,13 +210,13 @@ impl Model {
         }
     }
 
-    async fn settle(&mut self, store: &Shelf, random: &mut fastrand::Rng) {
+    async fn settle(&mut self, store: &StoreHandle, random: &mut fastrand::Rng) {
         let (claim, id) = self.sending.remove(random.usize(..self.sending.len()));
         let verdict = match random.u8(..3) {
-            0 => Verdict::Delivered { id },
+            0 => Settlement::Delivered { id },
             1 => {
                 self.line.push_back(id);
-                Verdict::Again {
+                Settlement::Again {
                     note: "再试".into(),
                 }
             }

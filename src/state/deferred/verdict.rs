@@ -2,52 +2,52 @@
 
 use std::time::Duration;
 
-use super::ops::Verdict;
-use super::{Fate, Id};
+use super::ops::Settlement;
+use super::{DeliveryResult, Id};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// The verdict on a request.
-pub(super) fn judge(id: Id, fate: Fate, idempotent: bool) -> Verdict {
-    let status = match fate {
-        Fate::Answered(status) => status,
-        Fate::NeverSent => {
+pub(super) fn judge(id: Id, result: DeliveryResult, idempotent: bool) -> Settlement {
+    let status = match result {
+        DeliveryResult::Answered(status) => status,
+        DeliveryResult::NeverSent => {
             let note = "the connection failed before it was sent".into();
-            return Verdict::Again { note };
+            return Settlement::Again { note };
         }
-        Fate::Unknown => return unknown("it was sent, and no answer came", idempotent),
+        DeliveryResult::Unknown => return unknown("it was sent, and no answer came", idempotent),
     };
     let note = format!("the upstream answered {}", status.as_u16());
     match status.as_u16() {
-        200..300 | 303 | 304 => Verdict::Delivered { id },
+        200..300 | 303 | 304 => Settlement::Delivered { id },
         307 | 308 => unsent(format!("{note}, and wants it sent elsewhere")),
         // An expired session is answered so, but so is a successful POST. Repeating changes neither.
-        300..400 => Verdict::Dead {
+        300..400 => Settlement::Dead {
             note: format!("{note}, a redirect that does not say whether it was carried out"),
             maybe_processed: true,
         },
-        408 | 421 | 425 | 429 | 503 => Verdict::Again { note },
+        408 | 421 | 425 | 429 | 503 => Settlement::Again { note },
         400..500 => unsent(note),
         _ => unknown(&note, idempotent),
     }
 }
 
 /// For a request that may have been processed.
-pub(super) fn unknown(note: &str, idempotent: bool) -> Verdict {
+pub(super) fn unknown(note: &str, idempotent: bool) -> Settlement {
     let note = note.to_owned();
     if idempotent {
-        return Verdict::Again { note };
+        return Settlement::Again { note };
     }
-    Verdict::Dead {
+    Settlement::Dead {
         note,
         maybe_processed: true,
     }
 }
 
 /// For a request that had no effect, and would have none if it were sent again.
-pub(super) fn unsent(note: String) -> Verdict {
-    Verdict::Dead {
+pub(super) fn unsent(note: String) -> Settlement {
+    Settlement::Dead {
         note,
         maybe_processed: false,
     }
@@ -96,17 +96,17 @@ mod tests {
 
     #[test]
     fn only_an_idempotent_route_repeats_what_may_have_been_processed() {
-        let answered = |status| Fate::Answered(StatusCode::from_u16(status).unwrap());
-        let word = |fate, idempotent| match judge(Id(0), fate, idempotent) {
-            Verdict::Delivered { .. } => "delivered",
-            Verdict::Again { .. } => "again",
-            Verdict::Dead {
+        let answered = |status| DeliveryResult::Answered(StatusCode::from_u16(status).unwrap());
+        let word = |result, idempotent| match judge(Id(0), result, idempotent) {
+            Settlement::Delivered { .. } => "delivered",
+            Settlement::Again { .. } => "again",
+            Settlement::Dead {
                 maybe_processed: true,
                 ..
             } => "unknown",
-            Verdict::Dead { .. } => "dead",
+            Settlement::Dead { .. } => "dead",
         };
-        for (fate, usually, if_idempotent) in [
+        for (result, usually, if_idempotent) in [
             (answered(201), "delivered", "delivered"),
             (answered(303), "delivered", "delivered"),
             (answered(302), "unknown", "unknown"),
@@ -114,14 +114,14 @@ mod tests {
             (answered(408), "again", "again"),
             (answered(429), "again", "again"),
             (answered(503), "again", "again"),
-            (Fate::NeverSent, "again", "again"),
+            (DeliveryResult::NeverSent, "again", "again"),
             (answered(401), "dead", "dead"),
             (answered(500), "unknown", "again"),
             (answered(504), "unknown", "again"),
-            (Fate::Unknown, "unknown", "again"),
+            (DeliveryResult::Unknown, "unknown", "again"),
         ] {
-            let words = (word(fate, false), word(fate, true));
-            assert_eq!(words, (usually, if_idempotent), "{fate:?}");
+            let words = (word(result, false), word(result, true));
+            assert_eq!(words, (usually, if_idempotent), "{result:?}");
         }
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::book::{Book, LEVEL, SCHEDULE, Setting, Step, subject_of};
 use super::plan::Plan;
-use super::words::{cuts_short, describe, scheduled, still_off};
+use super::words::{cuts_short, describe, scheduled};
 use crate::policy::NO_LEVEL;
 use crate::state::Signature;
 
@@ -176,6 +176,21 @@ impl Effect {
             revision: book.replace(SCHEDULE, kept, now),
             needs: Vec::new(),
         })
+    }
+}
+
+/// What stays off although the order reads as if it were on.
+fn still_off(wish: &Wish, plan: &Plan, book: &Book, now: Timestamp) -> Vec<String> {
+    let held = plan.held(book, now);
+    match (wish, plan.level(book, now)) {
+        (Wish::Switch { name, off: false }, Some(level)) if held.contains(name.as_str()) => {
+            let level = level.name;
+            vec![format!("its routes stay off while the level is `{level}`")]
+        }
+        (Wish::Switch { .. }, _) => Vec::new(),
+        _ => (book.off(now).filter(|name| !held.contains(name)))
+            .map(|name| format!("`{name}` stays off, since it was switched off by hand"))
+            .collect(),
     }
 }
 

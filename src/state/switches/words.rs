@@ -2,9 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::Wish;
 use super::book::{Book, LEVEL, Setting, Step, subject_of};
-use super::plan::Plan;
 use crate::state::Signature;
 
 /// What came about, with who ordered it and why.
@@ -33,21 +31,6 @@ pub(super) fn scheduled(step: &Step) -> String {
         "the level will be `{}` from {at:.0}{until}",
         step.setting.level()
     )
-}
-
-/// What stays off although the order reads as if it were on.
-pub(super) fn still_off(wish: &Wish, plan: &Plan, book: &Book, now: Timestamp) -> Vec<String> {
-    let held = plan.held(book, now);
-    match (wish, plan.level(book, now)) {
-        (Wish::Switch { name, off: false }, Some(level)) if held.contains(name.as_str()) => {
-            let level = level.name;
-            vec![format!("its routes stay off while the level is `{level}`")]
-        }
-        (Wish::Switch { .. }, _) => Vec::new(),
-        _ => (book.off(now).filter(|name| !held.contains(name)))
-            .map(|name| format!("`{name}` stays off, since it was switched off by hand"))
-            .collect(),
-    }
 }
 
 /// Why an order for a switch, or with none the level, comes too late for its preview.

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::observation::Finished;
-use crate::telemetry::traces::Trace;
+use crate::telemetry::finished::Finished;
+use crate::telemetry::trace::Trace;
 
 #[derive(Serialize)]
 pub(super) struct Line<'a> {

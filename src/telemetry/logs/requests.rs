@@ -13,7 +13,7 @@ use super::spool::Spool;
 use crate::admission::Outcome;
 use crate::clock;
 use crate::policy::{LogTarget, Policy, Problem};
-use crate::telemetry::observation::Finished;
+use crate::telemetry::finished::Finished;
 
 const CALLS_HEADER: &str = "start_ms,route,duration_ms,status\n";
 

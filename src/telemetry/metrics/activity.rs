@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Latencies;
-use crate::telemetry::facts::{Ending, Facts};
+use crate::telemetry::facts::{ClientOutcome, Facts};
 
 /// Requests by what became of them. Each is in one, unless it was malformed or too large.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,8 +51,8 @@ impl Activity {
         let outcomes = &mut self.outcomes;
         outcomes.failed += u64::from(facts.failed());
         outcomes.shed += u64::from(facts.shed());
-        outcomes.served += u64::from(facts.ending() == Ending::Ok);
-        outcomes.abandoned += u64::from(facts.ending() == Ending::Abandoned);
+        outcomes.served += u64::from(facts.ending() == ClientOutcome::Ok);
+        outcomes.abandoned += u64::from(facts.ending() == ClientOutcome::Abandoned);
         if let Some(latency) = latency {
             self.latencies.record(latency);
         }

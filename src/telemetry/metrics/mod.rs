@@ -5,6 +5,7 @@
 //! route that a reload removes, and a gateway that pushes nothing pays for no SDK.
 
 mod activity;
+mod counts;
 mod latencies;
 mod push;
 mod recent;
@@ -12,19 +13,18 @@ mod requests;
 mod scrape;
 mod traffic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
 pub use self::activity::{Activity, Outcomes};
+pub(super) use self::counts::Counts;
 pub use self::latencies::Latencies;
 pub(super) use self::push::Push;
-pub use self::recent::Recent;
 pub use self::requests::SMALL_POLICY;
-pub(super) use self::traffic::Tally;
-pub use self::traffic::{Totals, Traffic};
-use super::meters::Shared;
-use super::{Routes, logs};
+pub use self::traffic::{Recent, Totals, Traffic};
+use super::identity::Identity;
 
 /// The bounds of the latency histogram, in seconds.
 const BUCKETS: [f64; 14] = [
@@ -48,35 +48,36 @@ pub type Series<'a> = &'a mut dyn FnMut(f64, &[(&'static str, &str)]);
 
 type Reader = Arc<dyn Fn(Series) + Send + Sync>;
 
+/// A route whose series are exported.
+pub(super) struct Exported {
+    pub(super) route: Identity,
+    pub(super) counts: Arc<Counts>,
+}
+
+/// Those by name. Requests that have no route are under `None`.
+pub(super) type Routes = BTreeMap<Option<String>, Arc<Exported>>;
+
 pub(super) struct Metrics {
     readers: RwLock<Vec<(Instrument, Reader)>>,
     routes: Arc<Mutex<Routes>>,
-    shared: Arc<Shared>,
+    push: Option<Arc<Push>>,
 }
 
 impl Metrics {
-    pub(super) fn new(routes: Arc<Mutex<Routes>>, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(routes: Arc<Mutex<Routes>>, push: Option<Arc<Push>>) -> Self {
         Self {
             readers: RwLock::default(),
             routes,
-            shared,
+            push,
         }
     }
 
     /// Exports the metrics of this module, once it is known how many routes there are.
     pub(super) fn begin(&self, routes: usize) {
-        if let Some(push) = &self.shared.push {
+        if let Some(push) = &self.push {
             push.make_room_for(routes);
         }
         self.export_requests();
-        let shared = Arc::downgrade(&self.shared);
-        let help = "Spans and log lines that were dropped because they could not be written.";
-        let instrument = Instrument::Counter("corelane.telemetry.dropped", "", help);
-        self.export(instrument, move |series| {
-            let spans = || Some(shared.upgrade()?.tracer.as_ref()?.dropped());
-            series(spans().unwrap_or(0) as f64, &[("kind", "span")]);
-            series(logs::dropped() as f64, &[("kind", "line")]);
-        });
     }
 
     pub(super) fn export(
@@ -85,7 +86,7 @@ impl Metrics {
         read: impl Fn(Series) + Send + Sync + 'static,
     ) {
         let read: Reader = Arc::new(read);
-        if let Some(push) = &self.shared.push {
+        if let Some(push) = &self.push {
             push.export(instrument, read.clone());
         }
         self.readers.write().push((instrument, read));

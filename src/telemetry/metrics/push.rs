@@ -42,7 +42,7 @@ impl Push {
         };
         let provider = SdkMeterProvider::builder()
             .with_resource(env.resource())
-            .with_periodic_exporter(Watched(exporter, Rejections::of("data points")))
+            .with_periodic_exporter(LoggingExporter(exporter, Rejections::of("data points")))
             .with_view(limit)
             .build();
         Ok(Some(Self {
@@ -91,9 +91,9 @@ impl Push {
 }
 
 /// Logs what the collector rejects.
-struct Watched(opentelemetry_otlp::MetricExporter, Rejections);
+struct LoggingExporter(opentelemetry_otlp::MetricExporter, Rejections);
 
-impl PushMetricExporter for Watched {
+impl PushMetricExporter for LoggingExporter {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
         self.1.during(self.0.export(metrics)).await.0
     }

@@ -2,30 +2,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Latencies, Traffic};
-use crate::telemetry::facts::{Ending, Facts};
+use super::{Latencies, Recent, Traffic};
+use crate::telemetry::facts::{ClientOutcome, Facts};
 
 /// The second under way and the five before it.
 const SLOTS: usize = 6;
-
-/// Requests a second, recently. One request can be in several.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Recent {
-    /// Let through to the upstream.
-    pub admitted: f64,
-    /// Turned away by a guard or a switch, whether or not a fallback answered.
-    pub shed: f64,
-    /// Failed by the upstream, whether or not a fallback answered.
-    pub failed: f64,
-    /// Answered by a fallback.
-    pub fallback: f64,
-    /// Left by the client before the answer.
-    pub abandoned: f64,
-    /// Let through only because of shadow mode.
-    pub would_refuse: f64,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -62,7 +43,7 @@ impl Window {
             facts.shed(),
             facts.failed(),
             facts.fallback.is_some(),
-            facts.ending() == Ending::Abandoned,
+            facts.ending() == ClientOutcome::Abandoned,
             facts.would_refuse.is_some(),
         ];
         for (count, applies) in slot.counts.iter_mut().zip(applies) {

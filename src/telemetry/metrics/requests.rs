@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::traffic::Counters;
+use super::counts::Counters;
+use super::{Exported, Routes};
 use super::{Instrument, Metrics};
 use crate::policy::Class;
-use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::facts::{Ending, is_failure};
-use crate::telemetry::meters::Identity;
-use crate::telemetry::{Meters, Routes};
+use crate::reason::{Doing, FallbackKind, Reason};
+use crate::telemetry::facts::{ClientOutcome, is_failure};
+use crate::telemetry::identity::Identity;
 
 /// The most routes for which every series starts at zero.
 pub const SMALL_POLICY: usize = 200;
@@ -36,8 +36,9 @@ const BREAKDOWNS: [Breakdown; 5] = [
         help: "Requests, by what the client got.",
         label: "outcome",
         rows: |_, counters| {
-            let row = |ending: Ending| (ending.as_str(), counters.endings[ending as usize], true);
-            Ending::ALL.map(row).into()
+            let row =
+                |ending: ClientOutcome| (ending.as_str(), counters.endings[ending as usize], true);
+            ClientOutcome::ALL.map(row).into()
         },
     },
     Breakdown {
@@ -45,9 +46,9 @@ const BREAKDOWNS: [Breakdown; 5] = [
         help: "Requests that the gateway refused, whether or not a fallback answered.",
         label: "reason",
         rows: |route, counters| {
-            let expected = |reason| match reason {
-                Reason::BadRequest | Reason::NoRoute => route.class.is_none(),
-                _ => route.class == Some(Class::Auxiliary),
+            let expected = |reason: Reason| match reason.doing() {
+                Doing::Client => route.class.is_none(),
+                Doing::Gateway | Doing::Upstream => route.class == Some(Class::Auxiliary),
             };
             by_reason(&counters.causes, false, expected)
         },
@@ -87,18 +88,21 @@ fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) 
 }
 
 /// Visits the routes that have series, and says whether the policy is small.
-pub(super) fn each_route(routes: &Mutex<Routes>, mut visit: impl FnMut(&Meters, &Counters, bool)) {
+pub(super) fn each_route(
+    routes: &Mutex<Routes>,
+    mut visit: impl FnMut(&Exported, &Counters, bool),
+) {
     let routes: Vec<_> = routes.lock().values().cloned().collect();
     let small = routes.len() <= SMALL_POLICY + 1;
-    for meters in routes {
-        let counters = meters
+    for exported in routes {
+        let counters = exported
             .counts
             .tally
             .lock()
             .as_ref()
             .map(|tally| tally.counters);
-        if small || counters.is_some() || meters.counts.in_flight.load(Relaxed) > 0 {
-            visit(&meters, &counters.unwrap_or_default(), small);
+        if small || counters.is_some() || exported.counts.in_flight.load(Relaxed) > 0 {
+            visit(&exported, &counters.unwrap_or_default(), small);
         }
     }
 }
@@ -114,10 +118,10 @@ impl Metrics {
         {
             let routes = self.routes.clone();
             self.export(Instrument::Counter(name, "", help), move |series| {
-                each_route(&routes, |meters, counters, small| {
-                    for (value, count, expected) in rows(&meters.route, counters) {
+                each_route(&routes, |exported, counters, small| {
+                    for (value, count, expected) in rows(&exported.route, counters) {
                         if count > 0 || expected && (small || label == "outcome") {
-                            let [class, priority, route] = meters.route.labels();
+                            let [class, priority, route] = exported.route.labels();
                             series(count as f64, &[class, priority, route, (label, value)]);
                         }
                     }
@@ -128,9 +132,9 @@ impl Metrics {
         let help = "Requests that have arrived and whose response has not ended.";
         let instrument = Instrument::Gauge("corelane.requests_in_flight", "", help);
         self.export(instrument, move |series| {
-            each_route(&routes, |meters, _, _| {
-                let in_flight = meters.counts.in_flight.load(Relaxed);
-                series(in_flight.into(), &meters.route.labels());
+            each_route(&routes, |exported, _, _| {
+                let in_flight = exported.counts.in_flight.load(Relaxed);
+                series(in_flight.into(), &exported.route.labels());
             });
         });
     }

@@ -6,9 +6,9 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
+use super::Routes;
 use super::requests::each_route;
 use super::{BUCKETS, DURATION, DURATION_HELP, Instrument, Reader};
-use crate::telemetry::Routes;
 
 pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Reader) {
     let (kind, name, help) = match instrument {
@@ -36,8 +36,8 @@ pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Rea
 
 pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>) {
     let mut all = Vec::new();
-    each_route(routes, |meters, counters, _| {
-        if meters.route.class.is_none() {
+    each_route(routes, |exported, counters, _| {
+        if exported.route.class.is_none() {
             return;
         }
         let mut so_far = 0;
@@ -55,7 +55,7 @@ pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>) {
         histogram.set_bucket(buckets.collect());
         histogram.set_sample_count(counters.durations.iter().sum());
         histogram.set_sample_sum(counters.seconds);
-        let mut series = labelled(&meters.route.labels());
+        let mut series = labelled(&exported.route.labels());
         series.set_histogram(histogram);
         all.push(series);
     });

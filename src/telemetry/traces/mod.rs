@@ -1,6 +1,5 @@
 //! Traces. A request carries only ids; its spans are built when it is over, and only if it is kept.
 
-mod context;
 mod export;
 mod sampler;
 mod spans;
@@ -9,46 +8,18 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue};
 
-use self::context::{Context, TRACEPARENT, TRACESTATE};
 use self::export::Outbox;
 use self::sampler::Sampler;
 use super::facts::Facts;
-use super::observation::Finished;
+use super::finished::Finished;
 use super::otlp::Env;
+use super::trace::{Context, TRACEPARENT, TRACESTATE, Trace};
 
 /// Exists only when tracing is on.
 pub(super) struct Tracer {
     sampler: Sampler,
     outbox: Outbox,
     propagates: bool,
-}
-
-/// A request's place in a trace.
-pub(super) struct Trace {
-    own: Context,
-    /// The caller's span and its `tracestate`.
-    parent: Option<(u64, Option<HeaderValue>)>,
-    /// For a deferred delivery, the span that accepted the request.
-    link: Option<Context>,
-}
-
-impl Trace {
-    /// With tracing off, the caller's trace, for the access log.
-    pub(super) fn of_caller(headers: &HeaderMap) -> Option<Self> {
-        Context::of_caller(headers).map(|own| Self {
-            own,
-            parent: None,
-            link: None,
-        })
-    }
-
-    pub(super) fn id(&self) -> String {
-        format!("{:032x}", self.own.trace)
-    }
-
-    pub(super) fn traceparent(&self) -> String {
-        String::from_utf8_lossy(&self.own.text()).into_owned()
-    }
 }
 
 impl Tracer {

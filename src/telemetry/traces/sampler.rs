@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
-use super::context::Context;
 use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::facts::{Ending, Facts};
+use crate::telemetry::facts::{ClientOutcome, Facts};
 use crate::telemetry::otlp::Env;
 use crate::telemetry::rate_cap::RateCap;
+use crate::telemetry::trace::Context;
 
 const TRACES_PER_SECOND: u32 = 100;
 const EXAMPLES_PER_SECOND: u32 = 2;
@@ -99,7 +99,7 @@ impl Sampler {
             reason as usize * VARIANTS + 1
         } else if facts.fallback.is_some() {
             KINDS - 2
-        } else if facts.ending() == Ending::Abandoned {
+        } else if facts.ending() == ClientOutcome::Abandoned {
             KINDS - 1
         } else {
             return false;

@@ -8,13 +8,13 @@ use opentelemetry::trace::{Link, SpanContext, SpanKind, Status, TraceFlags, Trac
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
-use super::Trace;
-use super::context::Context;
 use crate::guards::breakers::State;
 use crate::policy::Priority;
 use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::facts::{Attempt, Client, Ending, recorded_path};
-use crate::telemetry::observation::Finished;
+use crate::telemetry::facts::{Attempt, Client, ClientOutcome, recorded_path};
+use crate::telemetry::finished::Finished;
+use crate::telemetry::trace::Context;
+use crate::telemetry::trace::Trace;
 
 /// The W3C limit below which a `tracestate` must be kept.
 const MAX_TRACESTATE: usize = 512;
@@ -61,7 +61,8 @@ fn of_request(request: &Finished, trace: &Trace) -> SpanData {
     span.status(facts.status);
     span.describe_decision(request);
     // A fallback's 200 is not an error here; the attempt that failed is.
-    if facts.ending() == Ending::Failed || facts.status.is_some_and(|s| s.is_server_error()) {
+    if facts.ending() == ClientOutcome::Failed || facts.status.is_some_and(|s| s.is_server_error())
+    {
         span.fail(facts.cause(), facts.status);
     }
     span.0
@@ -96,7 +97,7 @@ fn of_attempt(request: &Finished, trace: &Trace, index: usize, attempt: &Attempt
             }
         }
         Some(Err(reason)) => span.fail(Some(reason), None),
-        None => span.set("corelane.outcome", Ending::Abandoned.as_str()),
+        None => span.set("corelane.outcome", ClientOutcome::Abandoned.as_str()),
     }
     span.0
 }

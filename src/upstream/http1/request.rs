@@ -29,12 +29,12 @@ pub(super) struct Sender {
     has_more: bool,
     /// What the declared length still allows; none if the body is chunked.
     left: Option<u64>,
-    stage: Stage,
+    stage: SendStage,
     has_written: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum SendStage {
     #[default]
     Done,
     Sending,
@@ -68,7 +68,7 @@ impl Sender {
         }
         self.text.extend_from_slice(b"\r\n");
         (self.body, self.has_more) = (Some(body), self.left != Some(0));
-        (self.stage, self.has_written) = (Stage::Sending, false);
+        (self.stage, self.has_written) = (SendStage::Sending, false);
     }
 
     /// Whether the server has had none of the request, whose body is then left whole for another.
@@ -80,16 +80,16 @@ impl Sender {
     }
 
     pub(super) fn is_sending(&self) -> bool {
-        self.stage == Stage::Sending
+        self.stage == SendStage::Sending
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.stage == Stage::Done
+        self.stage == SendStage::Done
     }
 
     /// Sends what it can. The only error is a body that broke, which must end the exchange.
     pub(super) fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> io::Result<()> {
-        while self.stage == Stage::Sending {
+        while self.stage == SendStage::Sending {
             if let Some(body) = self
                 .body
                 .as_mut()
@@ -102,11 +102,11 @@ impl Sender {
             match self.poll_write(Pin::new(stream), cx) {
                 Poll::Ready(Ok(Written::Some)) => {}
                 Poll::Ready(Ok(Written::All)) if !self.has_more => {
-                    (self.stage, self.body) = (Stage::Done, None);
+                    (self.stage, self.body) = (SendStage::Done, None);
                     self.text.shrink_to(KEPT_TEXT);
                 }
                 Poll::Ready(Ok(Written::All)) | Poll::Pending => break,
-                Poll::Ready(Err(_)) => self.stage = Stage::Cut,
+                Poll::Ready(Err(_)) => self.stage = SendStage::Cut,
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::routing::get;
 use corelane::admission::Outcome;
-use corelane::offline::calls::{Call, Recording};
+use corelane::offline::calls::{RecordedCall, Recording};
 use corelane::policy::Source;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -39,7 +39,7 @@ fn each_proxys_line_gives_the_same_call() {
         recording.read("log", file.as_bytes()).unwrap();
         assert_eq!((recording.rows, recording.bad.count), (1, 2), "{line}");
         let mut calls = Vec::new();
-        let keep = |call: &Call| {
+        let keep = |call: &RecordedCall| {
             calls.push(call.clone());
             Ok(())
         };

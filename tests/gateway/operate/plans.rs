@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use super::report::ask;
 use super::shop::Shop;
 use super::{attempt, is_off, json, policy, run};
-use crate::support::{Gateway, eventually, serve};
+use crate::support::{Gateway, Setup, eventually, serve};
 
 #[tokio::test]
 async fn a_dry_run_gives_the_share_of_work_and_not_of_requests() {
@@ -38,13 +38,12 @@ async fn a_dry_run_gives_the_share_of_work_and_not_of_requests() {
 
 #[tokio::test]
 async fn a_scheduled_level_outlives_a_restart_begins_by_itself_and_can_be_cancelled() {
-    let gateway = Gateway::start(&policy(&Shop::start().await.url, "")).await;
-    let said = run(
-        &gateway,
-        "level critical --at 2999-11-11T00:00+08:00 --for 2h",
-    )
-    .await;
-    let span = "from 2999-11-10T16:00:00Z until 2999-11-10T18:00:00Z";
+    let gateway = Setup::new(&policy(&Shop::start().await.url, ""))
+        .env("TZ", "CST-8")
+        .start()
+        .await;
+    let said = run(&gateway, "level critical --at 2999-11-11T00:00 --for 2h").await;
+    let span = "from 2999-11-11 00:00:00+08:00 until 2999-11-11 02:00:00+08:00";
     assert!(
         said.contains(&format!("the level will be `critical` {span}")),
         "{said}"

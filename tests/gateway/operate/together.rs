@@ -137,7 +137,9 @@ async fn old_history_makes_way_in_redis() {
 async fn the_capacity_is_that_of_the_service_and_not_one_replicas_share() {
     let (redis, service) = (Redis::durable().await, service().await);
     let [one, other] = pair(&redis, &service).await;
+    let idle = redis.replica(&service, "").start().await;
     let [served, shed] = surge(&[&one, &other]).await;
+    has_the_capacity(&json(&idle, "report").await);
     tokio::join!(one.stop(Signal::TERM), other.stop(Signal::TERM));
     let report = json(&redis.replica(&service, "").start().await, "report").await;
     assert_eq!(counts(&report, "export"), [served, shed, 0, 0]);

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use corelane::admission::breaker::Pass;
 use corelane::admission::overload::{
-    Caller, End, Notice, Place, Rank, Reporter, Seconds, Start, TICK,
+    CallEnd, Caller, LawNotice, Place, Rank, Reporter, Seconds, Start, TICK,
 };
 
 use crate::judge::{Record, Snapshot};
@@ -51,7 +51,7 @@ struct Progress {
     closed_loop: bool,
     retries: u32,
     /// How the service answers it.
-    end: End,
+    end: CallEnd,
 }
 
 /// One kind of traffic, joined to the gateway and the pools.
@@ -225,7 +225,7 @@ impl<'a> World<'a> {
             Event::Uploaded(id) => self.uploaded(id),
             Event::Headers(id) => self.headers(id),
             Event::Answer(id) => self.end(id, self.progress[id].end),
-            Event::HangUp(id) => self.end(id, End::Abandoned),
+            Event::HangUp(id) => self.end(id, CallEnd::Abandoned),
         }
     }
 
@@ -313,7 +313,7 @@ impl<'a> World<'a> {
             let notices = upstream.notices(now).into_iter();
             self.record
                 .notices
-                .extend(notices.map(|notice: Notice| (now, notice)));
+                .extend(notices.map(|notice: LawNotice| (now, notice)));
         }
     }
 

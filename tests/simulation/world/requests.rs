@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelane::admission::Outcome;
 use corelane::admission::breaker::Finished;
-use corelane::admission::overload::{self, Caller, Decision, End, Rank, Start};
+use corelane::admission::overload::{self, CallEnd, Caller, Decision, Rank, Start};
 use corelane::admission::shapes::Asked;
 
 use super::{Event, Progress, Whereabouts, World};
@@ -41,7 +41,7 @@ impl World<'_> {
             caller,
             closed_loop,
             retries,
-            end: End::Answered,
+            end: CallEnd::Answered,
         });
         self.record.requests.push(Request::new(traffic, now));
         let (patience, path) = (
@@ -149,7 +149,7 @@ impl World<'_> {
         &mut self,
         id: usize,
         tell: impl FnOnce(
-            &mut overload::Upstream,
+            &mut overload::UpstreamLaw,
             overload::CallId,
             &mut crate::replica::SingleGate,
             f64,
@@ -175,11 +175,11 @@ impl World<'_> {
         let mut happens =
             |share: Option<&f64>| share.is_some_and(|share| self.random.f64() < *share);
         if happens(phase.errors.get(name)) {
-            self.progress[id].end = End::Failed;
+            self.progress[id].end = CallEnd::Failed;
         } else if happens(phase.unavailable.get(name)) || self.services[pool].is_full() {
-            self.progress[id].end = End::Rejected;
+            self.progress[id].end = CallEnd::Rejected;
         }
-        if self.progress[id].end != End::Answered {
+        if self.progress[id].end != CallEnd::Answered {
             return self.schedule(0.0005, Event::Answer(id));
         }
         let ms = match phase.slow_mode.get(name).copied().or(route.slow_mode) {
@@ -203,7 +203,7 @@ impl World<'_> {
         self.services[pool].submit(id, work, self.now);
     }
 
-    pub(super) fn end(&mut self, id: usize, end: End) {
+    pub(super) fn end(&mut self, id: usize, end: CallEnd) {
         let Progress { replica, at, .. } = self.progress[id];
         let wiring = &self.traffic[self.record.requests[id].route];
         let (gateway, upstream) = (&mut self.replicas[replica], wiring.upstream);
@@ -215,19 +215,19 @@ impl World<'_> {
                 gateway.upstreams[upstream].cancel(place);
             }
             Whereabouts::Sent(start, since) => {
-                let waited = if end == End::Answered {
+                let waited = if end == CallEnd::Answered {
                     wiring.work.download_ms / 1000.0
                 } else {
                     0.0
                 };
                 let finished = Finished {
                     outcome: match end {
-                        End::Answered => Outcome::Success,
-                        End::Abandoned => Outcome::Abandoned,
+                        CallEnd::Answered => Outcome::Success,
+                        CallEnd::Abandoned => Outcome::Abandoned,
                         _ => Outcome::Failure,
                     },
                     latency: Duration::from_secs_f64(self.now - since),
-                    path_known: (end != End::Abandoned).then_some(true),
+                    path_known: (end != CallEnd::Abandoned).then_some(true),
                     queue_full: gateway.upstreams[upstream].finish(
                         start.call,
                         end,
@@ -248,7 +248,7 @@ impl World<'_> {
         }
         self.settle(
             id,
-            if end == End::Answered {
+            if end == CallEnd::Answered {
                 Fate::Served
             } else {
                 Fate::Lost

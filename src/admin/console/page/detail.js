@@ -11,6 +11,7 @@ import { switchRow } from "./switches.js";
 /** @import { Child } from "./dom.js" */
 
 const FIRST_ITEMS = 5;
+const IDLE_RATE = 0.05;
 /** The most deferred requests that are listed of those that wait, and of those that are dead. */
 const MAX_DEFERRED = 100;
 
@@ -49,7 +50,10 @@ export async function fetchDeferred({ deferred }) {
 export function detail(route, { status, deferred, readOnly }) {
   const { name, core, traffic, bulkhead } = route;
   const upstream = status.upstreams.find((each) => each.name === route.upstream);
-  const endpoints = status.overload.routes[name]?.endpoints ?? [];
+  // Shapes that were guessed from the first requests linger for a while, with no traffic.
+  const endpoints = (status.overload.routes[name]?.endpoints ?? []).filter(
+    ({ rate, in_flight }, place) => place === 0 || in_flight > 0 || rate >= IDLE_RATE,
+  );
   const own = status.switches.find((each) => each.name === route.switch);
   const breakers = [...route.breakers.filter((it) => !it.endpoint), ...route.endpoint_breakers];
   const inFlight = [
@@ -98,7 +102,7 @@ function describeUpstream(upstream, { overload }) {
     rate !== null && seen
       ? `capacity ${count(rate)} req/s, seen ${clock(seen)}`
       : "capacity not yet seen",
-    seen && `${percent(upstream.capacity_in_use ?? 0)} in use`,
+    upstream.capacity_in_use !== null && `${percent(upstream.capacity_in_use)} in use`,
     growth && `core could grow ${growth.toFixed(1)} times`,
   ]);
   return tag("div", tag("span.name", name), figures);

@@ -16,6 +16,11 @@ export function listenForOpening(refresh) {
     else opened.delete(key);
     refresh();
   });
+  // The notices open over other panels.
+  addEventListener(
+    "keydown",
+    ({ key }) => key === "Escape" && opened.delete("notices") && refresh(),
+  );
 }
 
 /** @param {string} key */

@@ -99,7 +99,7 @@ function row(route, { overload, deferred }) {
       overload.routes[name]?.contained && tag("span.badge.warn", "contained"),
     ),
     // Calls that hang have arrived, though they have not ended.
-    cell("Req/s", "", count(core?.overdue ? core.arriving : traffic.rate)),
+    cell("Req/s", "", count(isBad ? core.arriving : traffic.rate)),
     cell("In flight", core?.overdue ? "bad" : "", count(traffic.in_flight)),
     part("Shed", "warn", share(route, "shed"), would > 0 ? `would ${percent(would)}` : "–"),
     part("Failed", "bad", share(route, "failed")),

@@ -1,7 +1,7 @@
 //! What an endpoint makes of a call that turns late or ends, and when it gets a cap.
 
 use super::{Endpoint, Neighbours, RECENT, is_prompt};
-use crate::admission::overload::calls::{Call, End};
+use crate::admission::overload::calls::{CallEnd, TrackedCall};
 use crate::admission::overload::cap::Cap;
 use crate::admission::overload::holding::Core;
 use crate::admission::overload::stats::Reading;
@@ -14,7 +14,12 @@ const MOSTLY_SHORT: u32 = 4;
 
 impl Endpoint {
     /// Takes in what a call says about queueing, and returns its weight.
-    pub(crate) fn weigh(&mut self, call: &Call, reading: &Reading, others: &Neighbours) -> f64 {
+    pub(crate) fn weigh(
+        &mut self,
+        call: &TrackedCall,
+        reading: &Reading,
+        others: &Neighbours,
+    ) -> f64 {
         let most = if reading.late {
             self.lateness.surprise()
         } else {
@@ -39,7 +44,7 @@ impl Endpoint {
 
     pub(crate) fn turned_late(
         &mut self,
-        call: &Call,
+        call: &TrackedCall,
         reading: &Reading,
         others: &Neighbours,
         now: Seconds,
@@ -81,14 +86,14 @@ impl Endpoint {
     /// Takes in a call that was answered, or that ended in another way when it was already late.
     pub(crate) fn ended(
         &mut self,
-        call: &Call,
-        end: End,
+        call: &TrackedCall,
+        end: CallEnd,
         reading: &Reading,
         others: &Neighbours,
         now: Seconds,
     ) {
-        let lost = matches!(end, End::TimedOut | End::Abandoned) && !call.answering;
-        let sample = end == End::Answered && call.started >= others.resumed;
+        let lost = matches!(end, CallEnd::TimedOut | CallEnd::Abandoned) && !call.answering;
+        let sample = end == CallEnd::Answered && call.started >= others.resumed;
         let untroubled = !(self.flooded
             || others.hurt
             || self.alarm.is_suspicious()
@@ -115,7 +120,7 @@ impl Endpoint {
         if is_prompt(reading) {
             self.prompt_start = self.prompt_start.max(call.started);
         }
-        if end == End::Answered && !call.long {
+        if end == CallEnd::Answered && !call.long {
             self.work.add(
                 if self.baseline.is_known() {
                     self.cost()
@@ -134,13 +139,13 @@ impl Endpoint {
         }
         if sample && !others.hurt && self.baseline.finds_mode(reading, now) {
             self.start_afresh();
-        } else if end == End::Answered
+        } else if end == CallEnd::Answered
             && !capped
             && ((sample && untroubled) || self.baseline.is_hungry())
         {
             self.baseline
                 .learn(reading, now, || self.arrivals.usual(now));
-        } else if end == End::Answered {
+        } else if end == CallEnd::Answered {
             self.baseline.glimpse(reading, now);
         }
     }

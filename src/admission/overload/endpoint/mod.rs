@@ -5,7 +5,7 @@ mod evidence;
 
 use super::alarm::Alarm;
 use super::baseline::Baseline;
-use super::calls::Call;
+use super::calls::TrackedCall;
 use super::cap::{Cap, Situation};
 use super::episodes::QUIET;
 use super::holding::Core;
@@ -256,7 +256,7 @@ impl Endpoint {
     }
 
     /// A call has been answered after some time, has turned long, or has ended in another way.
-    pub(super) fn settle_debut(&mut self, call: &Call, time: Option<Seconds>, now: Seconds) {
+    pub(super) fn settle_debut(&mut self, call: &TrackedCall, time: Option<Seconds>, now: Seconds) {
         if call.debut {
             self.baseline.settle(time, now);
         }
@@ -271,7 +271,7 @@ impl Endpoint {
     }
 
     /// Adds a call to its load, or takes it away.
-    pub(super) fn count(&mut self, call: &Call, change: i32) {
+    pub(super) fn count(&mut self, call: &TrackedCall, change: i32) {
         let loads = [(&mut self.all, true), (&mut self.short, !call.long)];
         for (load, _) in loads
             .into_iter()

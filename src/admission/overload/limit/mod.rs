@@ -167,7 +167,7 @@ impl Limit {
     }
 
     /// The least important priority that it is holding back.
-    pub(super) fn margin(&self, now: Seconds) -> Option<Rank> {
+    pub(super) fn lowest_held(&self, now: Seconds) -> Option<Rank> {
         Rank::AUXILIARY
             .into_iter()
             .find(|rank| now - self.held_at[*rank as usize] < HELD)
@@ -295,7 +295,7 @@ impl Limit {
             {
                 Some(old) => {
                     old.fresh.add(report.fresh);
-                    (old.state, old.margin) = (report.state, report.margin);
+                    (old.state, old.lowest_held) = (report.state, report.lowest_held);
                 }
                 None => self.window.core.push(*report),
             }
@@ -317,7 +317,8 @@ impl Limit {
 
     /// The stretch to steer for.
     fn target(&self, conditions: &Conditions, now: Seconds) -> f64 {
-        let defers = conditions.lowest_shed.is_some() && self.margin(now) > conditions.lowest_shed;
+        let defers =
+            conditions.lowest_shed.is_some() && self.lowest_held(now) > conditions.lowest_shed;
         // The more of the work is core, the less of a chance burst can be held back.
         let few = TARGET.1 * (1.0 - self.core_share.value) / self.value.sqrt();
         let pull = (ANCHOR.0 * (self.anchor.value - self.value.ln())).clamp(ANCHOR.1, ANCHOR.2);

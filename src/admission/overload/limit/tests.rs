@@ -8,7 +8,7 @@ fn steered(first: f64, flooded: bool, time: impl Fn(f64) -> Seconds) -> Limit {
     for tick in 1..2000 {
         let now = f64::from(tick) / 100.0;
         let crowd =
-            (1..).find(|calls| f64::from(*calls) >= if flooded { limit.value() } else { 5.0 });
+            (1..1000).find(|calls| f64::from(*calls) >= if flooded { limit.value() } else { 5.0 });
         let crowd = crowd.unwrap();
         if flooded {
             limit.hold(Rank::Low, now);

@@ -3,7 +3,7 @@
 mod running;
 mod starting;
 
-use super::calls::End;
+use super::calls::CallEnd;
 use super::endpoint::Endpoint;
 use super::experiment::Experiment;
 use super::full_queue::FullQueue;
@@ -136,12 +136,14 @@ impl Regulator {
             .is_some_and(|it| now - it.pressed_at < PRESSED.0)
     }
 
-    /// Whether the upstream's own queue is what turns requests away, or would outside shadow mode.
-    pub(super) fn is_saturated(&self, now: Seconds) -> bool {
-        self.limited.as_ref().is_some_and(|it| {
-            now - it.pressed_at.max(it.ignored_at) < PRESSED.0
-                && it.cause.signal != Signal::CoreElsewhere
-        })
+    /// The limit, if the upstream's own queue is what makes it turn requests away, or would outside
+    /// shadow mode. Not while the baselines are in doubt: the service may then have threads to spare.
+    pub(super) fn saturating_limit(&self, now: Seconds) -> Option<f64> {
+        let limited = self.limited.as_ref()?;
+        let binds = now - limited.pressed_at.max(limited.ignored_at) < PRESSED.0;
+        let in_doubt = limited.rose || limited.limit.is_futile();
+        (binds && !in_doubt && limited.cause.signal != Signal::CoreElsewhere)
+            .then(|| limited.limit.value())
     }
 
     pub(super) fn is_queue_full(&self) -> bool {
@@ -226,7 +228,7 @@ impl Regulator {
     pub(super) fn ended(
         &mut self,
         ended: &Ended,
-        end: End,
+        end: CallEnd,
         traffic: &mut Traffic,
         now: Seconds,
     ) -> bool {
@@ -246,7 +248,7 @@ impl Regulator {
                 .filter(|_| call.rank == Rank::Core)
                 .unwrap_or_default(),
         );
-        let answered = reading.is_some() && end == End::Answered;
+        let answered = reading.is_some() && end == CallEnd::Answered;
         let work = if answered {
             traffic.endpoints[call.endpoint].cost()
         } else {
@@ -265,18 +267,19 @@ impl Regulator {
                 limited.limit.sample(auxiliary, call.crowd);
             }
             if let Some(experiment) = &mut limited.experiment {
-                let lost = matches!(end, End::TimedOut | End::Abandoned) && reading.is_some();
+                let lost =
+                    matches!(end, CallEnd::TimedOut | CallEnd::Abandoned) && reading.is_some();
                 experiment.record(call.tag, call.endpoint, reading.as_ref(), lost);
             }
         }
         match (end, self.full_queue.escaped(call.endpoint, call.admitted)) {
-            (End::Answered, Some(share)) if call.rank != Rank::Core => {
+            (CallEnd::Answered, Some(share)) if call.rank != Rank::Core => {
                 traffic
                     .endpoints
                     .update(call.endpoint, |it| it.membership().escaped(share));
                 false
             }
-            (End::Rejected, _) if !call.late && !call.excused => {
+            (CallEnd::Rejected, _) if !call.late && !call.excused => {
                 let round_trip = traffic.recent().typical().max(CUT_INTERVAL);
                 let strained =
                     self.is_in_a_rush(now) || traffic.symptoms().shared_alarm().is_suspicious();
@@ -310,7 +313,7 @@ impl Regulator {
     ) -> Option<CoreReport> {
         let (core, fresh) = (traffic.core(), std::mem::take(&mut self.fresh_core));
         let margin = self.limited.as_ref().and_then(|limited| {
-            let margin = limited.limit.margin(now);
+            let margin = limited.limit.lowest_held(now);
             elsewhere.pressed |= limited.is_needed(now);
             elsewhere.overloaded |= limited.is_established(now);
             if limited.limit.value() > limited.limit.usual().max(SPARE) {
@@ -323,7 +326,7 @@ impl Regulator {
             fresh,
             figure: core.figure(Signal::CoreElsewhere),
             state: core.state(),
-            margin: margin.filter(|_| traffic.endpoints.sums().auxiliary.busy > 2),
+            lowest_held: margin.filter(|_| traffic.endpoints.sums().auxiliary.busy > 2),
         })
     }
 

@@ -67,7 +67,7 @@ impl Regulator {
         let last = std::mem::replace(&mut limited.period, wall);
         let draining = limited.limit.is_backlog(sums.auxiliary.busy.into()) && !passive;
         let wanted = !draining
-            && (limited.limit.margin(now).is_some() || now - limited.alarmed_at < ALARMED);
+            && (limited.limit.lowest_held(now).is_some() || now - limited.alarmed_at < ALARMED);
         if (wall / period).floor() > (last / period).floor()
             && wanted
             && traffic.core().state() != State::OverCapacity

@@ -93,7 +93,9 @@ impl Regulator {
                     || f64::from(sums.counted()) > HEADROOM * roomy(usual)
                     || stretch > telltale.clamp(TELLING.0, TELLING.1)
             } else {
-                shows && lowest < core.margin && core.figure.value > STEERED * core.figure.baseline
+                shows
+                    && lowest < core.lowest_held
+                    && core.figure.value > STEERED * core.figure.baseline
             }
         });
         if let Some(core) = suspected {

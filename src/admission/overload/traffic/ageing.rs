@@ -1,7 +1,7 @@
 //! What a call turns into as it ages: late, stuck, long, or lingering after its caller has left.
 
 use super::{Traffic, stuck_after};
-use crate::admission::overload::calls::{Call, CallId};
+use crate::admission::overload::calls::{CallId, TrackedCall};
 use crate::admission::overload::cap::PROBE_INTERVAL;
 use crate::admission::overload::{Seconds, Signal};
 use crate::admission::servers::Sign;
@@ -23,7 +23,7 @@ impl Traffic {
         (LONG.0 * self.core.typical().unwrap_or(self.recent.typical())).max(LONG.1)
     }
 
-    pub(super) fn next_look(&self, call: &Call, now: Seconds) -> Seconds {
+    pub(super) fn next_look(&self, call: &TrackedCall, now: Seconds) -> Seconds {
         if call.lingers_until.is_some() {
             return now;
         }
@@ -94,7 +94,7 @@ impl Traffic {
     }
 
     /// Whether something other than a queue makes a call old. In a queue none is overtaken.
-    fn lasts_by_nature(&self, call: &Call, now: Seconds) -> bool {
+    fn lasts_by_nature(&self, call: &TrackedCall, now: Seconds) -> bool {
         let halfway = call.admitted.midpoint(now);
         let endpoint = &self.endpoints[call.endpoint];
         let overtaken = || self.symptoms.prompt_start(call.endpoint, &self.endpoints) > halfway;
@@ -107,7 +107,7 @@ impl Traffic {
     }
 
     /// Goes on counting a call whose caller has left, since the service goes on with it.
-    pub(super) fn linger(&mut self, mut call: Call, age: Seconds, now: Seconds) {
+    pub(super) fn linger(&mut self, mut call: TrackedCall, age: Seconds, now: Seconds) {
         let hung = self.endpoints[call.endpoint].is_alone() && (call.late || call.long);
         let least = if hung { PROBE_INTERVAL - age } else { 0.0 };
         call.lingers_until = Some(now + (2.0 * age).min(PROBE_INTERVAL).max(least));

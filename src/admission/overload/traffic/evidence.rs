@@ -1,7 +1,7 @@
 //! Tells a call's endpoint, server and upstream what it says about them.
 
 use super::Traffic;
-use crate::admission::overload::calls::{Call, End};
+use crate::admission::overload::calls::{CallEnd, TrackedCall};
 use crate::admission::overload::core_health::State;
 use crate::admission::overload::endpoint::{Neighbours, is_prompt};
 use crate::admission::overload::holding::Core;
@@ -30,9 +30,15 @@ impl Traffic {
         }
     }
 
-    pub(super) fn observe(&mut self, call: &Call, end: End, reading: &Reading, now: Seconds) {
+    pub(super) fn observe(
+        &mut self,
+        call: &TrackedCall,
+        end: CallEnd,
+        reading: &Reading,
+        now: Seconds,
+    ) {
         let others = self.neighbours(call.endpoint, now);
-        if reading.known && !call.late && !call.long && (end == End::Answered || reading.late) {
+        if reading.known && !call.late && !call.long && (end == CallEnd::Answered || reading.late) {
             self.weigh(call, reading, &others);
         }
         let well = self.endpoints.update(call.endpoint, |endpoint| {
@@ -42,12 +48,12 @@ impl Traffic {
         if call.rank == Rank::Core && is_prompt(reading) {
             self.core.was_prompt(call.started);
         }
-        if well && end == End::Answered && is_prompt(reading) {
+        if well && end == CallEnd::Answered && is_prompt(reading) {
             self.symptoms.witness(call.endpoint, call.started);
         }
     }
 
-    pub(super) fn weigh(&mut self, call: &Call, reading: &Reading, others: &Neighbours) {
+    pub(super) fn weigh(&mut self, call: &TrackedCall, reading: &Reading, others: &Neighbours) {
         let weight = self
             .endpoints
             .update(call.endpoint, |it| it.weigh(call, reading, others));
@@ -62,24 +68,24 @@ impl Traffic {
 
     pub(super) fn tell_server_of_end(
         &mut self,
-        call: &Call,
-        end: End,
+        call: &TrackedCall,
+        end: CallEnd,
         reading: &Reading,
         now: Seconds,
     ) {
         let sign = match end {
-            End::Answered if is_prompt(reading) && !reading.quick => Sign::Prompt,
-            End::Answered if reading.late && !call.late => Sign::Late,
-            End::Answered => Sign::Answered,
-            End::Rejected if self.context.queue_full => return,
-            End::Failed | End::Rejected | End::TimedOut => Sign::Failed,
-            End::Abandoned | End::NeverSent => return,
+            CallEnd::Answered if is_prompt(reading) && !reading.quick => Sign::Prompt,
+            CallEnd::Answered if reading.late && !call.late => Sign::Late,
+            CallEnd::Answered => Sign::Answered,
+            CallEnd::Rejected if self.context.queue_full => return,
+            CallEnd::Failed | CallEnd::Rejected | CallEnd::TimedOut => Sign::Failed,
+            CallEnd::Abandoned | CallEnd::NeverSent => return,
         };
         self.tell_server(call, sign, now);
     }
 
     /// If that gets the server ejected, its calls are excused.
-    pub(super) fn tell_server(&mut self, call: &Call, sign: Sign, now: Seconds) {
+    pub(super) fn tell_server(&mut self, call: &TrackedCall, sign: Sign, now: Seconds) {
         // Long calls fill one server's threads before another's.
         let explained = sign == Sign::Stuck && self.is_suspecting_long_calls(now);
         if let Some(server) = call.server.filter(|_| !explained)

@@ -8,7 +8,7 @@ mod ageing;
 mod evidence;
 
 use super::alarm::DEPARTURE;
-use super::calls::{Call, CallId, Calls, End};
+use super::calls::{CallEnd, CallId, Calls, TrackedCall};
 use super::cap::PROBE_INTERVAL;
 use super::core_health::{CoreHealth, State};
 use super::endpoint::Endpoint;
@@ -35,7 +35,7 @@ const ALONE: u32 = 8;
 /// A call that has ended.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ended {
-    pub(super) call: Call,
+    pub(super) call: TrackedCall,
     /// Its time, if that says anything about the queue that the limit's members share.
     pub(super) reading: Option<Reading>,
     /// The same, if it is fit to steer by.
@@ -106,7 +106,7 @@ impl Traffic {
         self.recent
     }
 
-    pub(super) fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &TrackedCall> {
         self.calls.iter().map(|(_, call)| call)
     }
 
@@ -135,7 +135,7 @@ impl Traffic {
         (caller, address): (Caller, Option<Caller>),
         entered: bool,
         now: Seconds,
-    ) -> (CallId, &mut Call) {
+    ) -> (CallId, &mut TrackedCall) {
         let own = &self.endpoints[endpoint];
         let telling = own.baseline().is_known() && own.cap().is_none();
         let wish = Wish {
@@ -147,7 +147,7 @@ impl Traffic {
         };
         let server = self.servers.pick(wish, now);
         server.inspect(|server| self.servers.occupy(*server));
-        let call = Call {
+        let call = TrackedCall {
             endpoint,
             server,
             rank,
@@ -179,8 +179,8 @@ impl Traffic {
         &mut self,
         id: CallId,
         now: Seconds,
-        change: impl FnOnce(&mut Call),
-    ) -> Call {
+        change: impl FnOnce(&mut TrackedCall),
+    ) -> TrackedCall {
         let call = self.calls.get(id);
         self.endpoints.update(call.endpoint, |endpoint| {
             endpoint.count(call, -1);
@@ -233,7 +233,13 @@ impl Traffic {
     }
 
     /// Ends a call that has spent `waited` of its time waiting for its client to read.
-    pub(super) fn finish(&mut self, id: CallId, end: End, waited: Seconds, now: Seconds) -> Ended {
+    pub(super) fn finish(
+        &mut self,
+        id: CallId,
+        end: CallEnd,
+        waited: Seconds,
+        now: Seconds,
+    ) -> Ended {
         let call = self.calls.remove(id);
         self.endpoints
             .update(call.endpoint, |endpoint| endpoint.count(&call, -1));
@@ -241,23 +247,23 @@ impl Traffic {
         let mut reading = self.endpoints[call.endpoint].baseline().read(time);
         let (uploading, left) = (
             call.paced && !call.answering,
-            matches!(end, End::TimedOut | End::Abandoned),
+            matches!(end, CallEnd::TimedOut | CallEnd::Abandoned),
         );
         // An early failure or departure says only that the work would have taken longer.
         let telling = !uploading
-            && end != End::NeverSent
-            && (end == End::Answered || reading.late || (call.long && !call.excused));
+            && end != CallEnd::NeverSent
+            && (end == CallEnd::Answered || reading.late || (call.long && !call.excused));
         reading.late &= telling;
         if let Some(server) = call.server {
             self.servers
-                .release(server, (end == End::Answered).then_some(time));
+                .release(server, (end == CallEnd::Answered).then_some(time));
         }
         self.tell_server_of_end(&call, end, &reading, now);
-        if !left && end != End::NeverSent {
+        if !left && end != CallEnd::NeverSent {
             self.symptoms.answered(now);
         }
         if call.debut {
-            let time = (end == End::Answered && !call.excused).then_some(time);
+            let time = (end == CallEnd::Answered && !call.excused).then_some(time);
             self.endpoints
                 .update(call.endpoint, |it| it.settle_debut(&call, time, now));
         }

@@ -42,27 +42,27 @@ pub struct Start {
 pub enum Decision {
     /// Go.
     Start(Start),
-    /// Wait for a [`Verdict`].
+    /// Wait for a [`WaitResult`].
     Wait(Place),
     /// Refused.
     Refuse(Shed),
 }
 
 /// How a wait ends.
-pub type Verdict = Result<Start, Shed>;
+pub type WaitResult = Result<Start, Shed>;
 
 /// Everything that the controller knows about one upstream.
 ///
-/// After any method that takes a [`Gate`], collect [`Upstream::verdicts`].
+/// After any method that takes a [`Gate`], collect [`UpstreamLaw::verdicts`].
 #[derive(Debug)]
-pub struct Upstream {
+pub struct UpstreamLaw {
     traffic: Traffic,
     regulator: Regulator,
     queue: Queue,
     callers: Callers,
     utilization: Utilization,
     episodes: Episodes,
-    verdicts: Vec<(Place, Verdict)>,
+    verdicts: Vec<(Place, WaitResult)>,
     totals: Totals,
     output: Output,
     /// Calls that wait for their response headers.
@@ -77,7 +77,7 @@ pub struct Upstream {
     culprit: (Option<(RouteId, Shape)>, Seconds),
 }
 
-impl Upstream {
+impl UpstreamLaw {
     /// An upstream with no routes or servers. `id` tells it from the gateway's other upstreams.
     pub fn new(id: u64, seed: u64) -> Self {
         Self {
@@ -205,7 +205,7 @@ impl Upstream {
     }
 
     /// The waits that have ended since this was last asked.
-    pub fn verdicts(&mut self) -> impl ExactSizeIterator<Item = (Place, Verdict)> {
+    pub fn verdicts(&mut self) -> impl ExactSizeIterator<Item = (Place, WaitResult)> {
         self.verdicts.drain(..)
     }
 

@@ -1,18 +1,19 @@
 //! What an upstream gets done and which core calls it keeps waiting. The law decides nothing by it.
 
-use super::Upstream;
-use crate::admission::overload::calls::{Call, End};
+use super::UpstreamLaw;
+use crate::admission::overload::calls::{CallEnd, TrackedCall};
 use crate::admission::overload::{Output, Rank, RouteId, Seconds};
 
-impl Upstream {
+impl UpstreamLaw {
     /// What it has got done since this was last asked.
     pub fn take_output(&mut self) -> Output {
         std::mem::take(&mut self.output)
     }
 
-    /// Whether more is asked of it than it can do.
-    pub fn is_saturated(&self, now: Seconds) -> bool {
-        self.exceeded.is_some() || self.regulator.is_saturated(now)
+    /// If more is asked of it than it can do: the limit that holds it, which is infinite if core
+    /// traffic alone is too much.
+    pub fn saturating_limit(&self, now: Seconds) -> Option<f64> {
+        (self.exceeded.map(|_| f64::INFINITY)).or(self.regulator.saturating_limit(now))
     }
 
     /// The route and age of each core call whose client waits for the service: for the response
@@ -30,9 +31,10 @@ impl Upstream {
         })
     }
 
-    pub(super) fn count_output(&mut self, call: &Call, end: End) {
-        self.output.lost += f64::from(matches!(end, End::TimedOut | End::Abandoned) && !call.long);
-        if end != End::Answered {
+    pub(super) fn count_output(&mut self, call: &TrackedCall, end: CallEnd) {
+        self.output.lost +=
+            f64::from(matches!(end, CallEnd::TimedOut | CallEnd::Abandoned) && !call.long);
+        if end != CallEnd::Answered {
             return;
         }
         self.output.answers += 1.0;

@@ -1,11 +1,11 @@
 //! What happens to a call between its start and its end.
 
-use super::Upstream;
-use crate::admission::overload::calls::{CallId, End};
+use super::UpstreamLaw;
+use crate::admission::overload::calls::{CallEnd, CallId};
 use crate::admission::overload::{Gate, Rank, Seconds};
 use crate::admission::servers::ServerId;
 
-impl Upstream {
+impl UpstreamLaw {
     /// The call's client sets the pace, by a slow upload or a large download. It cannot be late.
     pub fn paced_by_client(&mut self, id: CallId, now: Seconds) {
         self.traffic
@@ -57,7 +57,7 @@ impl Upstream {
     pub fn finish(
         &mut self,
         id: CallId,
-        end: End,
+        end: CallEnd,
         waited: Seconds,
         gate: &mut impl Gate,
         now: Seconds,
@@ -66,8 +66,8 @@ impl Upstream {
         let call = ended.call;
         self.count_output(&call, end);
         if !call.answering {
-            let timed =
-                !call.paced && (call.late || !matches!(end, End::Abandoned | End::NeverSent));
+            let timed = !call.paced
+                && (call.late || !matches!(end, CallEnd::Abandoned | CallEnd::NeverSent));
             self.headers_done(
                 call.entered.then_some(call.rank),
                 timed.then_some(now - call.started),

@@ -1,9 +1,9 @@
 //! Why a request was refused, and what an operator is told.
 
-use super::{Request, Upstream};
+use super::{Request, UpstreamLaw};
 use crate::admission::overload::cap::Cap;
 use crate::admission::overload::endpoint::Endpoint;
-use crate::admission::overload::episodes::{Notice, Shed};
+use crate::admission::overload::episodes::{LawNotice, Shed};
 use crate::admission::overload::queue::LineId;
 use crate::admission::overload::{
     Cause, EndpointView, Rank, RouteId, Seconds, Signal, UpstreamView,
@@ -14,7 +14,7 @@ const CULPRIT_FRESH: Seconds = 1.0;
 /// A ceiling that told a request to wait is taken to be the reason for this long.
 const PACED: Seconds = 0.1;
 
-impl Upstream {
+impl UpstreamLaw {
     /// Records that a request which gave up its place at its timeout is refused.
     pub fn turn_away(&mut self, request: &Request, now: Seconds) -> Shed {
         let id = self.traffic.endpoints.arrive(request, now);
@@ -22,7 +22,7 @@ impl Upstream {
     }
 
     /// What has changed since this was last asked.
-    pub fn notices(&mut self, now: Seconds) -> Vec<Notice> {
+    pub fn notices(&mut self, now: Seconds) -> Vec<LawNotice> {
         self.episodes
             .notices(self.exceeded.map(|(_, figure)| figure), now)
     }

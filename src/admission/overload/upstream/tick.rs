@@ -1,6 +1,6 @@
 //! An upstream's part in a tick.
 
-use super::Upstream;
+use super::UpstreamLaw;
 use crate::admission::overload::core_health::State;
 use crate::admission::overload::regulator::Elsewhere;
 use crate::admission::overload::survey::Survey;
@@ -10,7 +10,7 @@ use crate::admission::overload::{Gate, Rank, Seconds, Signal};
 /// Core is within capacity again once none of it has had to wait for this long.
 const CAUGHT_UP: Seconds = 1.0;
 
-impl Upstream {
+impl UpstreamLaw {
     /// Whether ticks can stop until its next request.
     pub fn is_at_rest(&self, now: Seconds) -> bool {
         now - self.asked_at > 1.0

@@ -5,7 +5,7 @@ use std::slice;
 use crate::offline::import::report::Notes;
 use crate::offline::import::tree::{Node, relaxed};
 
-pub(super) struct Call<'a> {
+pub(super) struct Invocation<'a> {
     pub(super) name: &'a str,
     /// The arguments in order, each with its key if it has one.
     args: Vec<(Option<&'a str>, &'a str)>,
@@ -13,7 +13,7 @@ pub(super) struct Call<'a> {
     pub(super) block: Option<&'a Node>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Invocation<'a> {
     /// The calls in the list `key` of `parent`. Spring reads a lone value as a list of one.
     pub(super) fn all(parent: &'a Node, key: &str, notes: &mut Notes) -> Vec<Self> {
         let items = match parent.child(key) {

@@ -1,6 +1,6 @@
 //! A gateway route's filters. The arguments of those that are not imported are never printed.
 
-use super::call::Call;
+use super::call::Invocation;
 use super::{headers, paths};
 use crate::offline::import::draft::Route;
 use crate::offline::import::resilience4j::Library;
@@ -24,7 +24,7 @@ pub(super) struct Wishes<'a> {
 
 /// `rest` is the name that the route's path gives to its `**`.
 pub(super) fn convert<'a>(
-    filters: Vec<Call<'a>>,
+    filters: Vec<Invocation<'a>>,
     rest: Option<&str>,
     (library, timed): (&Library, bool),
     route: &mut Route,
@@ -87,7 +87,7 @@ pub(super) fn convert<'a>(
     Ok(wishes)
 }
 
-fn path_filter(call: &Call, rest: Option<&str>, route: &mut Route) {
+fn path_filter(call: &Invocation, rest: Option<&str>, route: &mut Route) {
     let label = call.label();
     if let Some(block) = call.block {
         let keys = [
@@ -118,7 +118,7 @@ fn lost_path(label: &str, route: &mut Route) {
 }
 
 fn breaker(
-    call: &mut Call,
+    call: &mut Invocation,
     (library, timed): (&Library, bool),
     route: &mut Route,
 ) -> anyhow::Result<()> {
@@ -165,7 +165,7 @@ fn breaker(
 }
 
 /// Its key comes from Java code. One limit for the whole route would be far stricter.
-fn rate_limiter(call: &Call, route: &mut Route) {
+fn rate_limiter(call: &Invocation, route: &mut Route) {
     let number = |key: &str| {
         let text = call.block?.child("redis-rate-limiter")?.text(key)?;
         text.parse::<u32>().ok()

@@ -1,6 +1,6 @@
 //! The filters that set and remove headers.
 
-use super::call::Call;
+use super::call::Invocation;
 use super::text::may_be_secret;
 use crate::offline::import::draft::Route;
 use crate::offline::import::spring;
@@ -8,7 +8,7 @@ use crate::offline::import::tree::Node;
 use crate::policy::{Header, PLACEHOLDER, Value};
 
 /// Converts `AddRequestHeader`, `RemoveResponseHeader` and the four like them.
-pub(super) fn convert(call: &Call, route: &mut Route) {
+pub(super) fn convert(call: &Invocation, route: &mut Route) {
     let (label, kind) = (call.label(), call.name.to_lowercase());
     let Some(header) = call
         .arg("name", 0)

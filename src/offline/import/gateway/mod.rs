@@ -12,9 +12,9 @@ mod text;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::call::Call;
+use self::call::Invocation;
 pub(super) use self::order::twins_for_hosts;
-use super::draft::{Draft, Route, Upstream, ant_path, covers, split_url};
+use super::draft::{Draft, DraftUpstream, Route, ant_path, covers, split_url};
 use super::report::{Notes, nearest};
 use super::resilience4j::Library;
 use super::spring;
@@ -114,10 +114,10 @@ pub(super) fn import(
             spec.file
         ));
         route.notes.audit("", spec, &ROUTE_KEYS, &[]);
-        let conditions = Call::all(spec, "predicates", &mut route.notes);
+        let conditions = Invocation::all(spec, "predicates", &mut route.notes);
         predicates::convert(&conditions, route);
-        let mut filters = Call::all(section, "default-filters", &mut route.notes);
-        filters.extend(Call::all(spec, "filters", &mut route.notes));
+        let mut filters = Invocation::all(section, "default-filters", &mut route.notes);
+        filters.extend(Invocation::all(spec, "filters", &mut route.notes));
         let wishes = filters::convert(
             filters,
             predicates::rest_name(&conditions),
@@ -126,7 +126,7 @@ pub(super) fn import(
         )?;
         authenticates |= wishes.authenticates;
         headers::withhold_prefix(section, route);
-        let upstream = Upstream {
+        let upstream = DraftUpstream {
             server: None,
             source: None,
             own_host: !wishes.preserve_host,
@@ -225,7 +225,7 @@ fn timeouts(section: &Node, spec: &Node, route: &mut Route) -> Option<Duration> 
 }
 
 /// The upstream for a route's `uri`.
-fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (String, Notes) {
+fn address(uri: &str, upstream: DraftUpstream, draft: &mut Draft) -> (String, Notes) {
     let mut notes = Notes::default();
     // Applications add balancers of their own, such as `grayLb://`.
     let is_balancer =
@@ -258,7 +258,7 @@ fn address(uri: &str, upstream: Upstream, draft: &mut Draft) -> (String, Notes) 
             None => ("unknown", "it is not the address of an HTTP server"),
         };
         let source = Some(uri.to_owned());
-        let name = draft.upstream(name, Upstream { source, ..upstream });
+        let name = draft.upstream(name, DraftUpstream { source, ..upstream });
         notes.approximated(format!(
             "uri -> the upstream `{name}`, which needs an address, since {why}"
         ));
@@ -296,7 +296,7 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
         .and_then(|route| route.upstream.clone());
     let name = served
         .clone()
-        .unwrap_or_else(|| draft.upstream("fallbacks", Upstream::default()));
+        .unwrap_or_else(|| draft.upstream("fallbacks", DraftUpstream::default()));
     let route = &mut draft.routes[index];
     if served.is_some() {
         route.notes.exact(format!(

@@ -1,12 +1,12 @@
 //! Reads the filters that change the path.
 
-use super::call::Call;
+use super::call::Invocation;
 use super::text::literal;
-use crate::offline::import::rewriting::{Replace, Rest, Step};
+use crate::offline::import::path_filter::{Replace, Rest, Step};
 
 /// What the filter does, if a policy can do the same. `rest` is the name that a `Path` predicate
 /// gives to the rest of the path, as in `/files/{*rest}`.
-pub(super) fn step(call: &Call, rest: Option<&str>) -> Option<Step> {
+pub(super) fn step(call: &Invocation, rest: Option<&str>) -> Option<Step> {
     let path = |key| call.arg(key, 0).filter(|path| is_path(path));
     match call.name.to_lowercase().as_str() {
         "stripprefix" => Some(Step::Strip(

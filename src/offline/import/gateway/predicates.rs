@@ -1,13 +1,13 @@
 //! A gateway route's predicates. If one cannot be expressed, the route is left matching nothing,
 //! since without it the route would take requests that were never its own.
 
-use super::call::Call;
+use super::call::Invocation;
 use super::text::{literal, may_be_secret};
 use crate::offline::import::draft::{Route, ant_path};
 use crate::offline::printable;
 use crate::policy::{Header, HostPattern, Method, PLACEHOLDER, Value};
 
-pub(super) fn convert(predicates: &[Call], route: &mut Route) {
+pub(super) fn convert(predicates: &[Invocation], route: &mut Route) {
     if predicates.is_empty() {
         return (route.notes).todo("it has no predicates, so the path is a placeholder");
     }
@@ -48,7 +48,7 @@ pub(super) fn convert(predicates: &[Call], route: &mut Route) {
     }
 }
 
-fn paths(call: &Call, route: &mut Route) -> bool {
+fn paths(call: &Invocation, route: &mut Route) -> bool {
     for pattern in call.values() {
         match ant_path(pattern) {
             Some(path) => {
@@ -68,7 +68,7 @@ fn paths(call: &Call, route: &mut Route) -> bool {
     !route.paths.is_empty()
 }
 
-fn methods(call: &Call, route: &mut Route) -> bool {
+fn methods(call: &Invocation, route: &mut Route) -> bool {
     for text in call.values() {
         match text.parse() {
             Ok(Method(method)) => {
@@ -85,7 +85,7 @@ fn methods(call: &Call, route: &mut Route) -> bool {
     !route.methods.is_empty()
 }
 
-fn hosts(call: &Call, route: &mut Route) -> bool {
+fn hosts(call: &Invocation, route: &mut Route) -> bool {
     for pattern in call.values() {
         let (name, port) = match pattern.rsplit_once(':') {
             Some((name, port)) if port.parse::<u16>().is_ok() || port.starts_with('*') => {
@@ -125,7 +125,11 @@ fn is_variable(label: &str) -> bool {
 
 /// A condition on a header, a query parameter or a cookie: `key` in `match`, and the `argument`
 /// that names it in the source.
-fn value(call: &Call, (key, argument): (&'static str, &str), route: &mut Route) -> Option<()> {
+fn value(
+    call: &Invocation,
+    (key, argument): (&'static str, &str),
+    route: &mut Route,
+) -> Option<()> {
     let written = call.arg(argument, 0).or(call.arg("name", 0))?;
     let name = match key {
         "headers" => written.parse::<Header>().ok()?.0.to_string(),
@@ -170,9 +174,10 @@ fn value(call: &Call, (key, argument): (&'static str, &str), route: &mut Route) 
 }
 
 /// The name in a path such as `/files/{*rest}`.
-pub(super) fn rest_name<'a>(predicates: &[Call<'a>]) -> Option<&'a str> {
+pub(super) fn rest_name<'a>(predicates: &[Invocation<'a>]) -> Option<&'a str> {
     let paths = predicates
         .iter()
         .filter(|it| it.name.eq_ignore_ascii_case("path"));
-    (paths.flat_map(Call::values)).find_map(|path| path.rsplit_once("/{*")?.1.strip_suffix('}'))
+    (paths.flat_map(Invocation::values))
+        .find_map(|path| path.rsplit_once("/{*")?.1.strip_suffix('}'))
 }

@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 
 use self::rule::{DASHBOARD, Invalid, Kind, Rule, SYSTEM};
 use super::EMPTY_FILE;
-use super::draft::{Draft, Route, Upstream, ant_path, split_url};
+use super::draft::{Draft, DraftUpstream, Route, ant_path, split_url};
 use super::tree::Node;
 use crate::offline::excerpt;
 use crate::policy::{Method, PathPattern};
@@ -125,9 +125,9 @@ fn add_route(resource: &str, regex: bool, draft: &mut Draft) {
         None => None,
     };
     let path = path.and_then(ant_path);
-    let own_host = Upstream {
+    let own_host = DraftUpstream {
         own_host: true,
-        ..Upstream::default()
+        ..DraftUpstream::default()
     };
     let upstream = url.map(|(origin, _)| draft.server(origin, own_host));
     let route = draft.add_route(resource, &without_secrets(resource, regex));

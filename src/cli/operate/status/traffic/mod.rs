@@ -39,9 +39,11 @@ pub(super) fn tables(status: &Status) -> io::Result<()> {
         "P99",
         "BREAKERS",
     ];
+    let mut ranked: Vec<_> = routes.iter().collect();
+    ranked.sort_by_key(|route| route.rank());
     table(
         header,
-        routes
+        ranked
             .iter()
             .map(|it| route(it, overload.routes.get(&it.name))),
     )?;
@@ -83,7 +85,7 @@ fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 12] {
         _ => "serving",
     };
     // Calls that hang have arrived, though they have not ended.
-    let hanging = route.core.as_ref().filter(|core| core.overdue > 0);
+    let hanging = route.core.as_ref().filter(|core| core.verdict.is_trouble());
     let shadow = if route.mode == Mode::Shadow {
         " (shadow)"
     } else {

@@ -1,0 +1,101 @@
+//! One upstream's share of the law, behind the one lock that its requests take.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::Shed;
+use super::addresses::Addresses;
+use super::addresses::Grant;
+use super::held_back::Refusals;
+use super::replica_control::ReplicaControl;
+use super::reports::Reports;
+use crate::admission::overload::Place;
+use crate::admission::overload::RouteId;
+use crate::admission::overload::UpstreamLaw;
+use crate::events::Events;
+
+pub(super) struct UpstreamControl {
+    pub(super) name: String,
+    pub(super) replica: Arc<ReplicaControl>,
+    woken: Arc<Woken>,
+    pub(super) events: Events,
+    /// Whether some server may be avoided.
+    pub(super) troubled: watch::Sender<bool>,
+    pub(super) state: Mutex<State>,
+}
+
+/// The upstreams that have had a request since they were last at rest, until the tick takes them.
+#[derive(Default)]
+pub(super) struct Woken {
+    pub(super) controls: Mutex<Vec<Arc<UpstreamControl>>>,
+    pub(super) bell: Notify,
+}
+
+pub(super) struct State {
+    pub(super) law: UpstreamLaw,
+    /// Whether the tick has it on its list.
+    pub(super) awake: bool,
+    pub(super) waiters: HashMap<Place, oneshot::Sender<Result<Grant, Shed>>>,
+    pub(super) routes: HashMap<RouteId, String>,
+    pub(super) addresses: Addresses,
+    pub(super) refusals: Refusals,
+    pub(super) reports: Reports,
+}
+
+impl UpstreamControl {
+    pub(super) fn new(
+        name: &str,
+        id: u64,
+        replica: Arc<ReplicaControl>,
+        woken: Arc<Woken>,
+        events: Events,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            replica,
+            woken,
+            events,
+            troubled: watch::Sender::new(false),
+            state: Mutex::new(State {
+                law: UpstreamLaw::new(id, fastrand::u64(..)),
+                addresses: Addresses::default(),
+                refusals: Refusals::default(),
+                awake: false,
+                waiters: HashMap::default(),
+                routes: HashMap::default(),
+                reports: Reports::default(),
+            }),
+        }
+    }
+
+    /// Locks it for a new request, which the tick must then look after.
+    pub(super) fn wake(self: &Arc<Self>) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        if !state.awake {
+            state.awake = true;
+            self.woken.controls.lock().push(self.clone());
+            self.woken.bell.notify_one();
+        }
+        state
+    }
+}
+
+impl State {
+    /// Tells waiting requests their verdicts. That happens under the lock, so that one who gives
+    /// up finds either its place or its verdict.
+    pub(super) fn deliver(&mut self) {
+        for (place, verdict) in self.law.verdicts() {
+            if let Some(waiter) = self.waiters.remove(&place) {
+                // A receiver outlives its entry in `waiters`, so this cannot fail.
+                let _ = waiter.send(
+                    verdict
+                        .map(|start| self.addresses.grant(start))
+                        .map_err(Shed::from),
+                );
+            }
+        }
+    }
+}

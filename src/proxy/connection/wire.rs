@@ -1,0 +1,103 @@
+//! A client's stream, which tells its [`Client`] when bytes move.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::memory::Fill;
+use crate::proxy::context::client::Client;
+use crate::sockets::Stream;
+
+/// Up to this size, the parts of a write are copied together: `send` skips the file layer that
+/// `writev` goes through.
+const SMALL: usize = 4 << 10;
+/// The most that is read at once while memory is short. hyper grows its buffer to fit the reads.
+const FRUGAL_READ: usize = 12 << 10;
+
+pub(super) struct Wire {
+    pub(super) stream: Stream,
+    /// Bytes that were read ahead, and come first.
+    pub(super) ahead: Bytes,
+    pub(super) client: Rc<Client>,
+}
+
+impl Wire {
+    fn write(
+        &mut self,
+        write: impl FnOnce(Pin<&mut Stream>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let written = write(Pin::new(&mut self.stream));
+        self.client.has_written(written.is_pending());
+        written
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        if !self.ahead.is_empty() {
+            let length = self.ahead.len().min(buffer.remaining());
+            buffer.put_slice(&self.ahead.split_to(length));
+        } else if buffer.remaining() > FRUGAL_READ && self.client.worker.memory.is(Fill::Half) {
+            let mut piece = ReadBuf::new(buffer.initialize_unfilled_to(FRUGAL_READ));
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut piece))?;
+            let length = piece.filled().len();
+            buffer.advance(length);
+        } else {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        }
+        self.client.has_read(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.write(|stream| stream.poll_write(cx, data))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        data: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let length = data.iter().map(|part| part.len()).sum();
+        if length > SMALL {
+            return self.write(|stream| stream.poll_write_vectored(cx, data));
+        }
+        let mut joined = Vec::with_capacity(length);
+        for part in data {
+            joined.extend_from_slice(part);
+        }
+        self.poll_write(cx, &joined)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    /// TLS takes a write into its own buffer, and blocks only when that is flushed.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        if matches!(self.stream, Stream::Right(_)) {
+            self.client.has_flushed(flushed.is_pending());
+        }
+        flushed
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,6 @@
+//! What is read from and written to the headers of a request or an answer.
+
+pub(super) mod forwarded;
+pub(super) mod grpc;
+pub(super) mod headers;
+pub(super) mod kind;
