@@ -29,6 +29,7 @@ pub mod sockets;
 pub mod stall;
 pub mod state;
 pub mod telemetry;
+pub mod text;
 pub mod tls;
 pub mod upstream;
 pub mod vitals;

@@ -9,6 +9,7 @@ pub mod tune;
 use std::io::Read;
 
 use crate::policy::Bulkhead;
+use crate::text::printable;
 
 /// UTF-8 from text that may start with a byte-order mark, which also announces UTF-16.
 fn decoded(input: impl Read) -> impl Read {
@@ -16,21 +17,6 @@ fn decoded(input: impl Read) -> impl Read {
         .utf8_passthru(true)
         .strip_bom(true)
         .build(input)
-}
-
-/// Text from a user's file, made safe for one line of a terminal or a YAML comment.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::new();
-    for c in text.chars() {
-        match c {
-            '\u{2028}'..='\u{202e}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                safe.extend(c.escape_unicode());
-            }
-            _ if c.is_control() => safe.extend(c.escape_default()),
-            _ => safe.push(c),
-        }
-    }
-    safe
 }
 
 /// The start of a value, for an error message.

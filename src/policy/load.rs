@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::locate::Outline;
 use super::responder::{self, Responders};
 use super::{Policy, Problem, Size, advice, shape, ties, unknown, validate};
+use crate::text::printable;
 
 /// Two underscores, since Kubernetes sets `CORELANE_PORT` beside a Service of that name.
 const ENV_PREFIX: &str = "CORELANE__";
@@ -157,7 +158,10 @@ impl Source {
                 )
             }
         };
-        problems.iter().map(describe).collect()
+        problems
+            .iter()
+            .map(|problem| printable(&describe(problem)))
+            .collect()
     }
 
     fn bad_yaml(&self, error: &serde_saphyr::Error) -> Invalid {
@@ -177,7 +181,10 @@ impl Source {
         let hint = syntax_hint(line)
             .map(|hint| format!("; {hint}"))
             .unwrap_or_default();
-        Invalid(format!("{}:{number}: {cause}{hint}", self.path.display()))
+        Invalid(printable(&format!(
+            "{}:{number}: {cause}{hint}",
+            self.path.display()
+        )))
     }
 }
 

@@ -10,23 +10,11 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::policy::Time;
+use crate::text::printable;
 
 /// `text` on one line, with control characters spelled out and times in this machine's zone.
 pub(super) fn plain(text: impl Display) -> String {
-    let mut line = String::new();
-    for character in in_local_time(&text.to_string()).chars() {
-        match character {
-            '\n' => line.push_str("; "),
-            // The second range reorders the text around it.
-            _ if character.is_control()
-                || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') =>
-            {
-                line.extend(character.escape_default());
-            }
-            _ => line.push(character),
-        }
-    }
-    line
+    printable(&in_local_time(&text.to_string()).replace('\n', "; "))
 }
 
 /// The gateway's sentences give times in UTC, as in `2026-11-10T16:00:00Z`.

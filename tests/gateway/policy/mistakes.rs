@@ -257,3 +257,18 @@ async fn only_a_core_route_can_ask_for_a_queue() {
     let explained = explain(&queued, &["POST", "/pay"]).await.stdout;
     assert!(explained.contains("core: queued while"), "{explained}");
 }
+
+#[tokio::test]
+async fn an_error_that_quotes_the_file_cannot_drive_the_terminal() {
+    for (from, to) in [
+        ("3s", "[/a/{\x1b[2J"),
+        ("3s", "\"\\e[2J\""),
+        ("class: core", "class: \"\\e[2J\""),
+    ] {
+        let Ran { code, stderr, .. } = check(CLEAN.replacen(from, to, 1)).await;
+        assert!(
+            code == 1 && stderr.contains(r"\u{1b}") && !stderr.contains('\x1b'),
+            "{stderr:?}"
+        );
+    }
+}
