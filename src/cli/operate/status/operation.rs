@@ -21,18 +21,19 @@ pub(super) fn level(state: &Report) -> String {
     } else {
         ""
     };
-    format!("{}{gone}, {}{plan}", level.name, signed(&level.order))
+    format!("{}{gone}, {}{plan}", level.name, signed(&level.order, "at"))
 }
 
 pub(super) fn scheduled(level: &LevelStatus) -> String {
-    format!("{}, {}", level.name, signed(&level.order))
+    format!("{}, {}", level.name, signed(&level.order, "from"))
 }
 
-fn signed(order: &Signature) -> String {
+/// `at` is the word before its time.
+fn signed(order: &Signature, at: &str) -> String {
     let until = order.until.map(|until| format!(" until {}", moment(until)));
     let reason = order.reason.as_ref().map(|reason| format!(": {reason}"));
     let (until, reason) = (until.unwrap_or_default(), reason.unwrap_or_default());
-    format!("from {}{until}, by {}{reason}", moment(order.at), order.by)
+    format!("by {} {at} {}{until}{reason}", order.by, moment(order.at))
 }
 
 pub(super) fn tables(state: &Report) -> io::Result<()> {
@@ -74,7 +75,7 @@ fn switch(switch: &SwitchStatus) -> [String; 4] {
         (false, true) => "OFF by level",
         (true, true) => "OFF, and by level",
     };
-    let order = or_dash(switch.order.as_ref().map(signed));
+    let order = or_dash(switch.order.as_ref().map(|order| signed(order, "at")));
     [
         switch.name.clone(),
         state.into(),
