@@ -72,8 +72,6 @@ async fn the_last_answer_is_replayed_with_its_age_and_without_its_cookie() {
     );
 }
 
-
-
 #[tokio::test]
 async fn a_shared_answer_ignores_the_caller_but_honours_vary() {
     let (shop, gateway) = start("{ shared: true }").await;
@@ -192,9 +190,3 @@ async fn a_body_that_breaks_halfway_is_never_stored() {
     drop(listener);
     assert_eq!(get(&gateway, "/").await, "502 unreachable");
 }
-
-
-
-
-
-

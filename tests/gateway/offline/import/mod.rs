@@ -314,8 +314,6 @@ async fn odd_names_stay_text_and_routes_that_would_tie_still_pass_check() {
     assert!(!ran.stderr.contains('\u{1b}') && !ran.stdout.contains('\u{1b}'));
 }
 
-
-
 #[tokio::test]
 async fn an_address_that_cannot_be_read_safely_becomes_a_placeholder() {
     for uri in [
@@ -334,7 +332,6 @@ async fn an_address_that_cannot_be_read_safely_becomes_a_placeholder() {
         assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
     }
 }
-
 
 #[tokio::test]
 async fn loosely_written_gateway_routes_are_not_widened_and_lose_nothing_silently() {

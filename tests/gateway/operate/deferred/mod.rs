@@ -203,7 +203,6 @@ async fn a_wrong_key_stops_the_start_and_destroys_nothing() {
     setup.without_env("CORELANE_DEFERRED_KEY").start().await;
 }
 
-
 #[tokio::test]
 async fn a_removed_routes_requests_are_kept_listed_and_delivered_on_its_return() {
     let shop = Shop::start().await;
@@ -250,7 +249,6 @@ async fn a_request_that_waits_too_long_goes_to_the_dead_list() {
     );
 }
 
-
 #[tokio::test]
 async fn a_delivery_is_the_probe_that_closes_an_open_breaker() {
     let shop = Shop::start().await;
@@ -270,7 +268,6 @@ async fn a_delivery_is_the_probe_that_closes_an_open_breaker() {
         "{breaker}"
     );
 }
-
 
 #[tokio::test]
 async fn a_redirect_is_not_a_delivery() {
@@ -322,4 +319,3 @@ async fn a_delivery_that_is_answered_early_is_still_sent_whole() {
     drains(&gateway).await;
     assert_eq!(backlog(&gateway).await["delivered"], 1);
 }
-
