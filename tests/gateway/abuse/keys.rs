@@ -1,6 +1,6 @@
 //! Nothing that a client can vary makes the gateway grow.
 //!
-//! `CORELANE_TEST_KEYS` sets how many; `docs/limits.md` has the command for a million.
+//! `CORELANE_TEST_KEYS` sets how many; `docs/testing.md` has the command for a million.
 
 use std::net::Ipv4Addr;
 use std::ops::Range;

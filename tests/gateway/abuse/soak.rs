@@ -1,6 +1,6 @@
 //! Surges, upstream restarts and reloads, over and over. CI skips it.
 //!
-//! `docs/limits.md` has its command, and `CORELANE_TEST_SOAK_SECONDS` sets its length.
+//! `docs/testing.md` has its command, and `CORELANE_TEST_SOAK_SECONDS` sets its length.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
