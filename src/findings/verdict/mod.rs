@@ -182,13 +182,18 @@ impl Judge {
             .filter(|age| *age > patience)
             .collect();
         let minute = Sample::within(&self.seconds, LONGEST, now);
+        // The minute keeps chance from starting an alarm. Once calls go unanswered, how they end is no chance.
+        let unanswered = self.latest.verdict >= Verdict::Abandoned;
+        let lost = |judge: fn(&Sample, &Sample) -> Option<String>| {
+            judge(&sample, &minute).or_else(|| judge(&sample, &sample).filter(|_| unanswered))
+        };
         let troubles = [
-            (Verdict::Failing, failing(&sample, &minute)),
+            (Verdict::Failing, lost(failing)),
             (
                 Verdict::Hanging,
                 self.hanging(&sample, &overdue, patience, now),
             ),
-            (Verdict::Abandoned, abandoned(&sample, &minute)),
+            (Verdict::Abandoned, lost(abandoned)),
             (
                 Verdict::OverCapacity,
                 evidence.over_capacity.then(over_capacity),

@@ -107,6 +107,21 @@ fn clients_that_leave_are_not_served() {
 }
 
 #[test]
+fn a_few_stuck_clients_that_give_up_together_are_not_slow_answers() {
+    let mut route = Route::quick_for(60);
+    let mut verdicts = Vec::new();
+    // Ten clients, each with one call at a time and 20 s of patience.
+    for _ in 0..2 {
+        verdicts.extend(route.run(1, 10, |_| Fate::Left(20.0)));
+        verdicts.extend(route.run(20, 0, |_| QUICK));
+    }
+    let is_true = |it: &Verdict| matches!(it, Hanging | Abandoned);
+    assert!(verdicts[3..].iter().all(is_true), "{verdicts:?}");
+    assert!(verdicts.contains(&Abandoned), "{verdicts:?}");
+    is_from(&route.run(20, 20, |_| QUICK), 6, Healthy);
+}
+
+#[test]
 fn a_slow_hour_does_not_become_the_usual_speed_however_short_the_history() {
     for history in [2, 600] {
         let mut route = Route::quick_for(history);
