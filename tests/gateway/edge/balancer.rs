@@ -1,6 +1,6 @@
 //! The PROXY protocol.
 
-use std::net::{Ipv6Addr, TcpListener};
+use std::net::Ipv6Addr;
 
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::{Pair, redirect_address};
 use crate::proxy::kit::{Plan, Raw, Script, echo, outlast, seen};
-use crate::support::{Gateway, client, eventually, serve};
+use crate::support::{Gateway, client, eventually, free_address, serve};
 
 const ON: &str = "proxy_protocol: true\ntrusted_proxies: 127.0.0.1";
 const CLAIMING: &[u8] = b"GET /pay HTTP/1.1\r\nHost: a\r\nX-Forwarded-For: 192.0.2.66\r\nX-Forwarded-Proto: https\r\n\r\n";
@@ -123,10 +123,7 @@ async fn haproxy_passes_tls_through_with_either_version() {
     let pair = Pair::new(&["127.0.0.1"], 90);
     let gateway = pair.save(plan.setup(), "a").start().await;
     for version in ["send-proxy", "send-proxy-v2 proxy-v2-options crc32c"] {
-        let address = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
+        let address = free_address();
         let (path, server) = (gateway.setup.path("haproxy.cfg"), gateway.address);
         let config = format!(
             "global\n maxconn 20\nlisten edge\n bind {address}\n timeout connect 30s\n timeout client 30s\n timeout server 30s\n server a {server} {version}\n"

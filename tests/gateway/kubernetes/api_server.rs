@@ -1,7 +1,6 @@
 //! A real kube-apiserver and etcd on loopback. With no kubelet or controllers, nothing is run.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,24 +8,18 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::support::{PATIENCE, Ran};
+use crate::support::{PATIENCE, Ran, free_address};
 
 pub(super) struct ApiServer {
     servers: [Child; 2],
     folder: TempDir,
 }
 
-/// For programs that cannot report a port of the system's choice.
-pub(super) fn free_ports<const N: usize>() -> [u16; N] {
-    let held = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    held.map(|listener| listener.local_addr().unwrap().port())
-}
-
 impl ApiServer {
     pub(super) async fn start() -> Self {
         let folder = TempDir::new().unwrap();
         let write = |name, text: String| fs::write(folder.path().join(name), text).unwrap();
-        let [client, peer, port] = free_ports();
+        let [client, peer, port] = [(); 3].map(|()| free_address().port());
         let [client, peer] = [client, peer].map(|port| format!("http://127.0.0.1:{port}"));
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let token = format!("{:032x}", fastrand::u128(..));

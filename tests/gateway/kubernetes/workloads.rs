@@ -8,9 +8,8 @@ use corelane::policy::Source;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::api_server::free_ports;
 use super::pod::{Pod, Variables, find, items, text};
-use crate::support::{BINARY, Ran, client, eventually, serve};
+use crate::support::{BINARY, Ran, client, eventually, free_address, serve};
 
 /// What is around the gateway's pods.
 pub(super) struct Site {
@@ -29,7 +28,7 @@ impl Site {
         let record = seen.clone();
         let record =
             async move |uri: Uri, _body: bytes::Bytes| record.lock().push(uri.path().into());
-        let [port] = free_ports();
+        let port = free_address().port();
         let random = || format!("{:032x}", fastrand::u128(..));
         let keys = ["admin-token", "deferred-key", "redis-password"];
         let mut secret = Variables::from(keys.map(|key| (key.into(), random())));

@@ -7,7 +7,7 @@ use axum::Router;
 use tokio::process::Command;
 
 use super::{Clients, overload, policy};
-use crate::support::{Gateway, Setup, eventually, serve};
+use crate::support::{Gateway, Setup, eventually, free_address, serve};
 
 async fn one_worker(url: &str) -> Gateway {
     Setup::new(&policy(url, "", ""))
@@ -31,10 +31,7 @@ async fn sixty_four_connections_lose_nothing() {
 #[ignore = "needs nginx and wrk"]
 async fn a_swamped_worker_holds_the_flood_back_and_serves_core() {
     let folder = tempfile::tempdir().unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let address = free_address();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = temporary
         .map(|kind| format!("{kind}_temp_path t;"))

@@ -1,13 +1,11 @@
 //! Other people's clients, through the gateway, to other people's server.
 
-use std::net::TcpListener;
-
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use super::kit::Plan;
 use super::tls::Authority;
-use crate::support::{Gateway, Ran, eventually};
+use crate::support::{Gateway, Ran, eventually, free_address};
 
 /// nginx closes each connection after 50 requests, which must lose none.
 const NGINX: &str = "daemon off; master_process off; pid nginx.pid; events {}
@@ -45,10 +43,7 @@ async fn curl_and_h2load_reach_nginx() {
             "--http2",
         ),
     ] {
-        let address = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap();
+        let address = free_address();
         let plan =
             Plan::new(&[&format!("http://{address}")]).upstream(&format!("protocol: {protocol}"));
         let setup = Authority::new()

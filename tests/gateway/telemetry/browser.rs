@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use super::announced_port;
-use crate::support::{PATIENCE, client, eventually};
+use crate::support::{PATIENCE, client, eventually, free_address};
 
 pub(super) const TAB: char = '\u{e004}';
 pub(super) const ENTER: char = '\u{e007}';
@@ -25,13 +25,15 @@ impl Browser {
     pub(super) async fn open(url: &str, width: u32) -> Self {
         let folder = TempDir::new().unwrap();
         let log = folder.path().join("log");
+        // Given port 0, it takes one that is free for IPv6, and exits if IPv4 has that in use.
+        let port = free_address().port();
         let mut command = Command::new("chromedriver");
         command
-            .arg("--port=0")
+            .arg(format!("--port={port}"))
             .env("TMPDIR", folder.path())
             .process_group(0);
         let driver = command.stdout(File::create(&log).unwrap()).spawn().unwrap();
-        let port = announced_port(&log, "started successfully on port ").await;
+        announced_port(&log, "started successfully on port ").await;
         let mut args = vec![
             "--headless",
             "--disable-gpu",
