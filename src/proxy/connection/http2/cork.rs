@@ -33,12 +33,12 @@ struct Corked {
 }
 
 impl Cork {
-    pub(super) fn new(wire: Wire) -> Self {
+    pub(super) fn new(wire: Wire, header_size: usize) -> Self {
         Self(Rc::new(RefCell::new(Corked {
             wire,
             gathered: Vec::new(),
             resets: Resets::default(),
-            screen: Screen::new(),
+            screen: Screen::new(header_size),
             screened: Bytes::new(),
         })))
     }

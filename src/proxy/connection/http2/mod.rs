@@ -2,7 +2,8 @@
 //! stream's fault must never cost another its answer.
 
 mod cork;
-mod mend;
+mod fields;
+mod hpack;
 mod resets;
 mod screen;
 
@@ -50,7 +51,10 @@ impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Streams {
 
 pub(super) async fn serve(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     let limits = client.worker.gateway.policy().limits.clone();
-    let (cork, tasks) = (Cork::new(wire), Streams::default());
+    let (cork, tasks) = (
+        Cork::new(wire, limits.header_size.bytes()),
+        Streams::default(),
+    );
     let streams = limits.http2_streams.get();
     client.max_streams.set(streams);
     let service = service_fn(|request| {

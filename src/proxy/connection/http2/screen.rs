@@ -1,9 +1,9 @@
-//! Follows the frames that an HTTP/2 client sends, and holds each header block back until it is
-//! whole, so that one which would end the connection can be [mended](super::mend).
+//! Follows the frames that an HTTP/2 client sends, so that h2 reads each header block only as
+//! [`Fields`] passes it.
 
 use std::borrow::Cow;
 
-use super::mend::mend;
+use super::fields::{Fields, Passed};
 
 /// RFC 9113, sections 3.4, 4.1, 4.2, 6.2 and 6.10.
 const PREFACE: usize = 24;
@@ -16,14 +16,20 @@ const END_HEADERS: u8 = 4;
 const PADDED: u8 = 8;
 const PRIORITY: u8 = 32;
 const PRIORITY_FIELDS: usize = 5;
-/// A block of more frames is passed on as it is.
-const MAX_FRAMES: usize = 8;
+/// A block of more frames is a flood: up to 8 MiB, and more than any load balancer passes on.
+const MAX_FRAMES: usize = 512;
+/// A CONTINUATION of nothing, for which h2 ends the connection as a protocol error.
+const FATAL: [u8; HEAD] = [0, 0, 0, CONTINUATION, 0, 0, 0, 0, 0];
 
 pub(super) struct Screen {
     /// What is left of something that is passed on as it is.
     skip: usize,
-    /// The start of a frame's head, or of a header block.
+    /// The start of a frame.
     held: Vec<u8>,
+    fields: Fields,
+    /// The first frame of a block that goes on, and how many it has had.
+    open: Option<(Head, usize)>,
+    latest_stream: [u8; 4],
 }
 
 /// What to do with this many bytes.
@@ -32,6 +38,7 @@ enum Step {
     Replace(usize, Vec<u8>),
 }
 
+#[derive(Clone, Copy)]
 struct Head {
     length: usize,
     kind: u8,
@@ -40,10 +47,14 @@ struct Head {
 }
 
 impl Screen {
-    pub(super) fn new() -> Self {
+    /// For heads of less than `limit`.
+    pub(super) fn new(limit: usize) -> Self {
         Self {
             skip: PREFACE,
             held: Vec::new(),
+            fields: Fields::new(limit),
+            open: None,
+            latest_stream: [0; 4],
         }
     }
 
@@ -59,7 +70,7 @@ impl Screen {
             let skipped = self.skip.min(input.len() - at);
             self.skip -= skipped;
             at += skipped;
-            match step(&input[at..]) {
+            match self.step(&input[at..]) {
                 Some(Step::Pass(length)) => self.skip = length,
                 Some(Step::Replace(length, frames)) => {
                     output.extend_from_slice(&input[copied..at]);
@@ -80,29 +91,41 @@ impl Screen {
         };
         Some(output)
     }
-}
 
-/// For input that starts with a frame. None if more of it is needed.
-fn step(input: &[u8]) -> Option<Step> {
-    let first = Head::read(input)?;
-    let (mut pieces, mut end) = ([&input[..0]; MAX_FRAMES], 0);
-    for index in 0..MAX_FRAMES {
-        let head = Head::read(&input[end..])?;
-        let expected = if index == 0 { HEADERS } else { CONTINUATION };
-        if (head.kind, head.stream) != (expected, first.stream) || head.length > MAX_PAYLOAD {
-            break;
+    /// For input that starts with a frame. None if more of it is needed.
+    fn step(&mut self, input: &[u8]) -> Option<Step> {
+        let head = Head::read(input)?;
+        let length = HEAD + head.length;
+        // h2 ends the connection over a frame that is too long.
+        if (head.kind != HEADERS && self.open.is_none()) || head.length > MAX_PAYLOAD {
+            return Some(Step::Pass(length));
         }
-        pieces[index] = input[end + HEAD..].get(..head.length)?;
-        end += HEAD + head.length;
-        if head.flags & END_HEADERS != 0 {
-            let mended = first
-                .block(&pieces[..=index])
-                .and_then(|block| mend(&block));
-            let replace = |block: Vec<u8>| Step::Replace(end, first.frames(&block));
-            return Some(mended.map_or(Step::Pass(end), replace));
-        }
+        let step = self.block_step(head, input.get(HEAD..length)?);
+        Some(step.unwrap_or_else(|| Step::Replace(length, FATAL.to_vec())))
     }
-    Some(Step::Pass(HEAD + first.length))
+
+    /// For a frame that starts a block or comes within one. None if it breaks the protocol.
+    fn block_step(&mut self, head: Head, payload: &[u8]) -> Option<Step> {
+        let length = HEAD + head.length;
+        let (first, frames, piece) = match self.open.take() {
+            None => (head, 1, head.piece(payload)?),
+            Some((first, frames)) => {
+                let follows = (head.kind, head.stream) == (CONTINUATION, first.stream);
+                (follows && frames < MAX_FRAMES).then_some((first, frames + 1, payload))?
+            }
+        };
+        if head.flags & END_HEADERS == 0 {
+            self.fields.continues(piece)?;
+            self.open = Some((first, frames));
+            return Some(Step::Replace(length, Vec::new()));
+        }
+        let is_head = first.stream > self.latest_stream;
+        self.latest_stream = self.latest_stream.max(first.stream);
+        Some(match self.fields.ends(piece, is_head)? {
+            Passed::AsSent => Step::Pass(length),
+            Passed::Instead(block) => Step::Replace(length, first.frames(&block)),
+        })
+    }
 }
 
 impl Head {
@@ -116,37 +139,39 @@ impl Head {
         })
     }
 
-    /// The header block in the payloads of this frame and its continuations.
-    fn block<'a>(&self, payloads: &[&'a [u8]]) -> Option<Cow<'a, [u8]>> {
-        let (mut own, continued) = payloads.split_first().map(|(own, rest)| (*own, rest))?;
+    /// The start of the header block in this frame's payload.
+    fn piece(self, mut payload: &[u8]) -> Option<&[u8]> {
         if self.flags & PADDED != 0 {
-            let padding = usize::from(*own.split_off_first()?);
-            own = &own[..own.len().checked_sub(padding)?];
+            let padding = usize::from(*payload.split_off_first()?);
+            payload = &payload[..payload.len().checked_sub(padding)?];
         }
-        if self.flags & PRIORITY != 0 {
-            own = own.get(PRIORITY_FIELDS..)?;
-        }
-        Some(match continued {
-            [] => own.into(),
-            _ => [own, &continued.concat()].concat().into(),
-        })
+        payload.get(
+            if self.flags & PRIORITY == 0 {
+                0
+            } else {
+                PRIORITY_FIELDS
+            }..,
+        )
     }
 
     /// The frames that carry `block` in its place.
-    fn frames(&self, block: &[u8]) -> Vec<u8> {
-        let (mut frames, mut pieces) = (Vec::new(), block.chunks(MAX_PAYLOAD).peekable());
-        let (mut kind, mut flags) = (HEADERS, self.flags & END_STREAM);
-        while let Some(piece) = pieces.next() {
-            if pieces.peek().is_none() {
+    fn frames(self, mut block: &[u8]) -> Vec<u8> {
+        let (mut frames, mut kind, mut flags) = (Vec::new(), HEADERS, self.flags & END_STREAM);
+        loop {
+            let piece;
+            (piece, block) = block.split_at(block.len().min(MAX_PAYLOAD));
+            if block.is_empty() {
                 flags |= END_HEADERS;
             }
             let [.., high, middle, low] = piece.len().to_be_bytes();
             frames.extend([high, middle, low, kind, flags]);
             frames.extend(self.stream);
             frames.extend_from_slice(piece);
+            if block.is_empty() {
+                return frames;
+            }
             (kind, flags) = (CONTINUATION, 0);
         }
-        frames
     }
 }
 
@@ -162,7 +187,7 @@ mod tests {
     fn assert_becomes(frames: &[u8], expected: &[u8]) {
         let sent = [&[0xff; PREFACE], frames].concat();
         for size in 1..=sent.len() {
-            let mut screen = Screen::new();
+            let mut screen = Screen::new(8 << 10);
             let filter = |piece: &[u8]| screen.filter(piece).unwrap_or_else(|| piece.to_vec());
             let read: Vec<_> = sent.chunks(size).flat_map(filter).collect();
             assert_eq!(&read[PREFACE..], expected, "{size}");
@@ -170,31 +195,36 @@ mod tests {
     }
 
     #[test]
-    fn only_a_fatal_block_changes_however_it_is_framed_and_read() {
-        let fatal = b"\x82\x04\x02/\xe9";
+    fn only_header_blocks_change_however_they_are_framed_and_read() {
         let flags = END_STREAM | PADDED | PRIORITY;
+        let (whole, data) = (
+            frame(HEADERS, END_HEADERS, b"\x84"),
+            frame(0, 0, &[HEADERS; 20]),
+        );
         let split = [
-            frame(HEADERS, flags, b"\x02\0\0\0\0\x10\x82\x04\0\0"),
-            frame(CONTINUATION, END_HEADERS, &fatal[2..]),
+            frame(HEADERS, flags, b"\x02\0\0\0\0\x10\x04\x02\0\0"),
+            frame(CONTINUATION, END_HEADERS, b"/a"),
         ];
-        let mended = frame(HEADERS, END_STREAM | END_HEADERS, &mend(fatal).unwrap());
-        let others = [
-            frame(0, 0, &frame(HEADERS, END_HEADERS, fatal)),
-            frame(HEADERS, 0, b"\x82"),
-            frame(CONTINUATION, END_HEADERS, b"\x84"),
-            frame(HEADERS, END_HEADERS | PADDED, b"\x09"),
-        ];
-        let (others, split) = (others.concat(), split.concat());
+        let empty = frame(HEADERS, END_HEADERS, b"");
+        let joined = frame(HEADERS, END_STREAM | END_HEADERS, b"\0\x05:path\x02/a");
+        let spelled_out = frame(HEADERS, END_HEADERS, b"\0\x05:path\x01/");
         assert_becomes(
-            &[&others[..], &split, &split, &others].concat(),
-            &[&others[..], &mended, &mended, &others].concat(),
+            &[&whole[..], &data, &split.concat(), &data, &whole, &empty].concat(),
+            &[&whole[..], &data, &joined, &data, &spelled_out, &empty].concat(),
         );
     }
 
     #[test]
-    fn an_endless_block_is_not_held_back() {
-        let more = frame(CONTINUATION, 0, b"").repeat(MAX_FRAMES);
-        let endless = [frame(HEADERS, 0, b"\x82"), more].concat();
-        assert_becomes(&endless, &endless);
+    fn an_endless_or_interrupted_block_ends_the_connection() {
+        for rest in [
+            frame(CONTINUATION, 0, b"").repeat(MAX_FRAMES),
+            frame(0, 0, b""),
+        ] {
+            let sent = [vec![0xff; PREFACE], frame(HEADERS, 0, b"\x82"), rest].concat();
+            assert_eq!(
+                Screen::new(8 << 10).filter(&sent).unwrap()[PREFACE..],
+                FATAL
+            );
+        }
     }
 }
