@@ -58,7 +58,8 @@ impl Handling {
                 poll_fn(|cx| {
                     let admitted = admitting.as_mut().poll(cx);
                     if admitted.is_pending() && reads_ahead {
-                        _ = self.request.upload.poll_ahead(cx);
+                        self.keep_body(route);
+                        self.request.upload.watch_client(cx);
                     }
                     admitted
                 })
@@ -91,12 +92,10 @@ impl Handling {
         exchange.run(path, now).await
     }
 
-    /// Whether its body is read while it is queued. Over HTTP/1.1, the end of a connection shows
-    /// only behind the body, and a payment whose client has left must not be sent.
+    /// Whether its body is read while it is queued: a payment whose client has left must not be sent.
     fn reads_ahead(&self, route: &Route) -> bool {
         route.spec.over_capacity == OverCapacity::Queue
             && self.request.head.version != Version::HTTP_2
-            && !self.request.awaits_continue
     }
 
     /// HTTP/2 needs no length, so its clients often state none without meaning to stream.

@@ -24,8 +24,7 @@ use crate::budget::Share;
 use crate::clock;
 use crate::stall::{Inflow, STALLED};
 
-/// A body without a length gets one if it ends within this many bytes and this time.
-const MEASURED_SIZE: usize = 64 << 10;
+/// A small body without a length gets one if it ends within this time.
 const MEASURED_TIME: Duration = Duration::from_millis(50);
 /// How often a body that is being collected asks for room, and how long: until the uploads that
 /// were already silent count as stalled.
@@ -111,7 +110,8 @@ impl Upload {
         let Some(source) = &self.0 else {
             return;
         };
-        let ended = timeout(MEASURED_TIME, poll_fn(|cx| self.poll_ahead(cx))).await;
+        let reading = poll_fn(|cx| source.borrow_mut().poll_ahead(cx));
+        let ended = timeout(MEASURED_TIME, reading).await;
         let mut source = source.borrow_mut();
         if ended == Ok(true) && source.trailers.is_none() {
             source.length = Some(source.taken as u64);
@@ -119,18 +119,14 @@ impl Upload {
         source.next_attempt();
     }
 
-    /// Reads the start of it, before any attempt has. Says whether that was all of it.
-    pub fn poll_ahead(&self, cx: &mut Context) -> Poll<bool> {
-        let Some(mut source) = self.0.as_deref().map(RefCell::borrow_mut) else {
-            return Poll::Ready(true);
-        };
-        while source.taken <= MEASURED_SIZE {
-            match std::task::ready!(source.poll_client(cx)) {
-                Ok(Some(chunk)) => source.kept.extend_from_slice(&chunk),
-                end => return Poll::Ready(end.is_ok()),
-            }
+    /// Reads as much as may be kept while its request is queued, since over HTTP/1.1 a client's
+    /// leaving shows only behind its body. If that is not all, the last piece is held for a moment.
+    pub fn watch_client(&self, cx: &mut Context) {
+        if let Some(mut source) = self.0.as_deref().map(RefCell::borrow_mut) {
+            source.pauses_at_end = false;
+            _ = source.poll_ahead(cx);
+            source.pauses_at_end = true;
         }
-        Poll::Ready(false)
     }
 
     /// Keeps a copy from the start, if it turns out to fit in `limit` and in the budget of `share`.

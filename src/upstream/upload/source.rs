@@ -2,18 +2,24 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
+use tokio::time::{Sleep, sleep};
 
 use super::Progress;
 use crate::budget::Share;
 use crate::clock;
 use crate::stall::{self, Inflow};
+
+/// This much of a body may be read ahead without room to keep it.
+const SMALL: usize = 64 << 10;
+/// Time for the worker to hear of a close that was sent right behind the body.
+const CLOSE_TIME: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the request body was broken off")]
@@ -47,6 +53,11 @@ pub(super) struct Source {
     pub(super) attempt: u32,
     /// Woken when the client has finished, or an attempt has.
     pub(super) observer: Option<Waker>,
+    /// Whether the last piece waits for [`CLOSE_TIME`], and that piece while it does.
+    pub(super) pauses_at_end: bool,
+    last: Option<(Pin<Box<Sleep>>, Option<Bytes>)>,
+    /// Whether the room covers all that was read ahead.
+    is_paid_for: bool,
     reader: Option<Waker>,
     /// How far behind the client was when its latest piece came.
     lag: Duration,
@@ -70,6 +81,9 @@ impl Source {
             room: Room::None,
             attempt: 0,
             observer: None,
+            pauses_at_end: false,
+            last: None,
+            is_paid_for: true,
             reader: None,
             lag: Duration::ZERO,
         }
@@ -112,11 +126,33 @@ impl Source {
         }
     }
 
+    /// Reads what is small or has room, before any attempt has. Says whether that was all of it.
+    pub(super) fn poll_ahead(&mut self, cx: &mut Context) -> Poll<bool> {
+        while self.taken <= SMALL || self.is_paid_for {
+            let chunk = match ready!(self.poll_client(cx)) {
+                Ok(Some(chunk)) => chunk,
+                end => return Poll::Ready(end.is_ok()),
+            };
+            self.kept.extend_from_slice(&chunk);
+            self.is_paid_for &= match &mut self.room {
+                Room::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
+                Room::None | Room::Lost => false,
+            };
+        }
+        Poll::Ready(false)
+    }
+
     /// The next piece from the client; none at the end.
     pub(super) fn poll_client(
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<Option<Bytes>, BrokenOff>> {
+        if let Some((pause, chunk)) = &mut self.last {
+            ready!(pause.as_mut().poll(cx));
+            let chunk = chunk.take();
+            self.last = None;
+            return Poll::Ready(self.take(chunk, true));
+        }
         let Some((body, clean)) = &mut self.body else {
             return Poll::Ready(if self.progress == Progress::Broken {
                 Err(BrokenOff)
@@ -145,19 +181,27 @@ impl Source {
             None => {}
         }
         let has_ended = chunk.is_none() || body.is_end_stream();
+        if has_ended && self.pauses_at_end {
+            self.last = Some((Box::pin(sleep(CLOSE_TIME)), chunk));
+            return self.poll_client(cx);
+        }
+        Poll::Ready(self.take(chunk, has_ended))
+    }
+
+    fn take(&mut self, chunk: Option<Bytes>, is_last: bool) -> Result<Option<Bytes>, BrokenOff> {
         let (length, now) = (chunk.as_ref().map_or(0, Bytes::len), clock::now());
         self.taken += length;
         if self.is_too_large() {
             self.end(Progress::Broken);
-            return Poll::Ready(Err(BrokenOff));
+            return Err(BrokenOff);
         }
         self.lag = stall::catch_up(self.lag_at(now).unwrap_or(self.lag), length);
-        if has_ended {
+        if is_last {
             self.end(Progress::Finished(now));
         } else {
             self.progress = Progress::Flowing(now);
         }
-        Poll::Ready(Ok(chunk))
+        Ok(chunk)
     }
 
     pub(super) fn is_too_large(&self) -> bool {

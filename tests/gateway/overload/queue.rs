@@ -25,7 +25,7 @@ struct Rush {
 }
 
 impl Rush {
-    async fn start() -> Self {
+    async fn start(limits: &str) -> Self {
         let (threads, bodies) = (Arc::new(Semaphore::new(8)), Arc::<Mutex<Vec<_>>>::default());
         let ((paused, pause), heard) = (watch::channel(false), bodies.clone());
         let url = serve(Router::new().fallback(async move |request: Request| {
@@ -42,6 +42,7 @@ impl Rush {
         let queued = "upstream: shop, class: core, over_capacity: queue";
         let gateway = Gateway::start(&format!(
             "
+limits: {{ {limits} }}
 upstreams:
   shop: {{ servers: ['{url}'] }}
 routes:
@@ -92,7 +93,7 @@ routes:
 
 #[tokio::test]
 async fn one_that_waits_to_its_timeout_is_refused_and_never_sent() {
-    let rush = Rush::start().await;
+    let rush = Rush::start("").await;
     rush.paused.send_replace(true);
     let post = |path, body| rush.gateway.request("POST", path).body(body).send();
     let refund = tokio::spawn(post("/refund", "refund".to_owned()));
@@ -115,15 +116,16 @@ async fn one_that_waits_to_its_timeout_is_refused_and_never_sent() {
 
 #[tokio::test]
 async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whole() {
-    let rush = Rush::start().await;
+    let rush = Rush::start("").await;
     rush.clients.are_all_served(50).await;
     rush.paused.send_replace(true);
-    let long = "x".repeat(40_000);
+    let long = "x".repeat(1_000_000);
     let requests = |mark: &str| {
         let head = format!("POST /pay?{mark} HTTP/1.1\r\nHost: shop\r\n");
         [
             format!("{head}Content-Length: 4\r\n\r\n{mark}"),
-            format!("{head}Content-Length: 40004\r\n\r\n{mark}{long}"),
+            format!("{head}Content-Length: 1000004\r\n\r\n{mark}{long}"),
+            format!("{head}Expect: 100-continue\r\nContent-Length: 5\r\n\r\n{mark}?"),
             format!("{head}Transfer-Encoding: chunked\r\n\r\n4\r\n{mark}\r\n1\r\nx\r\n0\r\n\r\n"),
         ]
     };
@@ -132,9 +134,9 @@ async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whol
     for request in requests("stay").into_iter().chain(leaving) {
         clients.push(Raw::open(rush.gateway.address, request).await);
     }
-    eventually("all are there", async || rush.in_hand("pay").await == 113).await;
-    clients.truncate(3);
-    eventually("thirty have left", async || rush.in_hand("pay").await == 83).await;
+    eventually("all are there", async || rush.in_hand("pay").await == 124).await;
+    clients.truncate(4);
+    eventually("forty have left", async || rush.in_hand("pay").await == 84).await;
     // One call a second has gone to the silent service, while its client was there.
     let gone = |bodies: &[String]| bodies.iter().filter(|it| *it == "?gone").count();
     let before = gone(&rush.bodies.lock());
@@ -142,12 +144,38 @@ async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whol
     rush.paused.send_replace(false);
     drop(rush.clients);
     for client in &mut clients {
-        assert_eq!(client.head().await.status(), 200);
+        let mut status = client.head().await.status();
+        if status == 100 {
+            status = client.head().await.status();
+        }
+        assert_eq!(status, 200);
     }
     is_served_again(&rush.gateway, "/pay").await;
     let bodies = rush.bodies.lock();
     assert_eq!(gone(&bodies), before);
-    for body in ["stay", &format!("stay{long}"), "stayx"] {
+    for body in ["stay", &format!("stay{long}"), "stay?", "stayx"] {
         assert_eq!(bodies.iter().filter(|it| *it == body).count(), 1);
     }
+}
+
+#[tokio::test]
+async fn one_too_long_to_keep_is_broken_off_if_its_client_has_left() {
+    let rush = Rush::start("kept_body: 1KiB").await;
+    rush.clients.are_all_served(50).await;
+    rush.paused.send_replace(true);
+    let mut clients = Vec::new();
+    for mark in ["stay"].into_iter().chain(["gone"; 20]) {
+        let head = "POST /pay HTTP/1.1\r\nHost: shop\r\nContent-Length: 1000000\r\n\r\n";
+        let request = format!("{head}{}", mark.repeat(250_000));
+        clients.push(Raw::open(rush.gateway.address, request).await);
+    }
+    eventually("all are there", async || rush.in_hand("pay").await == 101).await;
+    let gone = |bodies: &[String]| bodies.iter().filter(|it| it.starts_with("gone")).count();
+    clients.truncate(1);
+    let before = gone(&rush.bodies.lock());
+    let bodies = rush.end().await;
+    assert_eq!(clients[0].head().await.status(), 200);
+    assert!(bodies.contains(&"stay".repeat(250_000)));
+    // The call that goes to a silent service each second may have been on its way.
+    assert!(before < 10 && gone(&bodies) <= before + 1);
 }
