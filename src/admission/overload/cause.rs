@@ -90,7 +90,7 @@ impl Signal {
 pub struct Cause {
     /// The signal.
     pub signal: Signal,
-    /// Its value: for a cap the one that started it, and for a limit the worst so far.
+    /// Its value, which for a cap or a limit is the one that started the shedding.
     pub value: f64,
     /// What the value is held against: a learned baseline, or a threshold.
     pub baseline: f64,

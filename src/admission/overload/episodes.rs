@@ -52,6 +52,8 @@ struct Spell {
     capped: Option<(RouteId, u64)>,
     first: Shed,
     latest: Shed,
+    /// The figure for which the limit first refused a request.
+    started_limit: Option<Cause>,
     shadow: bool,
     span: (Seconds, Seconds),
     shed: u64,
@@ -77,7 +79,10 @@ impl Default for Episodes {
 }
 
 impl Episodes {
-    pub(super) fn note(&mut self, shed: &Shed, rank: Rank, shadow: bool, now: Seconds) {
+    /// Adds a refusal to its episode. All of an episode's refusals by the limit get the figure of
+    /// the first, so that events, `status` and spans agree.
+    pub(super) fn note(&mut self, shed: &mut Shed, rank: Rank, shadow: bool, now: Seconds) {
+        let by_limit = shed.cause.signal.steers_limit();
         let capped = shed
             .endpoint
             .as_ref()
@@ -86,12 +91,16 @@ impl Episodes {
         self.refused_at[rank as usize] = now;
         if let Some(episode) = self.running.iter_mut().find(|it| it.capped == capped) {
             (episode.span.1, episode.shed) = (now, episode.shed + 1);
+            if by_limit {
+                shed.cause = *episode.started_limit.get_or_insert(shed.cause);
+            }
             episode.latest.clone_from(shed);
         } else if self.running.len() < MAX_EPISODES || capped.is_none() {
             self.running.push(Spell {
                 capped,
                 first: shed.clone(),
                 latest: shed.clone(),
+                started_limit: by_limit.then_some(shed.cause),
                 shadow,
                 span: (now, now),
                 shed: 1,
@@ -159,5 +168,44 @@ impl Episodes {
             );
         }
         notices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::overload::Signal;
+
+    fn refuse(episodes: &mut Episodes, signal: Signal, value: f64, now: Seconds) -> Cause {
+        let mut shed = Shed {
+            cause: Cause::new(signal, value, 0.1),
+            limit: 20.0,
+            endpoint: None,
+        };
+        episodes.note(&mut shed, Rank::Low, false, now);
+        assert_eq!(episodes.latest().unwrap().cause, shed.cause);
+        shed.cause
+    }
+
+    #[test]
+    fn a_limit_is_explained_by_the_figure_that_started_its_episode() {
+        let mut episodes = Episodes::default();
+        let first = refuse(&mut episodes, Signal::ResponseTime, 0.3, 0.0);
+        let ceiling = refuse(&mut episodes, Signal::CpuCeiling, 0.9, 0.5);
+        assert_eq!(ceiling.signal, Signal::CpuCeiling);
+        assert_eq!(
+            refuse(&mut episodes, Signal::CoreResponseTime, 2.0, 1.0),
+            first
+        );
+
+        let notices = episodes.notices(None, 1.0 + QUIET);
+        assert!(matches!(
+            notices[..],
+            [
+                LawNotice::Shedding { .. },
+                LawNotice::Recovered { shed: 3, .. }
+            ]
+        ));
+        assert_ne!(refuse(&mut episodes, Signal::ResponseTime, 0.5, 9.0), first);
     }
 }

@@ -84,7 +84,7 @@ pub struct UpstreamReport {
     pub shedding: bool,
     /// The priorities of those requests, lowest first.
     pub shed_priorities: Vec<Priority>,
-    /// The figure behind the limit, at its worst, or the one that is shedding without a limit.
+    /// The figure that started the shedding, or that is behind a limit which sheds nothing.
     pub cause: Option<Cause>,
     /// The endpoint at fault: the one that is held back alone, or that asks most of the limit.
     pub at_fault: Option<AtFault>,

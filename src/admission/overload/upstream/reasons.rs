@@ -111,14 +111,14 @@ impl UpstreamLaw {
         } else {
             (None, None)
         };
-        let shed = Shed {
+        let mut shed = Shed {
             cause,
             limit: limit.unwrap_or(cause.baseline),
             endpoint,
         };
         // Core is refused only while it is over capacity, which has its own notice.
         if rank != Rank::Core {
-            self.episodes.note(&shed, rank, shadow, now);
+            self.episodes.note(&mut shed, rank, shadow, now);
         }
         shed
     }
