@@ -86,9 +86,9 @@ pub fn serve(
         _ => {}
     }
     let url = format!("http{}://{address}", if tls.is_some() { "s" } else { "" });
-    let (tokens, token) = Tokens::load(gateway.state.files())?;
+    let (tokens, token) = Tokens::load(gateway.state.folder())?;
     // A full disk must not keep a gateway from serving.
-    if let Err(error) = gateway.state.files().write(ADMIN_URL, &url) {
+    if let Err(error) = gateway.state.folder().write(ADMIN_URL, &url) {
         tracing::warn!("commands will need the admin URL and token: {error:#}");
     }
     let serving = listener::serve(listener, tls, router(gateway, tokens));

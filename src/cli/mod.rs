@@ -23,7 +23,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the gateway in front of a built-in shop, under built-in load
-    Demo(demo::Demo),
+    #[command(after_help = demo::AFTER_HELP)]
+    Demo,
     /// Serve a policy; reload when it changes or on SIGHUP; drain on SIGTERM
     Run(run::Run),
     /// Find mistakes and risky settings in a policy
@@ -64,7 +65,7 @@ fn reader_left(error: &anyhow::Error) -> bool {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Demo(command) => command.run(),
+            Self::Demo => demo::run(),
             Self::Run(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Check(command) => command.run(),

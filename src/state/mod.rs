@@ -10,7 +10,6 @@ mod packed;
 mod report;
 mod switches;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -21,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Rows, Stored};
+pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Stored};
 pub use self::cluster::Views;
 use self::cluster::{Cluster, Link};
 use self::deferred::Surroundings;
@@ -105,12 +104,7 @@ impl State {
     }
 
     /// The state folder.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
-    /// The small files in the state folder.
-    pub fn files(&self) -> &Folder {
+    pub fn folder(&self) -> &Folder {
         &self.folder
     }
 

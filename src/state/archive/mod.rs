@@ -62,14 +62,11 @@ impl Grain {
     }
 }
 
-/// One replica's rows, by their start in Unix time.
-pub type Rows = BTreeMap<(i64, Grain), Packed>;
-
 /// What is to be saved.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// Rows that are new or have grown.
-    pub rows: Rows,
+    /// This replica's rows that are new or have grown, by their start in Unix time.
+    pub rows: BTreeMap<(i64, Grain), Packed>,
     /// All that has been learned of usual speeds and capacities.
     pub learned: Option<Packed>,
 }
