@@ -10,7 +10,6 @@ mod reading;
 mod scrape;
 mod tokens;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
@@ -22,6 +21,7 @@ use tokio::sync::Semaphore;
 use self::problem::Problem;
 use self::tokens::Tokens;
 use crate::gateway::Gateway;
+use crate::sockets::reachable;
 use crate::state::ADMIN_URL;
 
 const MAX_BODY: usize = 64 << 10;
@@ -79,12 +79,7 @@ pub fn serve(
     tls: Option<Arc<rustls::ServerConfig>>,
     gateway: Arc<Gateway>,
 ) -> anyhow::Result<Admin> {
-    let mut address = listener.local_addr()?;
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
+    let address = reachable(listener.local_addr()?);
     let url = format!("http{}://{address}", if tls.is_some() { "s" } else { "" });
     let (tokens, token) = Tokens::load(gateway.state.folder())?;
     // A full disk must not keep a gateway from serving.

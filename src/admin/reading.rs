@@ -1,6 +1,5 @@
 //! The paths that only look.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Json;
@@ -16,7 +15,6 @@ use super::problem::Problem;
 use crate::events::{self, Kind, timestamp};
 use crate::gateway::{Gateway, Scope};
 use crate::policy::{Time, unknown};
-use crate::state::Presence;
 
 const DEFAULT_EVENTS: usize = 1000;
 
@@ -43,24 +41,10 @@ pub(super) async fn status(
     let status = admin.in_turn(&admin.status_turn, move |gateway| {
         match (gateway.status_of(&scope, &views), &scope) {
             (Some(status), _) => Ok(Json(status).into_response()),
-            (None, Scope::Replica(name)) if views.is_empty() => {
-                let replicas = gateway
-                    .state
-                    .report()
-                    .cluster
-                    .into_iter()
-                    .flat_map(|it| it.replicas);
-                let running = replicas
-                    .filter(|it| it.presence != Presence::Lost)
-                    .map(|it| it.name);
-                let known: BTreeSet<_> = running
-                    .chain([gateway.state.replica().to_owned()])
-                    .collect();
-                Err(Problem::new(
-                    StatusCode::NOT_FOUND,
-                    unknown("replica", name, known),
-                ))
-            }
+            (None, Scope::Replica(name)) if views.is_empty() => Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                unknown("replica", name, gateway.state.running_replicas()),
+            )),
             (None, _) => Err(Problem::unavailable("that replica does not answer")),
         }
     });

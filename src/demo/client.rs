@@ -4,7 +4,7 @@
 //! a small descriptor limit. Core and auxiliary requests have one each, as separate customers
 //! would: a payment never waits for a stream that a recommendation holds.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 use super::catalog::{ENDPOINTS, PAY, RISK};
 use super::tally::Outcome;
 use crate::reason::FallbackKind;
+use crate::sockets::reachable;
 
 type Sender = SendRequest<Full<Bytes>>;
 
@@ -28,14 +29,8 @@ pub(super) struct Client {
 impl Client {
     /// A client of the gateway that listens at `url`, which may name every interface.
     pub(super) fn new(url: &str) -> anyhow::Result<Self> {
-        let mut address: SocketAddr = url.trim_start_matches("http://").parse()?;
-        match address {
-            _ if !address.ip().is_unspecified() => {}
-            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        }
         Ok(Self {
-            address,
+            address: reachable(url.trim_start_matches("http://").parse()?),
             connections: Default::default(),
         })
     }

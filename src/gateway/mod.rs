@@ -31,7 +31,7 @@ use self::materials::{Files, Materials};
 pub use self::snapshot::{Responder, Route, Snapshot, Step, Target};
 pub use self::status::*;
 use crate::budget::Budget;
-use crate::clock;
+use crate::events::timestamp;
 use crate::guards::priority::Signer;
 use crate::guards::proxies::Sightings;
 use crate::guards::shedder::Shedder;
@@ -118,13 +118,13 @@ impl Loaded {
     /// Fails if a certificate has expired, unless the one that it would replace has too.
     pub fn reject_expired(&self, in_force: Option<&Self>) -> Result<(), Invalid> {
         let old = in_force.map_or(&[][..], |it| &it.materials.presented);
-        let now = clock::wall().try_into().unwrap_or_default();
+        let now = timestamp();
         (self.source).reject(&certificates::expired(&self.materials.presented, old, now))
     }
 
     /// What is valid but likely to cause an outage, a line each.
     pub fn warnings(&self) -> Vec<String> {
-        let now = clock::wall().try_into().unwrap_or_default();
+        let now = timestamp();
         let presented = self.materials.presented.iter();
         let expiring: Vec<_> = presented.filter_map(|it| it.problem(now)).collect();
         [
@@ -159,7 +159,7 @@ impl Gateway {
             shedder: &shedder,
         };
         let snapshot = parts.adopt(loaded, None).await?;
-        let started = clock::wall().try_into()?;
+        let started = timestamp();
         let gateway = Arc::new(Self {
             state,
             telemetry,

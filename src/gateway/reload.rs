@@ -10,8 +10,7 @@ use tokio::task::JoinError;
 use super::snapshot::Parts;
 use super::watch::Watch;
 use super::{Files, Gateway, Loaded};
-use crate::clock;
-use crate::events::Kind;
+use crate::events::{Kind, timestamp};
 use crate::policy::{Invalid, Policy, Source};
 
 struct Reloader {
@@ -120,7 +119,7 @@ impl Reloader {
             format!("the policy was rejected and the old one stays in force: {error}")
         } else {
             status.reloads += 1;
-            status.loaded = clock::wall().try_into().unwrap_or_default();
+            status.loaded = timestamp();
             match status.needs_restart.join(", ") {
                 keys if keys.is_empty() => "the policy was reloaded".to_owned(),
                 keys => format!("the policy was reloaded, but a restart is needed for: {keys}"),

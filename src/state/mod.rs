@@ -10,6 +10,7 @@ mod packed;
 mod report;
 mod switches;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -198,6 +199,16 @@ impl State {
     /// How many replicas are live, this one included. One atomic read.
     pub fn replicas(&self) -> u32 {
         self.replicas.load(Ordering::Relaxed)
+    }
+
+    /// The names of the replicas that are not taken for dead, this one included.
+    pub fn running_replicas(&self) -> BTreeSet<String> {
+        let listed = self.cluster.iter().flat_map(|it| it.report().replicas);
+        listed
+            .filter(|it| it.presence != Presence::Lost)
+            .map(|it| it.name)
+            .chain([self.replica.clone()])
+            .collect()
     }
 
     /// Stores a request durably and returns its id. Callable from any runtime.

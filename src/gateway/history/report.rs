@@ -13,7 +13,7 @@ use super::period::{Period, RouteCounts};
 use crate::events::{Event, Kind, Query, timestamp};
 use crate::findings::{CapacityStatus, Episode, episodes};
 use crate::gateway::Gateway;
-use crate::state::{Grain, KEPT_SECONDS, Presence, Stored};
+use crate::state::{Grain, KEPT_SECONDS, Stored};
 
 /// How long other replicas have to save the second that has just been counted.
 const SAVING: Duration = Duration::from_millis(400);
@@ -112,16 +112,9 @@ impl Gateway {
         }
         gaps.sort();
         gaps.dedup();
-        let replicas = self
-            .state
-            .report()
-            .cluster
-            .into_iter()
-            .flat_map(|it| it.replicas);
-        for running in replicas.filter(|it| it.presence != Presence::Lost) {
-            last_seen.remove(&*running.name);
+        for running in self.state.running_replicas() {
+            last_seen.remove(&*running);
         }
-        last_seen.remove(self.state.replica());
         let mut episodes = episodes(&events, |replica| last_seen.get(replica).copied());
         episodes.retain(|it| it.start < until && it.end.is_none_or(|end| end >= since));
         let is_order = |it: &&Arc<Event>| {
