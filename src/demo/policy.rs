@@ -7,7 +7,7 @@ use figment::Figment;
 use figment::providers::{Env, Serialized};
 
 use crate::gateway::Loaded;
-use crate::policy::Source;
+use crate::policy::{ENV_PREFIX, Source};
 
 const TEXT: &str = include_str!("../../policies/shop.yaml");
 /// The keys that the environment may set. A shell that is set up for a real gateway must not lead
@@ -17,7 +17,7 @@ const OVERRIDABLE: [&str; 5] = ["listen", "admin.listen", "workers", "logs", "sy
 const MAX_DEFERRED: &str = "16MiB";
 
 pub(super) fn load(folder: &Path, upstreams: &[(&str, SocketAddr)]) -> anyhow::Result<Loaded> {
-    let allowed = Env::prefixed("CORELANE__").split("__").filter(|key| {
+    let allowed = Env::prefixed(ENV_PREFIX).split("__").filter(|key| {
         let section = key.as_str().split('.').next().unwrap_or_default();
         (OVERRIDABLE.iter()).any(|it| key == *it || section.eq_ignore_ascii_case(it))
     });

@@ -46,6 +46,15 @@ pub struct Static {
 pub struct Status(pub StatusCode);
 scalar!(Status, "a status from 200 to 599", "integer");
 
+impl Status {
+    /// Why an answer with this status can have no body, if it cannot.
+    pub(super) fn why_no_body(self) -> Option<String> {
+        let status = self.0.as_u16();
+        matches!(status, 204 | 205 | 304)
+            .then(|| format!("a {status} has no body; remove it, or use 200"))
+    }
+}
+
 impl FromStr for Status {
     type Err = String;
 

@@ -18,7 +18,7 @@ use super::{Policy, Problem, Size, advice, shape, ties, unknown, validate};
 use crate::text::printable;
 
 /// Two underscores, since Kubernetes sets `CORELANE_PORT` beside a Service of that name.
-const ENV_PREFIX: &str = "CORELANE__";
+pub const ENV_PREFIX: &str = "CORELANE__";
 const MAX_SIZE: Size = Size::mib(16);
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 2_000_000;

@@ -11,12 +11,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use super::problem::{MAX_NAME, why_no_name};
 use super::units::scalar;
 use super::{Class, List, Listen, Policy, Problem, Rate, Size, Text, Time, Tls};
 
 /// What `corelane level` takes to mean no level.
 pub const NO_LEVEL: &str = "none";
-const MAX_NAME: usize = 200;
 
 /// The port for probes, metrics, the API and the console.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -173,7 +173,7 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     let lasts = !max_age.0.is_zero();
     require(lasts, ["deferred", "max_age"], "must be above 0");
     if let Some(cluster) = &policy.cluster {
-        let name = is_name(&cluster.name) && !cluster.name.contains(['{', '}']);
+        let name = why_no_name(&cluster.name).is_none() && !cluster.name.contains(['{', '}']);
         let rule = format!("must be 1 to {MAX_NAME} characters, with no braces");
         require(name, ["cluster", "name"], &rule);
         let used = cluster.ca.is_none() || cluster.redis.is_tls();
@@ -183,10 +183,6 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     problems
 }
 
-fn is_name(name: &str) -> bool {
-    (1..=MAX_NAME).contains(&name.chars().count()) && !name.contains(char::is_control)
-}
-
 fn level_problems(policy: &Policy) -> Vec<Problem> {
     let switches = policy.switches();
     let (mut problems, mut names) = (Vec::new(), BTreeSet::new());
@@ -194,8 +190,7 @@ fn level_problems(policy: &Policy) -> Vec<Problem> {
         let mut report = |key, message| {
             problems.push(Problem::new(["levels", &index.to_string(), key], message));
         };
-        if !is_name(name) {
-            let rule = format!("a name has 1 to {MAX_NAME} characters and no control characters");
+        if let Some(rule) = why_no_name(name) {
             report("name", rule);
         } else if **name == *NO_LEVEL {
             report("name", "`none` means no level; choose another name".into());

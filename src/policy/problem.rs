@@ -22,6 +22,16 @@ impl Problem {
     }
 }
 
+/// The most characters in the name of a route, an upstream, a switch, a level or a cluster.
+pub(super) const MAX_NAME: usize = 200;
+
+/// The rule for names, if `name` breaks it.
+pub(super) fn why_no_name(name: &str) -> Option<String> {
+    let fits = (1..=MAX_NAME).contains(&name.chars().count());
+    (!fits || name.contains(char::is_control))
+        .then(|| format!("a name has 1 to {MAX_NAME} characters and no control characters"))
+}
+
 /// Says that `name` is no known `kind` of thing, and names the nearest one.
 pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
     /// More names than this are noise.

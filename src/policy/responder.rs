@@ -51,16 +51,14 @@ impl Respond {
     pub(super) fn mistakes(&self) -> Vec<(&'static str, String)> {
         let fixed = self.headers.keys().filter_map(Header::why_fixed);
         let mut mistakes: Vec<_> = fixed.map(|why| ("headers", why)).collect();
-        match self.status.0.as_u16() {
-            status @ (204 | 205 | 304) if self.body.as_ref().is_some_and(|it| !it.is_empty()) => {
-                let why = format!("a {status} has no body; remove it, or use 200");
-                mistakes.push(("body", why));
-            }
-            status @ (301..=303 | 307 | 308) if !self.headers.contains_key(&Header(LOCATION)) => {
-                let why = format!("a {status} needs `headers: {{ location: URL }}`");
-                mistakes.push(("status", why));
-            }
-            _ => {}
+        if self.body.as_ref().is_some_and(|it| !it.is_empty()) {
+            mistakes.extend(self.status.why_no_body().map(|why| ("body", why)));
+        }
+        if let status @ (301..=303 | 307 | 308) = self.status.0.as_u16()
+            && !self.headers.contains_key(&Header(LOCATION))
+        {
+            let why = format!("a {status} needs `headers: {{ location: URL }}`");
+            mistakes.push(("status", why));
         }
         mistakes
     }

@@ -113,7 +113,8 @@ pub struct Time(pub Duration);
 scalar!(Time, "a duration such as 500ms, 3s or 10m");
 
 impl Time {
-    pub(super) const MAX: Duration = Duration::from_hours(366 * 24);
+    /// The longest that a policy can say.
+    pub const MAX: Duration = Duration::from_hours(366 * 24);
 
     /// Whole seconds.
     pub const fn secs(seconds: u64) -> Self {

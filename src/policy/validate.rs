@@ -1,12 +1,12 @@
 //! The checks that need more than one value: references, and keys that exclude each other.
 
+use super::problem::why_no_name;
 use super::{
     Bulkhead, Class, Fallback, Header, Health, Match, OverCapacity, PathPattern, Policy, Prefix,
     Problem, Route, Server, Size, Static, Upstream, UpstreamTls, breaker, edits, operation,
     overload, ties, unknown,
 };
 
-const MAX_NAME: usize = 200;
 const MAX_WORKERS: u16 = 1024;
 
 /// Collects problems under one part of the policy.
@@ -28,12 +28,8 @@ impl Place<'_> {
     }
 
     fn name(&mut self, keys: &[&str], name: &str) {
-        let fits = (1..=MAX_NAME).contains(&name.chars().count());
-        if !fits || name.contains(char::is_control) {
-            self.report(
-                keys,
-                format!("a name has 1 to {MAX_NAME} characters and no control characters"),
-            );
+        if let Some(rule) = why_no_name(name) {
+            self.report(keys, rule);
         }
     }
 
@@ -322,13 +318,8 @@ fn fixed_answer(place: &mut Place, keys: &[&str], answer: &Static) {
     let one = answer.body.is_none() || answer.file.is_none();
     place.require(one, keys, "use either `body` or `file`");
     let has_body = answer.file.is_some() || answer.body.as_ref().is_some_and(|it| !it.is_empty());
-    if let status @ (204 | 205 | 304) = answer.status.0.as_u16()
-        && has_body
-    {
-        place.report(
-            keys,
-            format!("a {status} has no body; remove it, or use 200"),
-        );
+    if has_body && let Some(why) = answer.status.why_no_body() {
+        place.report(keys, why);
     }
     for name in answer.headers.keys() {
         if name.stops_at_gateway() || RESERVED.contains(&name.0.as_str()) {

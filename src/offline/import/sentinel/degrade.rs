@@ -27,7 +27,6 @@ pub(super) const INERT: [&str; 5] = [
     "rtSlowRequestAmount",
     "strategy",
 ];
-const YEAR_SECONDS: u32 = 366 * 86_400;
 
 pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
     let open_for = rule.whole("timeWindow", 0, (1, u32::MAX))?;
@@ -39,7 +38,7 @@ pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
         step: Some(window),
         min_calls: NonZeroU32::new(min_calls),
         strict: true,
-        open_for: Some(Time::secs(open_for.min(YEAR_SECONDS).into())),
+        open_for: Some(Time::secs(open_for.into()).min(Time(Time::MAX))),
         probes: NonZeroU32::new(1),
         ..Breaker::default()
     };

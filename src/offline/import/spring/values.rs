@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::offline::import::tree::relaxed;
-
-/// The longest time that a policy takes.
-const LONGEST: Duration = Duration::from_hours(366 * 24);
+use crate::policy::Time;
 
 pub(in crate::offline::import) const DURATION_FORMS: &str =
     "a Spring duration of up to a year, such as 1500ms, 15s or PT1.5S";
@@ -32,7 +30,7 @@ pub(in crate::offline::import) fn duration(text: &str) -> Option<Duration> {
         let count: u64 = text[..digits].parse().ok()?;
         Duration::from_nanos((u128::from(count) * nanos).try_into().ok()?)
     };
-    (time <= LONGEST).then_some(time)
+    (time <= Time::MAX).then_some(time)
 }
 
 pub(in crate::offline::import) fn boolean(text: &str) -> Option<bool> {
