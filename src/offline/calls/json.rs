@@ -10,7 +10,7 @@ use super::nginx::{request_line, stamp};
 use super::number::exact_decimal;
 use super::{Request, Stamp};
 use crate::admission::Outcome;
-use crate::reason::Reason;
+use crate::reason::{Doing, Reason};
 
 /// The names that each figure has, best first; a dot leads into an object.
 const METHOD: [&str; 5] = [
@@ -125,9 +125,7 @@ impl Record {
         match reason {
             // The route's `failure` judges a status that came from the upstream.
             Some(Reason::UpstreamError) if answered && !self.has("fallback") => Ok(None),
-            Some(Reason::Unreachable | Reason::UpstreamError | Reason::Timeout) => {
-                Ok(Some(Outcome::Failure))
-            }
+            Some(reason) if reason.doing() == Doing::Upstream => Ok(Some(Outcome::Failure)),
             _ if self.has("reason") || self.0["class"] == "none" => Err(Flaw::NotForwarded),
             _ => Ok(None),
         }

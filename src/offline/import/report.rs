@@ -59,6 +59,14 @@ impl Notes {
         self.0.iter().filter(|(mark, _)| *mark == Mark::Todo)
     }
 
+    /// A key that the original does not know, perhaps a misspelling of one that was `meant`.
+    pub(super) fn unknown_key(&mut self, key: &str, meant: Option<&str>) {
+        let hint = meant.map_or_else(String::new, |meant| format!("; did you mean `{meant}`?"));
+        self.ignored(format!(
+            "{key}: unknown key, which the original silently ignores too{hint}"
+        ));
+    }
+
     /// Accounts for the keys of `block` that are not `imported`: those that are `inert`, and those
     /// that the original does not know.
     pub(super) fn audit(&mut self, place: &str, block: &Node, imported: &[&str], inert: &[&str]) {
@@ -67,13 +75,8 @@ impl Notes {
             if inert.iter().any(|key| node.is(key)) {
                 harmless.push(node.key.as_str());
             } else if !imported.iter().any(|key| node.is(key)) {
-                let hint = nearest(&node.key, &[imported, inert].concat())
-                    .map(|key| format!("; did you mean `{key}`?"));
-                self.ignored(format!(
-                    "{place}{}: unknown key, which the original silently ignores too{}",
-                    node.key,
-                    hint.unwrap_or_default()
-                ));
+                let meant = nearest(&node.key, &[imported, inert].concat());
+                self.unknown_key(&format!("{place}{}", node.key), meant);
             }
         }
         if !harmless.is_empty() {

@@ -154,10 +154,7 @@ fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
     for node in &section.children {
         match nearest(&node.key, &SECTION_KEYS) {
             Some(known) if node.is(known) => {}
-            Some(known) => notes.ignored(format!(
-                "{prefix}.{}: unknown key, which the original silently ignores too; did you mean `{known}`?",
-                node.key
-            )),
+            Some(known) => notes.unknown_key(&format!("{prefix}.{}", node.key), Some(known)),
             None => notes.dropped(format!("{prefix}.{}: not imported", node.key)),
         }
     }

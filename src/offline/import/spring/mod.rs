@@ -173,10 +173,7 @@ fn point_out_the_unseen(root: &Node, notes: &mut Notes) {
         };
         let misspelt = |node: &&Node| !node.is(key) && nearest(&node.key, &[key]).is_some();
         for node in siblings.iter().filter(misspelt) {
-            notes.ignored(format!(
-                "{parent}{}: unknown key, which the original silently ignores too; did you mean `{key}`?",
-                excerpt(&node.key)
-            ));
+            notes.unknown_key(&format!("{parent}{}", excerpt(&node.key)), Some(key));
         }
     }
     for path in [
