@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
 use super::catalog::{ENDPOINTS, PAY, RISK};
-use super::tally::Outcome;
+use super::scores::Outcome;
 use crate::reason::FallbackKind;
 use crate::sockets::reachable;
 

@@ -12,7 +12,7 @@ mod load;
 mod policy;
 mod script;
 mod shop;
-mod tally;
+mod scores;
 mod view;
 
 use std::sync::Arc;

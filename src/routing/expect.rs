@@ -13,13 +13,13 @@ pub fn unmet_expectations(policy: &Policy) -> Vec<Problem> {
     let classes = policy.routes.values().map(|route| route.class.into());
     let classes = classes.chain(std::iter::repeat(Expected::Respond));
     let hosts = policy.matches().flat_map(|(_, it)| it.host.iter());
-    let judge = Checker {
+    let checker = Checker {
         router: Router::new(policy),
         routes: (policy.matches().map(|(name, _)| name).zip(classes)).collect(),
         hosts: hosts.map(|host| &*host.0).chain([""]).collect(),
     };
     let unmet = policy.expect.iter().filter_map(|(request, &expected)| {
-        let verdict = (request.parse()).and_then(|sample| judge.verdict(&sample, expected));
+        let verdict = (request.parse()).and_then(|sample| checker.verdict(&sample, expected));
         Some(Problem::new(["expect", request], verdict.err()?))
     });
     unmet.collect()

@@ -11,7 +11,7 @@ use super::words::{self, PREMISE, TITLE};
 use super::{Links, Moment, Scene};
 use crate::demo::catalog::PAY;
 use crate::demo::script::ACTS;
-use crate::demo::tally::{Scorebook, Side};
+use crate::demo::scores::{Scorebook, Side};
 
 /// To the alternate screen, and back. The cursor stays visible, as it must after Ctrl-Z or a kill.
 const ENTER: &str = "\x1b[?1049h";
@@ -151,10 +151,10 @@ impl Picture {
 }
 
 /// A column as high as the share that was served.
-fn mark(tally: &Scorebook) -> String {
+fn mark(book: &Scorebook) -> String {
     const HEIGHTS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
-    let mark = (tally.served()).map_or('·', |served| HEIGHTS[served * (HEIGHTS.len() - 1) / 100]);
-    colour(tally).apply_to(mark).to_string()
+    let mark = (book.served()).map_or('·', |served| HEIGHTS[served * (HEIGHTS.len() - 1) / 100]);
+    colour(book).apply_to(mark).to_string()
 }
 
 fn push(latest: &mut VecDeque<String>, item: String, most: usize) {

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub(super) use self::links::Links;
 use super::shop::Occupancy;
-use super::tally::Scores;
+use super::scores::Scores;
 use crate::gateway::Status;
 
 /// Scenes that may wait for a stalled reader. Later ones are dropped.

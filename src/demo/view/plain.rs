@@ -7,7 +7,7 @@ use super::words::{self, PREMISE, TITLE, percent, time};
 use super::{Links, Moment, Scene};
 use crate::demo::catalog::{ENDPOINTS, PAY};
 use crate::demo::script::{ACTS, Act, Question};
-use crate::demo::tally::Side;
+use crate::demo::scores::Side;
 
 pub(super) fn show(
     links: &Links,
@@ -46,11 +46,11 @@ fn progress(act: &Act, moment: &Moment) -> String {
         Question::Answered(..) | Question::Recovered => PAY,
     };
     let [with, without] = [Side::With, Side::Without].map(|side| {
-        let tally = moment.scores.of(side, endpoint);
+        let book = moment.scores.of(side, endpoint);
         format!(
             "{:>4} p99 {:>6}",
-            percent(tally.served()),
-            time(tally.p99())
+            percent(book.served()),
+            time(book.p99())
         )
     });
     let (second, route) = (

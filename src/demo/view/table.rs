@@ -5,7 +5,7 @@ use console::{Style, style};
 use super::words::{percent, time};
 use crate::demo::catalog::ENDPOINTS;
 use crate::demo::shop::{Occupancy, WORKERS};
-use crate::demo::tally::{Outcome, Scorebook, Scores, Side};
+use crate::demo::scores::{Outcome, Scorebook, Scores, Side};
 use crate::gateway::RouteStatus;
 
 const REST_WIDTH: usize = 17;
@@ -71,23 +71,23 @@ pub(super) fn workers(shops: [Occupancy; 2], bar: char) -> String {
 }
 
 /// Green when all are served, red when any is lost, and yellow when the rest were turned away.
-pub(super) fn colour(tally: &Scorebook) -> Style {
+pub(super) fn colour(book: &Scorebook) -> Style {
     let is_lost = |(outcome, _): &_| matches!(outcome, Outcome::Failed | Outcome::TimedOut);
-    match tally.rest() {
+    match book.rest() {
         rest if rest.is_empty() => Style::new().green(),
         rest if rest.iter().any(is_lost) => Style::new().red(),
         _ => Style::new().yellow(),
     }
 }
 
-fn figures(tally: &Scorebook) -> String {
-    let text = format!("{:>6} {:>7}", percent(tally.served()), time(tally.p99()));
-    colour(tally).apply_to(text).to_string()
+fn figures(book: &Scorebook) -> String {
+    let text = format!("{:>6} {:>7}", percent(book.served()), time(book.p99()));
+    colour(book).apply_to(text).to_string()
 }
 
 /// The two commonest fates of those that were not served.
-fn rest(tally: &Scorebook) -> String {
-    let rest = tally.rest().into_iter().take(2);
+fn rest(book: &Scorebook) -> String {
+    let rest = book.rest().into_iter().take(2);
     let names: Vec<_> = rest.map(|(outcome, _)| outcome.as_str()).collect();
     names.join(", ")
 }

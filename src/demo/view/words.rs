@@ -8,7 +8,7 @@ use console::style;
 use super::Moment;
 use crate::admission::breaker::State;
 use crate::demo::script::{Act, Question};
-use crate::demo::tally::{Outcome, PATIENCE, Scorebook, Scores, Side};
+use crate::demo::scores::{Outcome, PATIENCE, Scorebook, Scores, Side};
 
 /// From this lag on, the figures say more about the machine than about the gateway.
 const STARVED: Duration = Duration::from_millis(100);
@@ -55,8 +55,8 @@ pub(super) fn verdict(act: &Act, scores: &Scores) -> String {
     format!("{name} {with}. Without: {without}.")
 }
 
-fn answered(tally: &Scorebook) -> String {
-    percent(tally.percent(|outcome| matches!(outcome, Outcome::Served | Outcome::Fallback(_))))
+fn answered(book: &Scorebook) -> String {
+    percent(book.percent(|outcome| matches!(outcome, Outcome::Served | Outcome::Fallback(_))))
 }
 
 /// What the gateway says that it is doing, the most telling first.

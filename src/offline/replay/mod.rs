@@ -1,12 +1,12 @@
 //! What a policy's breakers would have done to recorded calls.
 
-mod lane;
+mod route;
 mod report;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::lane::RouteReplay;
+pub use self::route::RouteReplay;
 pub(super) use self::report::moment;
 use super::calls::{RecordedCall, Recording};
 use crate::admission::Outcome;

@@ -198,7 +198,7 @@ impl<C: Courier + 'static> Line<C> {
     }
 
     fn held(&self, why: Option<String>) {
-        self.queue.tally(&self.route, |tally| tally.held = why);
+        self.queue.count(&self.route, |own| own.held = why);
     }
 
     /// Nothing is sent before the store has the claim on disk. A crash after that leaves a claim
@@ -247,10 +247,10 @@ impl<C: Courier + 'static> Line<C> {
     fn record(&self, verdict: &Settlement) {
         let (queue, route) = (&self.queue, &self.route);
         match verdict {
-            Settlement::Delivered { .. } => queue.tally(route, |tally| tally.delivered += 1),
+            Settlement::Delivered { .. } => queue.count(route, |own| own.delivered += 1),
             Settlement::Again { .. } => {}
             Settlement::Dead { note, .. } => {
-                if queue.tally(route, |tally| tally.deaths.is_news(clock::now())) {
+                if queue.count(route, |own| own.deaths.is_news(clock::now())) {
                     let message = format!("deferred requests are going to the dead list: {note}");
                     queue.events.emit(Kind::Deferred, route, message, json!({}));
                 }

@@ -75,7 +75,7 @@ pub struct Queue {
     last_refusal: Mutex<Option<(String, Instant)>>,
     refilled: Arc<Notify>,
     claims: AtomicU64,
-    tallies: CountsByRoute,
+    counts: CountsByRoute,
 }
 
 /// What the queue is part of.
@@ -157,14 +157,14 @@ impl Queue {
             last_refusal: Mutex::default(),
             refilled: Arc::default(),
             claims: AtomicU64::new(0),
-            tallies: Arc::default(),
+            counts: Arc::default(),
         })
     }
 
     pub(super) fn configure(&self, policy: &Policy) {
         let settings = Settings::of(policy);
         let unopened = !settings.routes.is_empty() && self.main.get().is_none();
-        (self.tallies.lock()).retain(|route, _| policy.routes.contains_key(route));
+        (self.counts.lock()).retain(|route, _| policy.routes.contains_key(route));
         self.settings.store(Arc::new(settings));
         let failure = unopened.then(|| self.open_main().err()).flatten();
         let failure = failure.map(|error| format!("{error:#}"));
@@ -180,8 +180,8 @@ impl Queue {
         stores.filter_map(OnceLock::get).cloned().collect()
     }
 
-    fn tally<T>(&self, route: &str, change: impl FnOnce(&mut DeliveryCounts) -> T) -> T {
-        change(self.tallies.lock().entry(route.to_owned()).or_default())
+    fn count<T>(&self, route: &str, change: impl FnOnce(&mut DeliveryCounts) -> T) -> T {
+        change(self.counts.lock().entry(route.to_owned()).or_default())
     }
 
     fn new_claim(&self, route: &str) -> Claim {
@@ -208,9 +208,9 @@ impl Queue {
     pub(super) fn refused(&self, route: &str, why: &str) {
         let now = clock::now();
         *self.last_refusal.lock() = Some((why.to_owned(), now));
-        if self.tally(route, |tally| {
-            tally.refused += 1;
-            tally.refusals.is_news(now)
+        if self.count(route, |own| {
+            own.refused += 1;
+            own.refusals.is_news(now)
         }) {
             let message = format!("requests cannot be deferred, and get the next fallback: {why}");
             (self.events).emit(Kind::Deferred, route, message, json!({ "error": why }));
@@ -269,14 +269,14 @@ impl Queue {
         }
         let refusal = self.last_refusal.lock().clone();
         let refusal = refusal.filter(|(_, at)| clock::now() < *at + SHOWN);
-        let tallies = self.tallies.lock();
-        let complete = |(route, backlog): (String, Backlog)| match tallies.get(&route) {
-            Some(tally) => Backlog {
+        let counts = self.counts.lock();
+        let complete = |(route, backlog): (String, Backlog)| match counts.get(&route) {
+            Some(own) => Backlog {
                 route,
-                held: tally.held.clone(),
-                accepted: tally.accepted,
-                refused: tally.refused,
-                delivered: tally.delivered,
+                held: own.held.clone(),
+                accepted: own.accepted,
+                refused: own.refused,
+                delivered: own.delivered,
                 ..backlog
             },
             None => Backlog { route, ..backlog },

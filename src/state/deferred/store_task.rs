@@ -56,7 +56,7 @@ pub(super) struct StoreTask {
     view: Arc<Mutex<StoreView>>,
     settings: Arc<ArcSwap<Settings>>,
     events: Events,
-    tallies: CountsByRoute,
+    counts: CountsByRoute,
     /// Told when there is something to deliver.
     refilled: Arc<Notify>,
     /// The claims of this process that have no verdict yet.
@@ -74,7 +74,7 @@ impl StoreTask {
             view,
             settings: queue.settings.clone(),
             events: queue.events.clone(),
-            tallies: queue.tallies.clone(),
+            counts: queue.counts.clone(),
             refilled: queue.refilled.clone(),
             held: BTreeSet::new(),
             owed: Vec::new(),
@@ -187,7 +187,7 @@ impl StoreTask {
             }
             (Op::Accept { record, .. }, Reply::Done) => {
                 // Counted here, since its client may have left by now.
-                (self.tallies.lock().entry(record.route.clone()).or_default()).accepted += 1;
+                (self.counts.lock().entry(record.route.clone()).or_default()).accepted += 1;
                 let mut view = self.view.lock();
                 view.exhausted.remove(&record.route);
                 let depth = view.depths.entry(record.route.clone()).or_default();

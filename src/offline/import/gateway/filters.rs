@@ -1,6 +1,6 @@
 //! A gateway route's filters. The arguments of those that are not imported are never printed.
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::{headers, paths};
 use crate::offline::import::draft::Route;
 use crate::offline::import::resilience4j::Library;

@@ -1,6 +1,6 @@
 //! The filters that set and remove headers.
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::text::may_be_secret;
 use crate::offline::import::draft::Route;
 use crate::offline::import::spring;

@@ -1,6 +1,6 @@
 //! Spring Cloud Gateway's routes. A route keeps its id as its name.
 
-mod call;
+mod invocation;
 mod filters;
 mod headers;
 mod order;
@@ -12,7 +12,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::call::Invocation;
+use self::invocation::Invocation;
 pub(super) use self::order::twins_for_hosts;
 use super::draft::{Draft, DraftUpstream, Route, ant_path, covers, split_url};
 use super::report::{Notes, nearest};

@@ -1,6 +1,6 @@
 //! Reads the filters that change the path.
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::text::literal;
 use crate::offline::import::path_filter::{Replace, Rest, Step};
 

@@ -1,7 +1,7 @@
 //! A gateway route's predicates. If one cannot be expressed, the route is left matching nothing,
 //! since without it the route would take requests that were never its own.
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::text::{literal, may_be_secret};
 use crate::offline::import::draft::{Route, ant_path};
 use crate::offline::printable;

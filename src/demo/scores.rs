@@ -94,16 +94,16 @@ impl Scorebook {
     }
 }
 
-/// A tally for each endpoint of each shop, and for its checkouts.
+/// A scorebook for each endpoint of each shop, and for its checkouts.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scores([[Scorebook; CHECKOUTS + 1]; 2]);
 
 impl Scores {
     pub(super) fn record(&mut self, side: Side, endpoint: usize, outcome: Outcome, took: Duration) {
-        let tally = &mut self.0[side as usize][endpoint];
-        *tally.counts.entry(outcome).or_default() += 1;
+        let book = &mut self.0[side as usize][endpoint];
+        *book.counts.entry(outcome).or_default() += 1;
         if matches!(outcome, Outcome::Served | Outcome::TimedOut) {
-            tally.waits.push(took);
+            book.waits.push(took);
         }
     }
 
@@ -119,8 +119,8 @@ impl Scores {
 
     pub(super) fn all(&self, side: Side) -> Scorebook {
         let mut all = Scorebook::default();
-        for tally in &self.0[side as usize][..COUNT] {
-            all.add(tally);
+        for book in &self.0[side as usize][..COUNT] {
+            all.add(book);
         }
         all
     }
@@ -130,7 +130,7 @@ impl Scores {
 mod tests {
     use super::*;
 
-    fn tally(requests: &[(usize, Outcome, u64)]) -> Scorebook {
+    fn book(requests: &[(usize, Outcome, u64)]) -> Scorebook {
         let mut scores = Scores::default();
         for &(count, outcome, ms) in requests {
             for _ in 0..count {
@@ -142,14 +142,14 @@ mod tests {
 
     #[test]
     fn one_lost_request_in_a_thousand_is_not_100_percent() {
-        let tally = tally(&[(999, Outcome::Served, 50), (1, Outcome::Failed, 1)]);
-        assert_eq!(tally.served(), Some(99));
+        let book = book(&[(999, Outcome::Served, 50), (1, Outcome::Failed, 1)]);
+        assert_eq!(book.served(), Some(99));
     }
 
     #[test]
     fn timeouts_worsen_the_p99_and_refusals_do_not_improve_it() {
         let served = (98, Outcome::Served, 50);
-        let p99 = |other| tally(&[served, (9000, Outcome::Refused, 1), other]).p99();
+        let p99 = |other| book(&[served, (9000, Outcome::Refused, 1), other]).p99();
         assert_eq!(p99((2, Outcome::TimedOut, 3000)), Some(PATIENCE));
         assert_eq!(
             p99((2, Outcome::Failed, 1)),
@@ -159,6 +159,6 @@ mod tests {
 
     #[test]
     fn no_requests_give_no_figures() {
-        assert_eq!((tally(&[]).served(), tally(&[]).p99()), (None, None));
+        assert_eq!((book(&[]).served(), book(&[]).p99()), (None, None));
     }
 }
