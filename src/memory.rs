@@ -20,9 +20,9 @@ const WITHOUT_CGROUP: Size = Size::mib(2048);
 /// The cache, the answers on their way into it, and each class's kept bodies may each take one
 /// part in this many, which leaves half for connections.
 const STORE_PARTS: u64 = 8;
-/// All workers together measure this often in the time that could use up what is left.
+/// The workers together measure this many times during the work that could use up what is left.
 const LOOKS: usize = 16;
-/// But one does so at most once for this much traffic.
+/// A worker measures at most once for this many bytes of work.
 const LEAST_STEP: usize = 256 << 10;
 
 /// How full the budget is, in percent, when something starts to give way.

@@ -15,9 +15,11 @@ use crate::clock;
 
 const REGULARS: [&str; 8] = ["ana", "bo", "chen", "dev", "eva", "femi", "gus", "hana"];
 const GUEST_SHARE: f64 = 0.3;
-/// The scraper's requests a second, which alone are more than the shop can do, and its id.
-const SCRAPER: (f64, u64) = (600.0, 0);
-/// The checkouts that begin a second meanwhile.
+/// The scraper's requests a second, which alone are more than the shop can do.
+const SCRAPER_RATE: f64 = 600.0;
+/// No customer has it.
+const SCRAPER_ID: u64 = 0;
+/// The checkouts that begin each second while the scraper runs.
 const CHECKOUT_RATE: f64 = 10.0;
 /// Arrivals that are later than this are skipped, so that a pause is not followed by a flood.
 const MAX_LAG: Duration = Duration::from_millis(250);
@@ -37,7 +39,7 @@ pub(super) struct Load {
     pub(super) sheet: Mutex<Option<Sheet>>,
     /// Requests that ended since this was last taken.
     pub(super) latest: Mutex<Scores>,
-    /// The latest that an arrival has been since this was last taken.
+    /// The longest delay of an arrival since this was last taken.
     pub(super) lag: Mutex<Duration>,
 }
 
@@ -61,7 +63,7 @@ impl Load {
             let ordinary = calm * *self.traffic.lock();
             let rate = ordinary
                 + if *self.scraped.lock() {
-                    CHECKOUT_RATE + SCRAPER.0
+                    CHECKOUT_RATE + SCRAPER_RATE
                 } else {
                     0.0
                 };
@@ -75,7 +77,7 @@ impl Load {
             let (endpoint, id) = match rate * fastrand::f64() - ordinary {
                 ..0.0 => (pick(calm * fastrand::f64()), fastrand::u64(1..)),
                 ..CHECKOUT_RATE => (CHECKOUTS, fastrand::u64(1..)),
-                _ => (COUPONS, SCRAPER.1),
+                _ => (COUPONS, SCRAPER_ID),
             };
             for side in [Side::With, Side::Without] {
                 let sheet = self.sheet.lock().clone();

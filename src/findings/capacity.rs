@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::admission::overload::Output;
 
-/// The capacity is taken from at least this many saturated seconds, and at most the last so many.
-const SECONDS: (usize, usize) = (3, 60);
+/// The fewest saturated seconds that give a capacity.
+const FEWEST_SECONDS: usize = 3;
+/// Of a longer saturation, only the last so many seconds count.
+const MOST_SECONDS: usize = 60;
 /// A saturation is over after this many seconds without it.
 const OVER: u32 = 10;
 /// A second says nothing if more than this share of the upstream's answers came too late for anyone.
 const MOST_LOST: f64 = 0.1;
 /// A limit that moves by more than this factor in two seconds has not found the capacity yet.
 const SETTLED: f64 = 1.25;
-/// The capacity is this far up among the seconds. A limit that is too low can only lower a rate.
-const QUARTILE: (usize, usize) = (3, 4);
 /// An upstream that does this much more than was seen has outgrown it.
 const OUTGROWN: f64 = 1.15;
 /// Present use is the mean of about this many seconds.
@@ -105,9 +105,9 @@ impl Capacity {
         if !settled || output.work <= 0.0 || output.lost > MOST_LOST * output.answers {
             return;
         }
-        self.saturated.truncate(SECONDS.1 - 1);
+        self.saturated.truncate(MOST_SECONDS - 1);
         self.saturated.push_front(output);
-        if self.saturated.len() >= SECONDS.0 {
+        if self.saturated.len() >= FEWEST_SECONDS {
             self.sighting = Some(Sighting {
                 answers: self.upper_quartile(|it| it.answers),
                 work: self.upper_quartile(|it| it.work),
@@ -139,14 +139,15 @@ impl Capacity {
         }
     }
 
+    /// Not the median, since a limit that is too low can only lower the rate of a second.
     fn upper_quartile(&self, figure: fn(&Output) -> f64) -> f64 {
         let mut figures: Vec<_> = self.saturated.iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
-        figures[(figures.len() - 1) * QUARTILE.0 / QUARTILE.1]
+        figures[(figures.len() - 1) * 3 / 4]
     }
 }
 
-/// A rate that chance may put a few seconds at.
+/// `rate` plus one Poisson deviation, which a mean of a few seconds seldom exceeds by chance.
 fn by_chance(rate: f64) -> f64 {
     rate + rate.sqrt()
 }

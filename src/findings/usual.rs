@@ -12,10 +12,13 @@ pub(super) const MEMORY: Seconds = 6.0 * 3600.0;
 const LONGEST_GAP: Seconds = 60.0;
 /// The answers that give a median.
 const FOR_A_MEDIAN: f64 = 10.0;
-/// The answers and the time after which a route has shown its slow calls too.
-const FOR_A_TAIL: (f64, Seconds) = (200.0, 300.0);
-/// A request is slow at this many times the usual, plus this many milliseconds for a busy machine.
-const SLOW: (f64, f64) = (3.0, 50.0);
+/// A route has shown its slow calls too after this many answers, over at least [`TAIL_TIME`].
+const TAIL_ANSWERS: f64 = 200.0;
+const TAIL_TIME: Seconds = 300.0;
+/// A request is slow at this many times the usual, plus [`SLACK_MS`].
+const SLOW_FACTOR: f64 = 3.0;
+/// What a busy machine may add to any request.
+const SLACK_MS: f64 = 50.0;
 
 /// The response times of one route when it is well.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +48,7 @@ impl Usual {
 
     /// The time that is slow for an ordinary request, and the share that usually takes longer.
     pub(super) fn slow_for_most(&self) -> Option<(f64, f64)> {
-        let bound = SLOW.0 * self.median()? + SLOW.1;
+        let bound = SLOW_FACTOR * self.median()? + SLACK_MS;
         Some((
             bound,
             self.latencies.count_over(bound) / self.latencies.count(),
@@ -55,11 +58,11 @@ impl Usual {
     /// The time that is slow even for its slowest requests, so far as they have shown.
     pub(super) fn slow_for_any(&self) -> Option<f64> {
         self.median()?;
-        Some(SLOW.0 * self.latencies.quantile(0.99)? + SLOW.1)
+        Some(SLOW_FACTOR * self.latencies.quantile(0.99)? + SLACK_MS)
     }
 
     /// Whether they have had time to show.
     pub(super) fn knows_its_tail(&self) -> bool {
-        self.latencies.count() >= FOR_A_TAIL.0 && self.seconds >= FOR_A_TAIL.1
+        self.latencies.count() >= TAIL_ANSWERS && self.seconds >= TAIL_TIME
     }
 }

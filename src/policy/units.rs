@@ -71,7 +71,8 @@ impl<T: FromStr<Err: fmt::Display>> Visitor<'_> for Scalar<T> {
         self.visit_str(&value.to_string())
     }
 
-    /// In the environment, figment has already turned `1.10` into 1.1, so a type that takes any text must not get it.
+    /// figment has already turned a variable's `1.10` into 1.1, so a float is always an error: the
+    /// type's own if it has one, and otherwise a request for quotes.
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<T, E> {
         let _: T = self.visit_str(&format!("{value:?}"))?;
         Err(E::custom(format!(

@@ -34,8 +34,10 @@ use crate::events::{Events, timestamp};
 use crate::policy::Policy;
 use crate::vitals;
 
-/// How long a stopping gateway waits for its stores, and for a Redis that is known to be down.
-const LEAVE_WAIT: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(300));
+/// How long a stopping gateway waits for its stores.
+const LEAVE_WAIT: Duration = Duration::from_secs(3);
+/// The same while Redis is known to be down.
+const BRIEF_WAIT: Duration = Duration::from_millis(300);
 
 /// The gateway's lasting state.
 pub struct State {
@@ -253,7 +255,7 @@ impl State {
         };
         let both = async { tokio::join!(leave, self.queue.close()) };
         let down = self.cluster.as_ref().is_some_and(|it| !it.is_connected());
-        let wait = if down { LEAVE_WAIT.1 } else { LEAVE_WAIT.0 };
+        let wait = if down { BRIEF_WAIT } else { LEAVE_WAIT };
         let _ = tokio::time::timeout(wait, both).await;
         let _ = self.journal.save().await;
     }

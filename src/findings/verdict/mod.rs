@@ -22,9 +22,11 @@ const MAY_BE_UNANSWERED: f64 = 0.05;
 const MAY_STRAGGLE: f64 = 0.1;
 /// Fewer slow requests than this are chance.
 const SEVERAL: f64 = 3.0;
-/// No call is overdue sooner than this, or than the second while the usual speed is unknown.
-const PATIENCE: (Seconds, Seconds) = (2.0, 5.0);
-/// Nor sooner than this many times the slowest of the recent answers: then the route is just slow.
+/// No call is overdue sooner than this.
+const PATIENCE: Seconds = 2.0;
+/// The same while the route's usual speed is unknown.
+const FIRST_PATIENCE: Seconds = 5.0;
+/// A call is overdue only at this many times the slowest recent answer, or the route is just slow.
 const BEYOND_ANSWERS: f64 = 2.0;
 
 /// How a core route is doing, from well to worst.
@@ -182,7 +184,8 @@ impl Judge {
             .filter(|age| *age > patience)
             .collect();
         let minute = Sample::within(&self.seconds, LONGEST, now);
-        // The minute keeps chance from starting an alarm. Once calls go unanswered, how they end is no chance.
+        // An alarm needs the last minute's share too, so that chance does not start one. While calls
+        // already go unanswered, the recent sample is enough.
         let unanswered = self.latest.verdict >= Verdict::Abandoned;
         let lost = |judge: fn(&Sample, &Sample) -> Option<String>| {
             judge(&sample, &minute).or_else(|| judge(&sample, &sample).filter(|_| unanswered))
@@ -226,7 +229,7 @@ impl Judge {
 
     fn patience(&self, sample: &Sample) -> Seconds {
         let usual = self.usual.slow_for_any();
-        let least = usual.map_or(PATIENCE.1, |ms| PATIENCE.0.max(ms / 1000.0));
+        let least = usual.map_or(FIRST_PATIENCE, |ms| PATIENCE.max(ms / 1000.0));
         least.max(BEYOND_ANSWERS * sample.slowest_ms / 1000.0)
     }
 
@@ -264,7 +267,8 @@ impl Judge {
         hung.then(|| Sample::within(&self.seconds, 1.0, now))
     }
 
-    /// Slow is half of the requests that are usually quick, or a tenth far beyond the usual slowest.
+    /// A route is slow when half of the requests that are usually quick are slow, or when a tenth
+    /// of all take far longer than its slowest usually do.
     fn slow(&self, sample: &Sample) -> Option<String> {
         let (usual, (_, usually_slow)) = (self.usual.median()?, self.usual.slow_for_most()?);
         if sample.slow >= SEVERAL.max(sample.timed * usually_slow.midpoint(1.0)) {

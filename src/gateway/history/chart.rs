@@ -83,7 +83,8 @@ impl Chart {
 }
 
 impl Gateway {
-    /// The stored traffic of a `span` in Unix time, as work that takes time in proportion to it.
+    /// Reads the rows of a `span` in Unix time. The returned function charts them, which for a long
+    /// span is too much work for the control runtime.
     pub async fn chart(
         self: &Arc<Self>,
         span: Range<i64>,

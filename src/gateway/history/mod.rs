@@ -22,7 +22,8 @@ use crate::events::timestamp;
 use crate::state::{Batch, Packed};
 
 const SECOND: Duration = Duration::from_secs(1);
-/// Packing may take this part of the time, which with thousands of busy routes makes saves rarer.
+/// The pause after a save is this many times as long as its packing took, so thousands of busy
+/// routes make saves rarer instead of taking a core.
 const PACKING_SHARE: u32 = 20;
 
 impl Gateway {

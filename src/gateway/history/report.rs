@@ -38,8 +38,8 @@ pub struct Report {
 }
 
 impl Gateway {
-    /// The report on a `span` in Unix time, or with no end up to now, as work that takes time in
-    /// proportion to it.
+    /// Reads the rows from `since` to `until` or now, in Unix time. The returned function sums them
+    /// up, which for a long span is too much work for the control runtime.
     pub async fn report(
         self: &Arc<Self>,
         since: i64,

@@ -13,7 +13,7 @@ const FAILING: f64 = 0.1;
 /// Deferred requests that have waited this many seconds are a backlog.
 const BACKLOG: f64 = 60.0;
 
-/// So many routes with the same trouble get a sentence each.
+/// Of routes with the same trouble, this many get a sentence each, and the rest are only named.
 const TOLD_IN_FULL: usize = 3;
 
 /// How much a notice matters.

@@ -16,7 +16,7 @@ use self::file::File;
 use super::cluster::Cluster;
 use super::{Packed, blocking};
 
-/// How long rows are kept, in seconds. The last hour of it is there so that a week is whole.
+/// How long rows are kept, in seconds: a week, and the hour in which that week begins.
 pub const KEPT_SECONDS: i64 = (7 * 24 + 1) * 3600;
 /// The most that rows take up while they wait for a store that is failing. The oldest make way.
 const MAX_UNSAVED: usize = 16 << 20;

@@ -19,6 +19,7 @@ const FSYNC_WAIT: Duration = Duration::from_millis(2500);
 const REPLICA_WAIT: Duration = Duration::from_secs(2);
 /// For a whole exchange, connecting included.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// A call that takes longer than this counts as hanging, unless it has to wait for `WAITAOF`.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long a claim lasts unless its replica renews it.
 const LEASE: Duration = Duration::from_secs(10);

@@ -31,8 +31,9 @@ use crate::events::timestamp;
 use crate::state::blocking;
 use crate::state::cluster::Trouble;
 
-/// A write takes no more operations once it has this many, or this many bytes.
-const BATCH: (usize, usize) = (256, 4 << 20);
+/// A write takes no more operations once it has this many, or [`BATCH_BYTES`] of requests.
+const BATCH_OPS: usize = 256;
+const BATCH_BYTES: usize = 4 << 20;
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 /// After a failed write, new requests are refused for this long. On a full disk they would
 /// otherwise fail the deliveries that share their write, and that make room.
@@ -105,7 +106,7 @@ impl StoreTask {
                         senders.push(sender);
                     }
                 }
-                if ops.len() >= BATCH.0 || bytes >= BATCH.1 {
+                if ops.len() >= BATCH_OPS || bytes >= BATCH_BYTES {
                     break;
                 }
             }
@@ -176,7 +177,7 @@ impl StoreTask {
         }
     }
 
-    /// Keeps up with what the next survey would find too late.
+    /// Updates the claims, counts and view at once, since the next survey would come too late.
     fn note(&mut self, op: &Op, reply: &Reply) {
         match (op, reply) {
             (Op::Claim { claim }, Reply::Claimed(..)) => {

@@ -22,7 +22,8 @@ pub(super) fn judge(id: Id, result: DeliveryResult, idempotent: bool) -> Settlem
     match status.as_u16() {
         200..300 | 303 | 304 => Settlement::Delivered { id },
         307 | 308 => unsent(format!("{note}, and wants it sent elsewhere")),
-        // An expired session is answered so, but so is a successful POST. Repeating changes neither.
+        // A redirect may lead to a login page or follow a successful POST, and a repeat would get
+        // the same answer.
         300..400 => Settlement::Dead {
             note: format!("{note}, a redirect that does not say whether it was carried out"),
             maybe_processed: true,
