@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::load::{Load, Sheet};
+use super::scores::Scores;
 use super::script::{ACTS, Act};
 use super::shop::Shop;
-use super::scores::Scores;
 use super::view::{Moment, Scene, View};
 use crate::events::timestamp;
 use crate::gateway::Gateway;

@@ -9,8 +9,8 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::catalog::{CHECKOUT, CHECKOUTS, COUNT, COUPONS, ENDPOINTS, GUEST};
 use super::client::Client;
-use super::shop::Shop;
 use super::scores::{Outcome, PATIENCE, Scores, Side};
+use super::shop::Shop;
 use crate::clock;
 
 const REGULARS: [&str; 8] = ["ana", "bo", "chen", "dev", "eva", "femi", "gus", "hana"];

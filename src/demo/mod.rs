@@ -10,9 +10,9 @@ mod director;
 mod folder;
 mod load;
 mod policy;
+mod scores;
 mod script;
 mod shop;
-mod scores;
 mod view;
 
 use std::sync::Arc;

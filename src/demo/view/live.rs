@@ -10,8 +10,8 @@ use super::table::{colour, table, workers};
 use super::words::{self, PREMISE, TITLE};
 use super::{Links, Moment, Scene};
 use crate::demo::catalog::PAY;
-use crate::demo::script::ACTS;
 use crate::demo::scores::{Scorebook, Side};
+use crate::demo::script::ACTS;
 
 /// To the alternate screen, and back. The cursor stays visible, as it must after Ctrl-Z or a kill.
 const ENTER: &str = "\x1b[?1049h";

@@ -12,8 +12,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 pub(super) use self::links::Links;
-use super::shop::Occupancy;
 use super::scores::Scores;
+use super::shop::Occupancy;
 use crate::gateway::Status;
 
 /// Scenes that may wait for a stalled reader. Later ones are dropped.

@@ -6,8 +6,8 @@ use super::table::table;
 use super::words::{self, PREMISE, TITLE, percent, time};
 use super::{Links, Moment, Scene};
 use crate::demo::catalog::{ENDPOINTS, PAY};
-use crate::demo::script::{ACTS, Act, Question};
 use crate::demo::scores::Side;
+use crate::demo::script::{ACTS, Act, Question};
 
 pub(super) fn show(
     links: &Links,
@@ -47,11 +47,7 @@ fn progress(act: &Act, moment: &Moment) -> String {
     };
     let [with, without] = [Side::With, Side::Without].map(|side| {
         let book = moment.scores.of(side, endpoint);
-        format!(
-            "{:>4} p99 {:>6}",
-            percent(book.served()),
-            time(book.p99())
-        )
+        format!("{:>4} p99 {:>6}", percent(book.served()), time(book.p99()))
     });
     let (second, route) = (
         moment.second,

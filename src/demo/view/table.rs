@@ -4,8 +4,8 @@ use console::{Style, style};
 
 use super::words::{percent, time};
 use crate::demo::catalog::ENDPOINTS;
-use crate::demo::shop::{Occupancy, WORKERS};
 use crate::demo::scores::{Outcome, Scorebook, Scores, Side};
+use crate::demo::shop::{Occupancy, WORKERS};
 use crate::gateway::RouteStatus;
 
 const REST_WIDTH: usize = 17;

@@ -7,8 +7,8 @@ use console::style;
 
 use super::Moment;
 use crate::admission::breaker::State;
-use crate::demo::script::{Act, Question};
 use crate::demo::scores::{Outcome, PATIENCE, Scorebook, Scores, Side};
+use crate::demo::script::{Act, Question};
 
 /// From this lag on, the figures say more about the machine than about the gateway.
 const STARVED: Duration = Duration::from_millis(100);

@@ -1,13 +1,13 @@
 //! What a policy's breakers would have done to recorded calls.
 
-mod route;
 mod report;
+mod route;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::route::RouteReplay;
 pub(super) use self::report::moment;
+pub use self::route::RouteReplay;
 use super::calls::{RecordedCall, Recording};
 use crate::admission::Outcome;
 use crate::admission::breaker::{Change, Which};

@@ -1,8 +1,8 @@
 //! Spring Cloud Gateway's routes. A route keeps its id as its name.
 
-mod invocation;
 mod filters;
 mod headers;
+mod invocation;
 mod order;
 mod paths;
 mod predicates;
