@@ -29,20 +29,23 @@ const MAX_CREEP: f64 = 0.3;
 const CREEP_RATE: f64 = 0.0001;
 /// Once it is sure, its figures are worked out again after this many answers.
 const REFRESH: u32 = 16;
-/// The answers in such a run.
-const GLIMPSE: f64 = 40.0;
 /// A slow mode that has not been seen in this many answers is gone.
 const MODE_GONE: u32 = 5000;
-/// A mean level is off by what the mix of requests changes from one second to the next, and by this
-/// many standard errors once in a hundred times.
-const MARGIN: (f64, f64) = (0.08, 2.5);
-/// Such a run lasts so many late calls' times at least, and starts again after so many and this
-/// long.
-const GLIMPSE_SPAN: (f64, f64, Seconds) = (2.0, 4.0, 6.0);
+/// A mean level is off by this much, as the mix of requests changes from one second to the next.
+const MIX_MARGIN: f64 = 0.08;
+/// It is off by this many standard errors more, once in a hundred times.
+const STANDARD_ERRORS: f64 = 2.5;
+/// A run of answers that may have queued has this many; see [`Baseline::glimpse`].
+const GLIMPSE: f64 = 40.0;
+/// Such a run lasts at least this many times the age at which a call is late.
+const GLIMPSE_LASTS: f64 = 2.0;
+/// It starts again after this many times that age, plus this long.
+const GLIMPSE_EXPIRES: f64 = 4.0;
+const GLIMPSE_GRACE: Seconds = 6.0;
 
 /// How far chance can put the mean of `count` levels from the truth.
 pub(super) fn margin(deviation: f64, count: f64) -> f64 {
-    MARGIN.0 + MARGIN.1 * deviation / count.sqrt()
+    MIX_MARGIN + STANDARD_ERRORS * deviation / count.sqrt()
 }
 
 #[derive(Clone, Debug)]
@@ -201,12 +204,12 @@ impl Baseline {
             return;
         }
         let (levels, since) = &mut self.glimpsed;
-        if levels.count == 0.0 || now - *since > GLIMPSE_SPAN.1 * self.late_after + GLIMPSE_SPAN.2 {
+        if levels.count == 0.0 || now - *since > GLIMPSE_EXPIRES * self.late_after + GLIMPSE_GRACE {
             (*levels, *since) = (Mean::default(), now);
         }
         levels.add(reading.level);
         // The first answers of a flood are its quickest, so a run must outlast its slow ones.
-        if levels.count >= GLIMPSE && now - *since > GLIMPSE_SPAN.0 * self.late_after {
+        if levels.count >= GLIMPSE && now - *since > GLIMPSE_LASTS * self.late_after {
             let levels = std::mem::take(levels);
             if levels.value < self.slow.value - MAX_CREEP / 2.0 - margin(self.deviation, GLIMPSE) {
                 self.measured(levels, now);

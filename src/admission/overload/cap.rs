@@ -11,7 +11,8 @@ use super::{Cause, NEVER, Seconds, Signal};
 /// However full it is, one call goes this long after the last, to see if the trouble has passed.
 pub(super) const PROBE_INTERVAL: Seconds = 10.0;
 /// An answer that takes this many baselines, and this long, hung. It takes a place away.
-const HUNG: (f64, Seconds) = (10.0, 2.5);
+const HUNG_BASELINES: f64 = 10.0;
+const HUNG_TIME: Seconds = 2.5;
 /// After this long, an endpoint that still hangs may be just slow for good, and earns room again.
 const QUARANTINE: Seconds = 60.0;
 /// The place that an answer earns if it took up to [`MODERATE`] baselines; if it took more, and
@@ -20,19 +21,24 @@ const EARNED: [f64; 3] = [1.0, 0.4, 0.2];
 const MODERATE: f64 = 6.0;
 /// Answers on time in a row that end it.
 const RECOVERED: u32 = 8;
-/// An endpoint that has hurt others earns no room for this many of its response times, within
-/// these bounds.
-const SAFE_FOR: (f64, Seconds, Seconds) = (15.0, 15.0, 300.0);
+/// An endpoint that has hurt others earns no room for this many of its response times, within these
+/// bounds.
+const SAFE_TRIPS: f64 = 15.0;
+const MIN_SAFE: Seconds = 15.0;
+const MAX_SAFE: Seconds = 300.0;
 /// The time that core needs to work off its queue after a cut.
 const SETTLING: Seconds = 1.0;
 /// A suspected endpoint is cleared once it has had all the room it wants for this long.
 const PROBATION: Seconds = 1.0;
-/// Answers whose mean shows whether more room has made the endpoint slower, and by what stretch.
-const TREND: (f64, f64) = (10.0, 0.3);
+/// The answers whose mean shows whether more room has made the endpoint slower.
+const TREND_ANSWERS: f64 = 10.0;
+/// The stretch at which it has.
+const TREND_STRETCH: f64 = 0.3;
 /// Room is still wanted for this long after a request found none, however quick the calls.
 const WANTED: Seconds = 0.2;
 /// The bounds on the wait before it counts as idle: a chance gap in arrivals, and three probes.
-const IDLE: (Seconds, Seconds) = (0.3, 3.0 * PROBE_INTERVAL);
+const MIN_IDLE: Seconds = 0.3;
+const MAX_IDLE: Seconds = 3.0 * PROBE_INTERVAL;
 /// While late calls remain, a recovery takes this many times the answers.
 const DOUBTFUL: u32 = 3;
 
@@ -180,10 +186,10 @@ impl Cap {
         now: Seconds,
     ) {
         let fresh = now - age > self.since;
-        let long = age > HUNG.1;
-        let hung = lost || (long && reading.time > HUNG.0 * reading.typical);
+        let long = age > HUNG_TIME;
+        let hung = lost || (long && reading.time > HUNG_BASELINES * reading.typical);
         if long || self.suspicion.is_none() {
-            self.time += (age - self.time) / TREND.0;
+            self.time += (age - self.time) / TREND_ANSWERS;
         }
         if long {
             self.on_time = 0;
@@ -204,17 +210,18 @@ impl Cap {
             }
         }
         if fresh && !reading.quick && !lost {
-            if self.first.count < TREND.0 {
+            if self.first.count < TREND_ANSWERS {
                 self.first.add(reading.level);
             }
-            self.latest.follow(reading.level, TREND.0);
+            self.latest.follow(reading.level, TREND_ANSWERS);
             self.answers.add(reading.level);
         }
         // While some calls hang and the rest are prompt, the prompt ones prove nothing.
         if reading.late {
             self.late_answer_at = now;
         }
-        let coming_back = reading.stretch > TREND.1 && now - self.late_answer_at < reading.time;
+        let coming_back =
+            reading.stretch > TREND_STRETCH && now - self.late_answer_at < reading.time;
         let proves = coming_back || situation.late == 0 || long;
         let wanted = now - self.needed_at < age.max(WANTED);
         if proves
@@ -255,7 +262,7 @@ impl Cap {
         };
         if let Some(room) = safe {
             (self.room, self.safe) = (room.max(1.0), (room, now));
-            self.safe_until = now + (SAFE_FOR.0 * self.time).clamp(SAFE_FOR.1, SAFE_FOR.2);
+            self.safe_until = now + (SAFE_TRIPS * self.time).clamp(MIN_SAFE, MAX_SAFE);
         }
         self.harming = hurt || safe.is_some() || (self.harming && busy > self.room);
         false
@@ -263,9 +270,9 @@ impl Cap {
 
     /// Whether more room has made the endpoint slower, as a queue of its own would.
     pub(super) fn is_climbing(&self, deviation: f64) -> bool {
-        let chance = UNLIKELY * deviation * (2.0 / TREND.0).sqrt();
-        self.answers.count > 2.0 * TREND.0
-            && self.latest.value > self.first.value + TREND.1 + chance
+        let chance = UNLIKELY * deviation * (2.0 / TREND_ANSWERS).sqrt();
+        self.answers.count > 2.0 * TREND_ANSWERS
+            && self.latest.value > self.first.value + TREND_STRETCH + chance
     }
 
     /// Whether it is holding requests back.
@@ -275,7 +282,7 @@ impl Cap {
 
     /// Whether the endpoint has had all the room it wants for two round trips.
     pub(super) fn is_idle(&self, now: Seconds) -> bool {
-        let wait = (2.0 * self.time).clamp(IDLE.0, IDLE.1);
+        let wait = (2.0 * self.time).clamp(MIN_IDLE, MAX_IDLE);
         now - self.needed_at > wait && now > self.safe_until && !self.is_on_trial()
     }
 

@@ -26,9 +26,12 @@ const RESPONSE_TIME: Tuning = Tuning {
     gain: 0.15,
     rise: 0.1,
 };
-/// A higher priority's peak is replaced after the first time and forgotten after the second. Room
-/// is kept for it only within the third of a refusal.
-const PEAK: (Seconds, Seconds, Seconds) = (2.0, 3.0, 1.0);
+/// A higher priority's peak is replaced by a lower one after this long.
+const PEAK_REPLACED: Seconds = 2.0;
+/// It is forgotten after this long.
+const PEAK_FORGOTTEN: Seconds = 3.0;
+/// Room is kept for it only for this long after a refusal.
+const ROOM_KEPT: Seconds = 1.0;
 /// The load is read this often, so its throttle needs no longer burst.
 const LOAD_BURST: Seconds = 0.25;
 
@@ -97,12 +100,12 @@ impl Crowd {
     fn allows(&mut self, rank: Rank, in_flight: [u32; RANKS], ceiling: u32, now: Seconds) -> bool {
         let above = |rank: usize| in_flight[rank + 1..].iter().sum::<u32>();
         for (lower, peak) in self.peaks.iter_mut().enumerate().take(rank as usize) {
-            if above(lower) + 1 >= peak.0 || now - peak.1 > PEAK.0 {
+            if above(lower) + 1 >= peak.0 || now - peak.1 > PEAK_REPLACED {
                 *peak = ((above(lower) + 1).max(peak.0.saturating_sub(1)), now);
             }
         }
         let reserved = match self.peaks.get(rank as usize) {
-            Some((peak, at)) if now - at < PEAK.1 && now - self.refused_at < PEAK.2 => {
+            Some((peak, at)) if now - at < PEAK_FORGOTTEN && now - self.refused_at < ROOM_KEPT => {
                 (peak + 1).saturating_sub(above(rank as usize))
             }
             _ => 0,

@@ -6,9 +6,10 @@ use super::{Gate, NEVER, Seconds, UpstreamLaw};
 
 /// The time between ticks, while any upstream is not at rest.
 pub const TICK: Seconds = 0.005;
-/// A tick that is this late shows that the machine stood still. Stalls that follow each other
-/// within a second are not excused, or no wait would ever end.
-const STALL: (Seconds, Seconds) = (0.1, 1.0);
+/// A tick that is this late shows that the machine stood still.
+const STALL: Seconds = 0.1;
+/// Stalls that follow each other within this time are not excused, or no wait would ever end.
+const STALL_GAP: Seconds = 1.0;
 /// There is core traffic to protect for this long after the last request.
 const CORE_MEMORY: Seconds = 60.0;
 
@@ -56,8 +57,8 @@ impl Controller {
         wall: Seconds,
         now: Seconds,
     ) {
-        if now - std::mem::replace(&mut self.ticked_at, now) > STALL.0
-            && now - self.stalled_at > STALL.1
+        if now - std::mem::replace(&mut self.ticked_at, now) > STALL
+            && now - self.stalled_at > STALL_GAP
         {
             self.stalled_at = now;
         }
@@ -67,7 +68,7 @@ impl Controller {
         self.backlogs = survey.backlogs;
         self.core_seen_at = self.core_seen_at.max(survey.core_seen_at.unwrap_or(NEVER));
         let core = (now - self.core_seen_at < CORE_MEMORY).then_some(survey.core);
-        let patient = now - self.stalled_at <= STALL.0;
+        let patient = now - self.stalled_at <= STALL;
         all.each(|upstream| upstream.act(&survey.elsewhere, core, patient, gate, (wall, now)));
     }
 

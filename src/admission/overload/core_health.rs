@@ -18,8 +18,10 @@ const QUEUE_GONE: Seconds = 0.3;
 const KEEPING_UP: f64 = 0.8;
 /// A count has grown when it is a third above what it was, and more than chance would put it.
 const GROWN: f64 = 1.3;
-/// Core over capacity is at least this stretched, and has been for two round trips and this long.
-const STRAINED: (f64, Seconds) = (0.6, 0.4);
+/// Core over capacity is at least this stretched.
+const STRAINED: f64 = 0.6;
+/// It has been for two round trips, and for this long.
+const STRAINED_FOR: Seconds = 0.4;
 /// The ticks over which calls in flight are averaged, to tell growth from chance.
 const BACKLOG_TICKS: f64 = 40.0;
 /// How long more requests alone count as an overload. If response times then stand still and every
@@ -179,7 +181,7 @@ impl CoreHealth {
         self.queueing
             .take_if(|(_, latest)| now - *latest > QUEUE_GONE);
         let exceeded = self.state == State::OverCapacity;
-        let slow = alarm.is_ringing() && load.busy > QUEUE && self.recent.stretch() > STRAINED.0;
+        let slow = alarm.is_ringing() && load.busy > QUEUE && self.recent.stretch() > STRAINED;
         if slow && (alone || exceeded) {
             self.strained(load.busy, now);
         } else {
@@ -200,7 +202,7 @@ impl CoreHealth {
     fn strained(&mut self, busy: u32, now: Seconds) {
         let (rush, settling) = (
             self.is_in_a_rush(now),
-            (2.0 * self.recent.typical()).max(STRAINED.1),
+            (2.0 * self.recent.typical()).max(STRAINED_FOR),
         );
         let strain = self.strain.get_or_insert(Strain {
             since: now,
@@ -223,7 +225,7 @@ impl CoreHealth {
         if grown {
             *backlog = strain.busy.value;
         }
-        if grown || self.lost_at > strain.since.max(now - STRAINED.1) {
+        if grown || self.lost_at > strain.since.max(now - STRAINED_FOR) {
             // A backlog that grows steadily takes ever longer to grow by a third.
             strain.shown_until = now + (2.0 * lasted).clamp(STALE, BENEFIT_OF_DOUBT);
         }

@@ -17,8 +17,10 @@ const PEAK_MEMORY: Seconds = 2.0;
 const MIN_CROWD: f64 = 4.0;
 /// The calls over which the share of 503s is taken, at the peak and below it.
 const REMEMBERED: f64 = 30.0;
-/// The queue is full when this share is turned away at the peak, and so many times that below it.
-const FULL: (f64, f64) = (0.1, 3.0);
+/// The queue is full when this share is turned away at the peak.
+const FULL: f64 = 0.1;
+/// That must also be this many times the share that is turned away below the peak.
+const OVER_BACKGROUND: f64 = 3.0;
 /// With no other sign of strain it takes this share, which a few chance failures do not reach.
 const FULL_UNSTRAINED: f64 = 0.3;
 /// A cut keeps this share, and the bound then climbs by this share a second.
@@ -113,16 +115,16 @@ impl FullQueue {
         let at_peak = self.note(crowd, started, true, now);
         let (background, crowd) = (self.below_peak.value, f64::from(crowd));
         let current = self.bound(now).unwrap_or(crowd);
-        let least = if strained { FULL.0 } else { FULL_UNSTRAINED };
+        let least = if strained { FULL } else { FULL_UNSTRAINED };
         let full = at_peak
-            && self.at_peak.value > least.max(FULL.1 * background)
+            && self.at_peak.value > least.max(OVER_BACKGROUND * background)
             && self.at_peak.count >= FEW;
         let began_with = match self.bound {
             None if full && now - self.endpoints[1].1 < TOGETHER => crowd,
             None => return full,
             Some(bound)
                 if now - bound.cut_at < round_trip
-                    || bound.rejected < 1.0 + FULL.1 * background * bound.calls =>
+                    || bound.rejected < 1.0 + OVER_BACKGROUND * background * bound.calls =>
             {
                 return true;
             }

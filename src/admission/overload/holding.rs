@@ -6,9 +6,10 @@
 
 use super::Seconds;
 
-/// Core that queued for longer than any ordinary pause, and recovered when the endpoint had lost
-/// this share of its calls, needs no second test.
-const CONCLUSIVE: (Seconds, f64) = (1.3, 0.05);
+/// Core that queued for this long, which is beyond any ordinary pause, and recovered when the
+/// endpoint had lost this share of its calls, needs no second test.
+const CONCLUSIVE_TIME: Seconds = 1.3;
+const CONCLUSIVE_SHARE: f64 = 0.05;
 /// The share by which its room grows in a second while it is let back. Core shows trouble within a
 /// fifth of a second, by when the pool is overdrawn by a twentieth.
 const REGROWTH: f64 = 0.25;
@@ -87,12 +88,12 @@ impl Suspicion {
         now: Seconds,
     ) -> Finding {
         let lasted = now - self.since;
-        let freed = busy < (1.0 - CONCLUSIVE.1) * self.held.max(self.calls);
+        let freed = busy < (1.0 - CONCLUSIVE_SHARE) * self.held.max(self.calls);
         let stage = match (self.stage, core) {
             (TrialStage::Proven, _) => return Finding::Settled,
             (TrialStage::StoppedAgain(true), Core::Flowing) => TrialStage::Proven,
             (TrialStage::Stopped | TrialStage::StoppedAgain(false), Core::Flowing) => {
-                TrialStage::Resting(lasted > CONCLUSIVE.0)
+                TrialStage::Resting(lasted > CONCLUSIVE_TIME)
             }
             (TrialStage::StoppedAgain(_), Core::Blocked) => TrialStage::StoppedAgain(true),
             (TrialStage::Resting(true), _) if busy < SAFE_SHARE * self.held => TrialStage::Proven,
@@ -113,7 +114,7 @@ impl Suspicion {
                 TrialStage::Stopped
             }
             // It gets no more room while core waits.
-            (TrialStage::Cleared, Core::Queueing | Core::Blocked) if lasted > CONCLUSIVE.0 => {
+            (TrialStage::Cleared, Core::Queueing | Core::Blocked) if lasted > CONCLUSIVE_TIME => {
                 (self.since, self.calls) = (now, busy.min(SURPASSED * self.calls));
                 TrialStage::Cleared
             }

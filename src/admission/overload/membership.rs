@@ -14,8 +14,9 @@ const CERTAIN: f64 = 20.0;
 const WEAK: f64 = 1.0;
 /// It is expected to show only this much of the other's delay, since that is an estimate.
 const EXPECTED: f64 = 0.6;
-/// An endpoint is long-lived if more than this share of about its last twenty calls were long.
-const LONG_LIVED: (f64, f64) = (0.2, 20.0);
+/// An endpoint is long-lived if more than this share of about this many last calls were long.
+const LONG_SHARE: f64 = 0.2;
+const LONG_MEMORY: f64 = 20.0;
 /// An endpoint that has been cleared stays outside until half of that evidence has gone.
 const STILL_CLEARED: f64 = CLEARED / 2.0;
 
@@ -56,12 +57,12 @@ impl Membership {
 
     /// Whether its calls last so long, by their nature, that no limit could be steered with them.
     pub(super) fn is_long_lived(self) -> bool {
-        self.long_calls.value > LONG_LIVED.0
+        self.long_calls.value > LONG_SHARE
     }
 
     /// A call has turned long, or has ended before that.
     pub(super) fn lasted(&mut self, long: bool) {
-        self.long_calls.follow(long.into(), LONG_LIVED.1);
+        self.long_calls.follow(long.into(), LONG_MEMORY);
     }
 
     /// Takes in a call throughout which another member had this `delay`.

@@ -8,7 +8,8 @@ use super::stats::Mean;
 /// The answers that are searched: enough to show a kind that one answer in fifty has.
 const REMEMBERED: usize = 300;
 /// A search sorts them, so it waits for this many new answers and this much time.
-const SEARCH_EVERY: (u32, Seconds) = (8, 0.05);
+const SEARCH_ANSWERS: u32 = 8;
+const SEARCH_INTERVAL: Seconds = 0.05;
 /// Two kinds are this many of their deviations apart, and at least a factor of 4.5 (e^1.5).
 const DEVIATIONS_APART: f64 = 3.0;
 const LEVELS_APART: f64 = 1.5;
@@ -46,7 +47,8 @@ impl Modes {
         self.answers.push_back((started, level));
         self.fresh = self.fresh.saturating_add(1);
         self.outlier |= stretch.abs() > FAR;
-        if !self.outlier || self.fresh < SEARCH_EVERY.0 || now - self.searched_at < SEARCH_EVERY.1 {
+        if !self.outlier || self.fresh < SEARCH_ANSWERS || now - self.searched_at < SEARCH_INTERVAL
+        {
             return None;
         }
         (self.fresh, self.outlier, self.searched_at) = (0, false, now);

@@ -5,7 +5,8 @@ use super::throttle::Throttle;
 use super::{Cause, NEVER, Rank, Seconds};
 
 /// The bounds on a step, as logarithms: a half, and four times.
-const STEP: (f64, f64) = (-0.7, 1.4);
+const MIN_STEP: f64 = -0.7;
+const MAX_STEP: f64 = 1.4;
 /// A cut starts from at most this many times the rate in use, or it would cut only unused room.
 const SLACK: f64 = 1.2;
 /// A throttle that is easing lets at least this many requests a second through, so that it can grow.
@@ -94,7 +95,7 @@ impl Pacer {
         let haste = f64::from((self.run.abs() - STEADY_STEPS).max(1));
         let error = (reading.baseline / reading.value.max(f64::EPSILON)).ln();
         let factor = ((gain * error).min(rise) * haste)
-            .clamp(STEP.0, STEP.1)
+            .clamp(MIN_STEP, MAX_STEP)
             .exp();
         let (throttle, cause) = self
             .engaged

@@ -10,7 +10,8 @@ use super::{Cause, EndpointId, NEVER, Seconds, Signal};
 /// A slow endpoint is taken to share its queue unless another has been prompt within this time.
 const WITNESS_FRESH: Seconds = 1.0;
 /// Answers have paused after this many of their usual gaps, and at least this long.
-const PAUSE: (f64, Seconds) = (20.0, 0.05);
+const PAUSE_GAPS: f64 = 20.0;
+const MIN_PAUSE: Seconds = 0.05;
 const GAPS_REMEMBERED: f64 = 200.0;
 
 #[derive(Debug)]
@@ -22,7 +23,7 @@ pub(super) struct Symptoms {
     gaps: Mean,
     answered_at: Seconds,
     resumed: Seconds,
-    survey: Overview,
+    overview: Overview,
 }
 
 /// The slow endpoints whose trouble is not their own, as of the last tick.
@@ -47,7 +48,7 @@ impl Default for Symptoms {
             gaps: Mean::default(),
             answered_at: NEVER,
             resumed: NEVER,
-            survey: Overview::default(),
+            overview: Overview::default(),
         }
     }
 }
@@ -58,12 +59,12 @@ impl Symptoms {
     }
 
     pub(super) fn forget_evidence(&mut self) {
-        (self.alarm, self.survey) = Default::default();
+        (self.alarm, self.overview) = Default::default();
     }
 
     pub(super) fn answered(&mut self, now: Seconds) {
         let gap = (now - self.answered_at).max(0.0);
-        if gap > (PAUSE.0 * self.gaps.value).max(PAUSE.1) && self.gaps.count > 0.0 {
+        if gap > (PAUSE_GAPS * self.gaps.value).max(MIN_PAUSE) && self.gaps.count > 0.0 {
             self.resumed = now;
         }
         if gap.is_finite() {
@@ -78,7 +79,7 @@ impl Symptoms {
     }
 
     pub(super) fn are_answers_coming(&self, now: Seconds) -> bool {
-        now - self.answered_at < PAUSE.1
+        now - self.answered_at < MIN_PAUSE
     }
 
     /// A healthy endpoint has answered on time a call that began at `started`.
@@ -117,38 +118,38 @@ impl Symptoms {
     }
 
     pub(super) fn hurts_others_than(&self, id: EndpointId) -> bool {
-        self.survey.suspects.iter().any(|other| *other != id)
+        self.overview.suspects.iter().any(|other| *other != id)
     }
 
     /// The delay of a member other than `id`.
     pub(super) fn delay_beside(&self, id: EndpointId) -> Delay {
-        let mut delayed = self.survey.delayed.iter().flatten();
+        let mut delayed = self.overview.delayed.iter().flatten();
         delayed
             .find(|(other, _)| *other != id)
             .map_or_else(Delay::default, |(_, delay)| *delay)
     }
 
     pub(super) fn core_alarm(&self) -> Alarm {
-        self.survey.core
+        self.overview.core
     }
 
     /// The evidence that endpoints are slow together.
     pub(super) fn shared_alarm(&self) -> Alarm {
-        self.survey.shared
+        self.overview.shared
     }
 
     /// The figure of the endpoint that is most stretched.
     pub(super) fn worst(&self) -> Option<Cause> {
-        self.survey.worst
+        self.overview.worst
     }
 
     /// The worst of the auxiliary endpoints.
     pub(super) fn auxiliary_alarm(&self) -> Alarm {
-        self.survey.auxiliary
+        self.overview.auxiliary
     }
 
     pub(super) fn worst_core(&self) -> Option<Cause> {
-        self.survey.worst_core
+        self.overview.worst_core
     }
 
     pub(super) fn survey(&mut self, watched: &[EndpointId], endpoints: &Endpoints, now: Seconds) {
@@ -156,16 +157,16 @@ impl Symptoms {
             self.alarm = Alarm::default();
         }
         let is_suspect = |it: &Endpoint| it.alarm().is_suspicious() && !it.is_alone();
-        let mut survey = Overview::default();
-        survey
+        let mut overview = Overview::default();
+        overview
             .suspects
             .extend(watched.iter().filter(|id| is_suspect(&endpoints[**id])));
-        let explained = matches!(survey.suspects[..], [only] if self.prompt_start(only, endpoints) > now - WITNESS_FRESH);
+        let explained = matches!(overview.suspects[..], [only] if self.prompt_start(only, endpoints) > now - WITNESS_FRESH);
         if !explained {
-            survey.shared = self.alarm;
+            overview.shared = self.alarm;
         }
         let mut delayed = Vec::new();
-        for id in &survey.suspects {
+        for id in &overview.suspects {
             let endpoint = &endpoints[*id];
             let signal = if endpoint.is_core() {
                 Signal::CoreResponseTime
@@ -173,13 +174,12 @@ impl Symptoms {
                 Signal::ResponseTime
             };
             if endpoint.is_core() {
-                survey.core = survey.core.max(endpoint.alarm());
-            }
-            if !endpoint.is_core() {
-                survey.auxiliary = survey.auxiliary.max(endpoint.alarm());
+                overview.core = overview.core.max(endpoint.alarm());
+            } else {
+                overview.auxiliary = overview.auxiliary.max(endpoint.alarm());
             }
             if !explained {
-                survey.shared = survey.shared.max(endpoint.alarm());
+                overview.shared = overview.shared.max(endpoint.alarm());
             }
             let figure = Cause::new(
                 signal,
@@ -187,9 +187,9 @@ impl Symptoms {
                 endpoint.baseline().typical(),
             );
             if endpoint.is_core() {
-                survey.worst_core = Some(figure.or_worse(survey.worst_core));
+                overview.worst_core = Some(figure.or_worse(overview.worst_core));
             }
-            survey.worst = Some(figure.or_worse(survey.worst));
+            overview.worst = Some(figure.or_worse(overview.worst));
             delayed.extend(
                 endpoint
                     .delay()
@@ -198,7 +198,7 @@ impl Symptoms {
             );
         }
         delayed.sort_unstable_by(|a, b| a.1.time.total_cmp(&b.1.time));
-        survey.delayed = [0, 1].map(|place| delayed.get(place).copied());
-        self.survey = survey;
+        overview.delayed = [0, 1].map(|place| delayed.get(place).copied());
+        self.overview = overview;
     }
 }

@@ -8,7 +8,8 @@ use super::{NEVER, RANKS, Rank, Seconds};
 
 /// The debt between two priorities is this share of the bucket, and at least a second's rate up to
 /// this many requests.
-const STEP: (f64, f64) = (0.1, 8.0);
+const STEP_SHARE: f64 = 0.1;
+const STEP_REQUESTS: f64 = 8.0;
 /// The deepest debt, in steps: that of the highest auxiliary rank.
 const DEEPEST: f64 = 3.0;
 
@@ -80,7 +81,7 @@ impl Throttle {
 
     /// The debt that separates two priorities: enough for the higher one's chance bursts.
     fn step(&self, cost: f64) -> f64 {
-        (STEP.0 * self.rate * self.burst).max(self.rate.clamp(cost, STEP.1 * cost))
+        (STEP_SHARE * self.rate * self.burst).max(self.rate.clamp(cost, STEP_REQUESTS * cost))
     }
 
     fn fill(&mut self, cost: f64, now: Seconds) {

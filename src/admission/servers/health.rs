@@ -11,7 +11,8 @@ const LATE_RUN: u32 = 3;
 /// Probes in a row that must come back well.
 const GOOD_RUN: u32 = 3;
 /// The time between probes is half the time for which a server has been out, within these bounds.
-const PROBE_INTERVAL: (Seconds, Seconds) = (0.05, 5.0);
+const MIN_PROBE_INTERVAL: Seconds = 0.05;
+const MAX_PROBE_INTERVAL: Seconds = 5.0;
 /// How long a failing server is left alone, and how long a late one is before core may return to
 /// it unvouched for. Each relapse adds as much, up to [`MAX_RESTS`] times.
 const REST: Seconds = 10.0;
@@ -264,7 +265,7 @@ impl Health {
         };
         let due = answers && now >= ejection.probe_at;
         if due {
-            let interval = ((now - self.since) / 2.0).clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1);
+            let interval = ((now - self.since) / 2.0).clamp(MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL);
             (ejection.probe_at, ejection.probed_at) = (now + interval, now);
         }
         due
@@ -276,7 +277,7 @@ impl Health {
         self.ejection.is_some_and(|ejection| {
             let rested = now - self.since >= self.rest();
             (rested || (strained && ejection.why == Trouble::Late && self.rests == 1))
-                && (now - ejection.probed_at > 2.0 * PROBE_INTERVAL.1
+                && (now - ejection.probed_at > 2.0 * MAX_PROBE_INTERVAL
                     || now - ejection.heard_at > INCONCLUSIVE)
         })
     }

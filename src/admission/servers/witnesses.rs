@@ -12,7 +12,8 @@ const MEMORY: Seconds = 2.0;
 /// The changes of caller that are remembered.
 const CHANGES: usize = 16;
 /// Other callers fail too if they fail this share of about this many calls: nine in a row.
-const OTHERS_FAIL: (f64, f64) = (0.24, 32.0);
+const OTHERS_FAIL: f64 = 0.24;
+const OTHERS_MEMORY: f64 = 32.0;
 
 /// Who has sent a server its last calls.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +75,7 @@ impl Default for Complaints {
 impl Complaints {
     pub(super) fn add(&mut self, caller: u64, bound: bool, failed: bool, now: Seconds) {
         if self.latest != Some(caller) {
-            self.others_failing += (f64::from(failed) - self.others_failing) / OTHERS_FAIL.1;
+            self.others_failing += (f64::from(failed) - self.others_failing) / OTHERS_MEMORY;
             if failed {
                 self.latest = Some(caller);
             } else if self.latest.is_some() {
@@ -88,6 +89,6 @@ impl Complaints {
 
     pub(super) fn are_one_callers(&self, senders: &Senders, now: Seconds) -> bool {
         let shared = now - self.served_at < MEMORY || senders.are_several(now);
-        shared && now - self.bound_at < MEMORY && self.others_failing < OTHERS_FAIL.0
+        shared && now - self.bound_at < MEMORY && self.others_failing < OTHERS_FAIL
     }
 }

@@ -29,7 +29,8 @@ const FLOOD_CHECK: u64 = 8;
 const GROWN: f64 = 1.1;
 /// Its calls show a delay when this many are late, and one in so many. Chance makes one in a
 /// hundred.
-const DELAYED: (u32, u32) = (3, 4);
+const DELAYED_CALLS: u32 = 3;
+const DELAYED_ONE_IN: u32 = 4;
 /// Fewer calls in flight than this on top of that are chance.
 const FLOOD_SPARE: f64 = 2.0;
 
@@ -214,15 +215,18 @@ impl Endpoint {
     /// answers alone would not do: they are stale while a backlog drains.
     pub(super) fn delay(&self) -> Option<Delay> {
         let Load { busy, late } = self.short;
-        (self.alarm.is_ringing() && late >= DELAYED.0 && DELAYED.1 * late >= busy).then(|| {
-            let on_time = (1.0 - f64::from(late) / f64::from(busy)).max(1.0 / f64::from(DELAYED.1));
-            let typical = self.baseline.typical();
-            let time = (self.baseline.late_after() / on_time).min(self.recent_time());
-            Delay {
-                time: time - typical,
-                stretch: level_of(time) - level_of(typical),
-            }
-        })
+        (self.alarm.is_ringing() && late >= DELAYED_CALLS && DELAYED_ONE_IN * late >= busy).then(
+            || {
+                let on_time =
+                    (1.0 - f64::from(late) / f64::from(busy)).max(1.0 / f64::from(DELAYED_ONE_IN));
+                let typical = self.baseline.typical();
+                let time = (self.baseline.late_after() / on_time).min(self.recent_time());
+                Delay {
+                    time: time - typical,
+                    stretch: level_of(time) - level_of(typical),
+                }
+            },
+        )
     }
 
     pub(super) fn recent_time(&self) -> Seconds {

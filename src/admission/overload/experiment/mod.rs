@@ -24,8 +24,10 @@ const TAGGING: (f64, Seconds) = (3.0, 1.0);
 const COLLECTING: (f64, Seconds) = (8.0, 2.0);
 /// Replicas' steps overlap if each tags for at least this long.
 const MIN_TAGGING: Seconds = 0.25;
-/// The share of tagged calls that a step does not wait for, and that may be missing from a result.
-const STRAGGLERS: (f64, f64) = (0.03, 0.15);
+/// The share of tagged calls that a step does not wait for.
+const NOT_AWAITED: f64 = 0.03;
+/// The share that may be missing from a result.
+const MAY_BE_MISSING: f64 = 0.15;
 /// What an endpoint with two modes counts for, since its quick calls pass for slow ones in a queue.
 const AMBIGUOUS: f64 = 0.1;
 /// A smaller rise than this takes a third step: it is the dangerous conclusion.
@@ -207,7 +209,7 @@ impl Experiment {
                 Phase::Collecting
             }
             Phase::Collecting
-                if f64::from(self.open) <= STRAGGLERS.0 * f64::from(self.tagged)
+                if f64::from(self.open) <= NOT_AWAITED * f64::from(self.tagged)
                     || over(COLLECTING) =>
             {
                 return self.end_step(at);
@@ -220,7 +222,7 @@ impl Experiment {
 
     fn end_step(&mut self, at: Moment) -> Option<Finding> {
         let missing = f64::from(self.open + self.lost);
-        let complete = missing <= STRAGGLERS.1 * f64::from(self.tagged) + 1.0
+        let complete = missing <= MAY_BE_MISSING * f64::from(self.tagged) + 1.0
             && LOST_ONE_IN * self.lost <= self.tagged;
         let least = level_of(at.now - self.since);
         for own in self.readings.values_mut() {
@@ -337,7 +339,7 @@ impl Readings {
     fn close(&mut self, least: f64) {
         let open = std::mem::take(&mut self.open);
         let hidden = !std::mem::take(&mut self.quick_seen) && self.ambiguous;
-        if hidden || f64::from(open) > STRAGGLERS.1 * (self.levels.count + f64::from(open)) {
+        if hidden || f64::from(open) > MAY_BE_MISSING * (self.levels.count + f64::from(open)) {
             self.levels = Mean::default();
         } else {
             let guess = least.max(self.levels.value + self.deviation) + MOVED;

@@ -14,12 +14,15 @@ const GAIN: f64 = 0.4;
 /// The bounds on one step, as logarithms: 26% down and 22% up.
 const MAX_CUT: f64 = 0.3;
 const MAX_RISE: f64 = 0.2;
-/// A window lasts a round trip and at least this long. It waits for enough samples for
-/// [`WINDOW_TRIPS`], or this long.
-const WINDOW: (Seconds, Seconds) = (0.05, 1.0);
-/// The stretch to steer for, and what a limit of one would get on top: few workers need some queue
-/// to stay busy, and the spread of their use falls with the root of their number.
-const TARGET: (f64, f64) = (0.1, 0.38);
+/// A window lasts a round trip and at least this long.
+const MIN_WINDOW: Seconds = 0.05;
+/// It waits for enough samples for [`WINDOW_TRIPS`], or this long.
+const WINDOW_WAIT: Seconds = 1.0;
+/// The stretch to steer for.
+const TARGET: f64 = 0.1;
+/// What a limit of one would get on top: few workers need some queue to stay busy, and the spread
+/// of their use falls with the root of their number.
+const TARGET_OF_FEW: f64 = 0.38;
 /// With no core calls to protect, this much delay is put up with however quick the calls. Less is
 /// scheduling noise, and steering for it would leave a quick service idle.
 const LEAST_DELAY: Seconds = 0.003;
@@ -27,17 +30,21 @@ const LEAST_DELAY: Seconds = 0.003;
 /// It accepts more if its own traffic has not grown, since the other is then the likely cause.
 const DEFERENCE: [f64; 2] = [0.12, 0.3];
 /// Steps upwards grow after this many in a row, or at once below this stretch.
-const HASTE: (u32, f64) = (3, 0.05);
-/// A crowd this far above the limit is a backlog that the limit has already cut off.
-const BACKLOG: (f64, f64) = (1.25, 2.0);
+const HASTE_RISES: u32 = 3;
+const HASTE_STRETCH: f64 = 0.05;
+/// A crowd of this many times the limit, plus this many calls, is a backlog that the limit has
+/// already cut off.
+const BACKLOG_FACTOR: f64 = 1.25;
+const BACKLOG_CALLS: f64 = 2.0;
 /// The share of the capacity that a backlog has shown with which steering starts.
 const SHOWN: f64 = 0.8;
 /// A limit that is not reached comes down to the calls in flight when they have been slow for this
 /// long: enough to see first whether auxiliary calls share the delay.
 const SLACK: Seconds = 2.0;
-/// Once the crowd has thinned by this much, as a logarithm, a queue would have eased by at least
-/// this share of that.
-const THINNED: (f64, f64) = (0.3, 0.4);
+/// Once the crowd has thinned by this much, as a logarithm, a queue would have eased.
+const THINNED: f64 = 0.3;
+/// It would have by at least this share of that.
+const EASED: f64 = 0.4;
 /// Slow windows after which a crowd that will not thin puts the baselines in doubt.
 const STUCK: u32 = 6;
 /// A priority counts as held back for this long.
@@ -45,7 +52,9 @@ const HELD: Seconds = 0.5;
 /// Replicas steer for the same queue with baselines that differ by a few percent, so the most
 /// lenient would take all of the service. Each therefore leans towards the limit that it has had:
 /// by this stretch for each factor of e, within these bounds.
-const ANCHOR: (f64, f64, f64) = (0.25, -0.04, 0.08);
+const PULL: f64 = 0.25;
+const MIN_PULL: f64 = -0.04;
+const MAX_PULL: f64 = 0.08;
 const ANCHOR_SET: Seconds = 2.0;
 const ANCHOR_TICKS: f64 = 6000.0;
 const SHARE_TICKS: f64 = 100.0;
@@ -53,16 +62,17 @@ const SHARE_TICKS: f64 = 100.0;
 const SCALING: f64 = 0.8;
 /// A window that did not reach the limit is slow beyond this stretch, which chance does not
 /// explain.
-const SLOW: f64 = 1.5 * TARGET.0;
+const SLOW: f64 = 1.5 * TARGET;
 /// A mean stretch above this is mostly clipped values.
 const CLIPPED: f64 = 0.95 * MAX_STRETCH;
 /// The round trips for which a window waits for enough samples.
 const WINDOW_TRIPS: f64 = 3.0;
-/// Slow windows that did not reach the limit count once they add up to this long, and until the
-/// window after them is this old.
-const TOO_SLOW: (Seconds, Seconds) = (SLACK / 8.0, 5.0 * WINDOW.1);
+/// Slow windows that did not reach the limit count once they add up to this long.
+const TOO_SLOW: Seconds = SLACK / 8.0;
+/// They count until the window after them is this old.
+const TOO_SLOW_EXPIRES: Seconds = 5.0 * WINDOW_WAIT;
 /// The least error that core calls with no queue give, so that the limit still rises.
-const UNQUEUED: f64 = TARGET.0 / 2.0;
+const UNQUEUED: f64 = TARGET / 2.0;
 
 #[derive(Debug, Default)]
 struct Window {
@@ -157,7 +167,7 @@ impl Limit {
 
     /// Whether so many calls in flight are a backlog that it has already cut off.
     pub(super) fn is_backlog(&self, calls: f64) -> bool {
-        calls > BACKLOG.0 * self.value + BACKLOG.1
+        calls > BACKLOG_FACTOR * self.value + BACKLOG_CALLS
     }
 
     /// It has made a request wait.
@@ -175,7 +185,7 @@ impl Limit {
 
     /// Whether its last windows, which did not reach it, were slow all the same.
     pub(super) fn is_too_slow(&self, now: Seconds) -> bool {
-        self.slack > TOO_SLOW.0 && now - self.window.opened < TOO_SLOW.1
+        self.slack > TOO_SLOW && now - self.window.opened < TOO_SLOW_EXPIRES
     }
 
     /// Whether response times have stayed up while it was cut.
@@ -218,7 +228,7 @@ impl Limit {
             limited_for: now - self.set_at,
         };
         let age = now - self.window.opened;
-        if age < WINDOW.0 || self.window.crowd.count == 0.0 {
+        if age < MIN_WINDOW || self.window.crowd.count == 0.0 {
             return None;
         }
         let linked: Vec<_> = self
@@ -244,7 +254,7 @@ impl Limit {
         let settled = own.settle(target) && linked.iter().all(|core| agrees(&core.fresh));
         if own.count() == 0.0
             || age < own.typical()
-            || !(settled || age >= (WINDOW_TRIPS * own.typical()).max(WINDOW.1))
+            || !(settled || age >= (WINDOW_TRIPS * own.typical()).max(WINDOW_WAIT))
         {
             return None;
         }
@@ -257,7 +267,7 @@ impl Limit {
                 .powf(SCALING);
             let its = -(scale * (core.fresh.stretch() - target).exp_m1()).ln_1p();
             // While core shows no queue at all, it is no guide to how near one is.
-            let its = if core.fresh.stretch() < HASTE.1 {
+            let its = if core.fresh.stretch() < HASTE_STRETCH {
                 its.max(UNQUEUED)
             } else {
                 its
@@ -320,9 +330,9 @@ impl Limit {
         let defers =
             conditions.lowest_shed.is_some() && self.lowest_held(now) > conditions.lowest_shed;
         // The more of the work is core, the less of a chance burst can be held back.
-        let few = TARGET.1 * (1.0 - self.core_share.value) / self.value.sqrt();
-        let pull = (ANCHOR.0 * (self.anchor.value - self.value.ln())).clamp(ANCHOR.1, ANCHOR.2);
-        TARGET.0
+        let few = TARGET_OF_FEW * (1.0 - self.core_share.value) / self.value.sqrt();
+        let pull = (PULL * (self.anchor.value - self.value.ln())).clamp(MIN_PULL, MAX_PULL);
+        TARGET
             + few
             + pull
             + self.tolerance
@@ -356,8 +366,12 @@ impl Limit {
         self.cuts = (slow && held).then(|| Cuts::after(self.cuts, crowd, stretch, self.value));
         let backlog = slow && self.is_backlog(crowd);
         if held && !backlog {
-            let unqueued = if stretch < HASTE.1 { HASTE.0 } else { 0 };
-            let haste = f64::from((self.rises + unqueued).saturating_sub(HASTE.0).max(1));
+            let unqueued = if stretch < HASTE_STRETCH {
+                HASTE_RISES
+            } else {
+                0
+            };
+            let haste = f64::from((self.rises + unqueued).saturating_sub(HASTE_RISES).max(1));
             self.value *= (GAIN * error * haste).clamp(-MAX_CUT, MAX_RISE).exp();
         }
     }
@@ -372,9 +386,9 @@ impl Cuts {
         let peak = peak.unwrap_or((crowd, stretch));
         let (thinned, eased) = ((peak.0 / crowd.max(1.0)).ln(), peak.1 - stretch);
         // A long queue can shrink without clipped stretches showing it.
-        let unmoved = thinned > THINNED.0 && eased < THINNED.1 * thinned && stretch < CLIPPED;
+        let unmoved = thinned > THINNED && eased < EASED * thinned && stretch < CLIPPED;
         let stuck = windows >= STUCK && (crowd > limit + 1.0 || limit < 2.0);
-        let futile = unmoved || (stuck && (thinned <= THINNED.0 || windows >= 2 * STUCK));
+        let futile = unmoved || (stuck && (thinned <= THINNED || windows >= 2 * STUCK));
         Self {
             windows,
             peak,

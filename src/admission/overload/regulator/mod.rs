@@ -2,6 +2,8 @@
 
 mod running;
 mod starting;
+#[cfg(test)]
+mod tests;
 
 use super::calls::CallEnd;
 use super::endpoint::Endpoint;
@@ -29,16 +31,20 @@ const STEADY: f64 = 256.0;
 const TESTIMONY: f64 = 128.0;
 /// Calls that are allowed on top of any proportion, since a pool may have only a handful.
 const SPARE: f64 = 2.0;
-/// A long wait shows that the limit is needed for this long, and adds at most this much to its
-/// record.
-const PRESSED: (Seconds, Seconds) = (0.25, 0.1);
-/// A need is remembered for this many times the square of its length, and at least this long: the
-/// moment's wait after a pause for half a second, and one of over a second for [`LINGER`].
-const REMEMBERED: (f64, Seconds) = (20.0, 0.5);
+/// A long wait shows that the limit is needed for this long.
+const PRESSED_FOR: Seconds = 0.25;
+/// One such wait adds at most this much to the time for which it has been needed.
+const MAX_PRESS: Seconds = 0.1;
+/// A need is remembered for this many times the square of its length, so one of over a second stays
+/// for [`LINGER`].
+const REMEMBERED: f64 = 20.0;
+/// The moment's wait after a pause is remembered for this long.
+const MIN_REMEMBERED: Seconds = 0.5;
 /// A full queue is cut at most this often, so that one burst of 503s makes one cut.
 const CUT_INTERVAL: Seconds = 0.1;
-/// Late calls are a backlog beyond this many and this share of the limit.
-const PILED_UP: (f64, f64) = (4.0, 0.25);
+/// Late calls are a backlog beyond this many, plus this share of the limit.
+const PILED_CALLS: f64 = 4.0;
+const PILED_SHARE: f64 = 0.25;
 
 /// What the other upstreams showed at a tick.
 #[derive(Debug, Default)]
@@ -73,8 +79,8 @@ struct Limited {
     /// Whether those show none of core's delay, so that holding them back would not help it.
     bystander: bool,
     experiment: Option<Experiment>,
-    /// The period in which the last tick fell.
-    period: f64,
+    /// The wall time of the last tick.
+    ticked_at: f64,
     /// Whether baselines may have been learned in a queue, and whether they seemed too low once.
     unchecked: bool,
     rose: bool,
@@ -133,14 +139,14 @@ impl Regulator {
     pub(super) fn is_pressed(&self, now: Seconds) -> bool {
         self.limited
             .as_ref()
-            .is_some_and(|it| now - it.pressed_at < PRESSED.0)
+            .is_some_and(|it| now - it.pressed_at < PRESSED_FOR)
     }
 
     /// The limit, if the upstream's own queue is what makes it turn requests away, or would outside
     /// shadow mode. Not while the baselines are in doubt: the service may then have threads to spare.
     pub(super) fn saturating_limit(&self, now: Seconds) -> Option<f64> {
         let limited = self.limited.as_ref()?;
-        let binds = now - limited.pressed_at.max(limited.ignored_at) < PRESSED.0;
+        let binds = now - limited.pressed_at.max(limited.ignored_at) < PRESSED_FOR;
         let in_doubt = limited.rose || limited.limit.is_futile();
         (binds && !in_doubt && limited.cause.signal != Signal::CoreElsewhere)
             .then(|| limited.limit.value())
@@ -213,7 +219,7 @@ impl Regulator {
     /// The limit has made a request wait for long, or has refused it.
     pub(super) fn press(&mut self, now: Seconds) {
         if let Some(limited) = &mut self.limited {
-            limited.pressed_for += (now - limited.pressed_at).min(PRESSED.1);
+            limited.pressed_for += (now - limited.pressed_at).min(MAX_PRESS);
             limited.pressed_at = now;
         }
     }
@@ -312,21 +318,21 @@ impl Regulator {
         now: Seconds,
     ) -> Option<CoreReport> {
         let (core, fresh) = (traffic.core(), std::mem::take(&mut self.fresh_core));
-        let margin = self.limited.as_ref().and_then(|limited| {
-            let margin = limited.limit.lowest_held(now);
+        let lowest_held = self.limited.as_ref().and_then(|limited| {
+            let lowest_held = limited.limit.lowest_held(now);
             elsewhere.pressed |= limited.is_needed(now);
             elsewhere.overloaded |= limited.is_established(now);
             if limited.limit.value() > limited.limit.usual().max(SPARE) {
-                elsewhere.lowest_shed = elsewhere.lowest_shed.into_iter().chain(margin).min();
+                elsewhere.lowest_shed = elsewhere.lowest_shed.into_iter().chain(lowest_held).min();
             }
-            margin
+            lowest_held
         });
         (now - core.asked_at() < 1.0 + core.typical()?).then(|| CoreReport {
             upstream: self.upstream,
             fresh,
             figure: core.figure(Signal::CoreElsewhere),
             state: core.state(),
-            lowest_held: margin.filter(|_| traffic.endpoints.sums().auxiliary.busy > 2),
+            lowest_held: lowest_held.filter(|_| traffic.endpoints.sums().auxiliary.busy > 2),
         })
     }
 
@@ -338,7 +344,7 @@ impl Regulator {
             .holding()
             .is_some_and(|it| it.signal == Signal::CoreElsewhere);
         self.limit().is_some_and(|(limit, _)| {
-            late > PILED_UP.0 + PILED_UP.1 * limit || (answerable && limit > SPARE)
+            late > PILED_CALLS + PILED_SHARE * limit || (answerable && limit > SPARE)
         })
     }
 }
@@ -348,7 +354,7 @@ impl Limited {
     /// moment's wait that follows a pause is not.
     fn is_needed(&self, now: Seconds) -> bool {
         now - self.pressed_at
-            < (REMEMBERED.0 * self.pressed_for.powi(2)).clamp(REMEMBERED.1, LINGER)
+            < (REMEMBERED * self.pressed_for.powi(2)).clamp(MIN_REMEMBERED, LINGER)
     }
 
     fn is_established(&self, now: Seconds) -> bool {

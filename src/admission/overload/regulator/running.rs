@@ -10,15 +10,20 @@ use crate::admission::overload::stats::Samples;
 use crate::admission::overload::traffic::Traffic;
 use crate::admission::overload::{Cause, Rank, Seconds};
 
-/// The time between experiments, and while baselines are in doubt. Both double for each doubling of
-/// the round trip beyond the last figure, so slower upstreams start together with quicker ones.
-const PERIOD: (Seconds, Seconds, Seconds) = (10.0, 1.0, 0.2);
+/// The time between experiments.
+const PERIOD: Seconds = 10.0;
+/// The same while baselines are in doubt.
+const DOUBTFUL_PERIOD: Seconds = 1.0;
+/// Both double for each doubling of the round trip beyond this, so slower upstreams start together
+/// with quicker ones.
+const QUICK_TRIP: Seconds = 0.2;
 /// A smaller rise than this is what the queue that other replicas steer for would look like.
 const CERTAIN_RISE: f64 = 0.6;
 /// An alarm is still ringing if it was this recently.
 const ALARMED: Seconds = 0.1;
 /// A limit stays for this long and this many round trips after the alarm, to see it not return.
-const SETTLED: (Seconds, f64) = (1.0, 3.0);
+const SETTLING_TIME: Seconds = 1.0;
+const SETTLING_TRIPS: f64 = 3.0;
 /// A service that has proved slower gets a limit that is higher in proportion, by at most this factor
 /// at once, and no lower than its usual concurrency divided by it.
 const REBASED: f64 = 2.0;
@@ -62,9 +67,13 @@ impl Regulator {
             return;
         }
         let doubt = passive || limited.unchecked || (limited.limit.is_futile() && !rush);
-        let scale = (recent.typical() / PERIOD.2).max(1.0).log2().ceil().exp2();
-        let period = scale * if doubt { PERIOD.1 } else { PERIOD.0 };
-        let last = std::mem::replace(&mut limited.period, wall);
+        let scale = (recent.typical() / QUICK_TRIP)
+            .max(1.0)
+            .log2()
+            .ceil()
+            .exp2();
+        let period = scale * if doubt { DOUBTFUL_PERIOD } else { PERIOD };
+        let last = std::mem::replace(&mut limited.ticked_at, wall);
         let draining = limited.limit.is_backlog(sums.auxiliary.busy.into()) && !passive;
         let wanted = !draining
             && (limited.limit.lowest_held(now).is_some() || now - limited.alarmed_at < ALARMED);
@@ -72,7 +81,7 @@ impl Regulator {
             && wanted
             && traffic.core().state() != State::OverCapacity
         {
-            let common = scale * PERIOD.0;
+            let common = scale * PERIOD;
             limited.together = passive || (wall / common).floor() > (last / common).floor();
             limited.experiment = Some(Experiment::new(
                 limited.limit.value(),
@@ -105,7 +114,7 @@ impl Regulator {
             .limit
             .lower_to(self.full_queue.bound(now).unwrap_or(f64::INFINITY));
         let complained_of = elsewhere.core.iter().any(|core| core.state >= State::Hurt);
-        let settled = now - limited.alarmed_at > SETTLED.0 + SETTLED.1 * recent.typical();
+        let settled = now - limited.alarmed_at > SETTLING_TIME + SETTLING_TRIPS * recent.typical();
         if settled && !(complained_of || limited.is_needed(now) || limited.limit.is_too_slow(now)) {
             self.limited = None;
             self.full_queue.forget();
@@ -148,7 +157,13 @@ impl Limited {
     }
 
     /// A higher baseline is the dangerous conclusion, since it would make a queue normal.
-    fn conclude(&mut self, finding: &Finding, rush: bool, traffic: &mut Traffic, now: Seconds) {
+    pub(super) fn conclude(
+        &mut self,
+        finding: &Finding,
+        rush: bool,
+        traffic: &mut Traffic,
+        now: Seconds,
+    ) {
         self.experiment = None;
         let stretch = finding.stretch.unwrap_or(0.0);
         // Traffic that ignores the limit keeps its queue through every step.

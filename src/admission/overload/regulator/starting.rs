@@ -11,18 +11,22 @@ use crate::admission::overload::traffic::Traffic;
 use crate::admission::overload::{Cause, NEVER, Rank, Seconds, Signal};
 
 /// An upstream is judged after this many calls over this time. A handful is never an overload.
-const ESTABLISHED: (u64, Seconds) = (40, 0.5);
-/// Baselines are taken to come from a calm time if there were this many round trips, and seconds,
-/// before the limit was set.
-const CALM_PAST: (f64, Seconds) = (15.0, 5.0);
+const ESTABLISHED_CALLS: u64 = 40;
+const ESTABLISHED_TIME: Seconds = 0.5;
+/// Baselines are taken to come from a calm time if there were this many round trips, and this much
+/// time, before the limit was set.
+const CALM_TRIPS: f64 = 15.0;
+const CALM_TIME: Seconds = 5.0;
 /// Fewer auxiliary calls than this delay no other upstream.
 const FEW_CALLS: u32 = 4;
 /// Its work has grown at this many times its mean of two minutes, plus this many Poisson
 /// deviations, which is about what a mean of ten seconds scatters.
-const GROWN: (f64, f64) = (1.15, 0.3);
+const GROWN_FACTOR: f64 = 1.15;
+const GROWN_DEVIATIONS: f64 = 0.3;
 /// With no growth, the stretch that makes it a suspect lies between what steering aims for and half
 /// a doubling.
-const TELLING: (f64, f64) = (0.1, 0.35);
+const MIN_TELLING: f64 = 0.1;
+const MAX_TELLING: f64 = 0.35;
 /// Core this much slower than its baseline is where another upstream's limit is holding it.
 const STEERED: f64 = 1.12;
 /// Shadow mode lets through bursts of this much work, as a waiting line would.
@@ -45,7 +49,8 @@ impl Regulator {
         let together = symptoms.shared_alarm().is_ringing()
             || core >= State::Hurt
             || (suspicious && crowded());
-        let established = self.calls >= ESTABLISHED.0 && now - self.first_call > ESTABLISHED.1;
+        let established =
+            self.calls >= ESTABLISHED_CALLS && now - self.first_call > ESTABLISHED_TIME;
         if !(own || (together && established && sums.counted() > 0)) {
             return;
         }
@@ -57,10 +62,11 @@ impl Regulator {
                 traffic.endpoints.update(id, Endpoint::hand_over_to_limit);
             }
         } else if !together && self.limited.is_none() {
-            let others = |_, it: &mut Endpoint| {
-                (!it.alarm().is_suspicious()).then(|| it.membership().leave())
-            };
-            traffic.endpoints.update_all(|id, it| _ = others(id, it));
+            traffic.endpoints.update_all(|_, endpoint| {
+                if !endpoint.alarm().is_suspicious() {
+                    endpoint.membership().leave();
+                }
+            });
         }
         let limited = self.start(cause, traffic, now);
         (limited.alarmed_at, limited.cause) = (now, cause.or_worse(Some(limited.cause)));
@@ -76,7 +82,7 @@ impl Regulator {
         now: Seconds,
     ) {
         let sums = traffic.endpoints.sums();
-        if core.is_empty() || sums.auxiliary.busy < FEW_CALLS || self.calls < ESTABLISHED.0 {
+        if core.is_empty() || sums.auxiliary.busy < FEW_CALLS || self.calls < ESTABLISHED_CALLS {
             return;
         }
         let (usual, lasting, stretch) = (
@@ -84,14 +90,14 @@ impl Regulator {
             self.work.lasting(now),
             self.steady.stretch(),
         );
-        let grown = usual > GROWN.0 * lasting + GROWN.1 * lasting.sqrt();
+        let grown = usual > GROWN_FACTOR * lasting + GROWN_DEVIATIONS * lasting.sqrt();
         let suspected = core.iter().find(|core| {
             let telltale = telltale(self.steady.harmonic_typical(), core.figure);
             let shows = grown && stretch > telltale;
             if core.state >= State::Hurt {
                 shows
                     || f64::from(sums.counted()) > HEADROOM * roomy(usual)
-                    || stretch > telltale.clamp(TELLING.0, TELLING.1)
+                    || stretch > telltale.clamp(MIN_TELLING, MAX_TELLING)
             } else {
                 shows
                     && lowest < core.lowest_held
@@ -109,7 +115,7 @@ impl Regulator {
             let (usual, current) = members
                 .map(|(_, it)| it.work(now))
                 .fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-            let calm_past = (CALM_PAST.0 * traffic.recent().typical()).max(CALM_PAST.1);
+            let calm_past = (CALM_TRIPS * traffic.recent().typical()).max(CALM_TIME);
             Limited {
                 limit: Limit::new(
                     roomy(usual).max(by_chance(current)),
@@ -125,7 +131,7 @@ impl Regulator {
                 testimony: Samples::default(),
                 bystander: false,
                 experiment: None,
-                period: f64::INFINITY,
+                ticked_at: f64::INFINITY,
                 unchecked: now - self.first_call < calm_past,
                 rose: false,
                 together: false,

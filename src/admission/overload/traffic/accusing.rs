@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{HOLDING, Traffic};
+use super::{HOLDING_CALLS, HOLDING_TIME, HOLDING_TRIPS, Traffic};
 use crate::admission::overload::cap::PROBE_INTERVAL;
 use crate::admission::overload::stats::Mean;
 use crate::admission::overload::{Rank, Seconds};
@@ -27,7 +27,7 @@ impl Traffic {
         else {
             return;
         };
-        let old = now - (HOLDING.0 * self.core.typical().unwrap_or(0.0)).max(HOLDING.1);
+        let old = now - (HOLDING_TRIPS * self.core.typical().unwrap_or(0.0)).max(HOLDING_TIME);
         let mut holders = HashMap::<_, Mean>::default();
         for (_, call) in self
             .calls
@@ -50,7 +50,7 @@ impl Traffic {
         // The youngest calls are the latest change.
         let holders = holders
             .into_iter()
-            .filter(|(id, ages)| ages.count >= HOLDING.2 && !self.endpoints[*id].is_alone());
+            .filter(|(id, ages)| ages.count >= HOLDING_CALLS && !self.endpoints[*id].is_alone());
         let Some((id, ages)) = holders.min_by(|a, b| a.1.value.total_cmp(&b.1.value)) else {
             return;
         };

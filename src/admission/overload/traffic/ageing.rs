@@ -7,7 +7,8 @@ use crate::admission::overload::{Seconds, Signal};
 use crate::admission::servers::Sign;
 
 /// A call is long after this many of the upstream's round trips, and this much time.
-const LONG: (f64, Seconds) = (10.0, 2.5);
+const LONG_TRIPS: f64 = 10.0;
+const LONG_TIME: Seconds = 2.5;
 /// A call that has just turned late will take longer still: on average, this much of a deviation.
 const STILL_TO_COME: f64 = 0.4;
 /// An abandoned call is taken to go on for twice its age, unless it is overtaken first, which is
@@ -20,7 +21,7 @@ const ORDINARY: f64 = 0.8;
 
 impl Traffic {
     fn long_after(&self) -> Seconds {
-        (LONG.0 * self.core.typical().unwrap_or(self.recent.typical())).max(LONG.1)
+        (LONG_TRIPS * self.core.typical().unwrap_or(self.recent.typical())).max(LONG_TIME)
     }
 
     pub(super) fn next_look(&self, call: &TrackedCall, now: Seconds) -> Seconds {

@@ -19,14 +19,17 @@ use super::{Caller, EndpointId, NEVER, Rank, RouteId, Seconds};
 use crate::admission::servers::{ServerId, Servers, Sign, Wish};
 
 /// A call is stuck at this many times the age at which it was late, or this much later.
-const STUCK: (f64, Seconds) = (3.0, 1.0);
+const STUCK_FACTOR: f64 = 3.0;
+const STUCK_AFTER: Seconds = 1.0;
 /// The answers that show the upstream's round trip.
 const RECENT: f64 = 64.0;
 /// A client that leaves sooner than this was not kept waiting.
 const KEPT_WAITING: Seconds = 0.25;
 /// Calls may be what blocks core if they are this many core round trips old, and this long, and
 /// there are this many of them.
-const HOLDING: (f64, Seconds, f64) = (8.0, 0.5, 4.0);
+const HOLDING_TRIPS: f64 = 8.0;
+const HOLDING_TIME: Seconds = 0.5;
+const HOLDING_CALLS: f64 = 4.0;
 /// While core queues, the calls are searched this often.
 const SEARCH: Seconds = 0.1;
 /// Core is alone beside one auxiliary call, and one more for every so many of its own.
@@ -76,7 +79,7 @@ pub(super) struct Context {
 }
 
 fn stuck_after(late_after: Seconds) -> Seconds {
-    (STUCK.0 * late_after).min(late_after + STUCK.1)
+    (STUCK_FACTOR * late_after).min(late_after + STUCK_AFTER)
 }
 
 impl Traffic {
@@ -312,7 +315,7 @@ impl Traffic {
         self.symptoms.survey(&watched, &self.endpoints, now);
         let sums = self.endpoints.sums();
         let alone = sums.auxiliary.busy <= 1 + sums.core.busy / ALONE
-            && f64::from(sums.capped) < HOLDING.2
+            && f64::from(sums.capped) < HOLDING_CALLS
             && !core_excused;
         self.core
             .review(self.symptoms.core_alarm(), sums.core, alone, now);
