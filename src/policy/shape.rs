@@ -61,9 +61,10 @@ fn mistake(path: &[&str], value: &Value) -> Option<String> {
             ["routes", _, "fallback", .., "static", "body"] | ["routes", _, "respond", "body"],
             Value::Dict(..) | Value::Array(..),
         ) => Some("put a JSON body in single quotes, as in '{\"items\":[]}'".into()),
-        (["routes", _, "rate_limit", "per"], Value::Dict(_, entries)) if entries.len() > 1 => {
-            Some(format!("choose one of {}", keys(entries)))
-        }
+        (
+            ["caller"] | ["routes", _, "caller"] | ["routes", _, "rate_limit", "per"],
+            Value::Dict(_, entries),
+        ) if entries.len() > 1 => Some(format!("choose one of {}", keys(entries))),
         (_, Value::Num(..)) => choices(path).map(|words| format!("write {words}, not a number")),
         _ => None,
     }
@@ -77,7 +78,10 @@ fn choices(path: &[&str]) -> Option<&'static str> {
         ["routes", _, "class"] => "`core` or `auxiliary`",
         ["expect", _] => "`core`, `auxiliary` or `respond`",
         ["routes", _, "priority"] => "`high`, `normal` or `low`",
-        ["routes", _, "rate_limit", "per"] => "`route` or `client_ip`",
+        ["caller"] | ["routes", _, "caller"] | ["routes", _, "rate_limit", "per"] => {
+            "`route` or `client_ip`"
+        }
+        ["routes", _, "over_capacity"] => "`forward` or `queue`",
         ["routes", _, "rate_limit", "scope"] => "`replica` or `cluster`",
         _ => return None,
     })

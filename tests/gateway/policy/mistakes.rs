@@ -201,6 +201,17 @@ async fn nothing_that_is_written_is_dropped_or_taken_for_something_else() {
             ":13: routes.推荐.class: write `core`",
         ),
         ("priority: low", "priority: 0", "not a number"),
+        ("priority: low", "caller: 0", "not a number"),
+        (
+            "priority: low",
+            "caller: { header: a, cookie: b }",
+            "choose one of",
+        ),
+        (
+            "class: core",
+            "class: core\n    over_capacity: 1",
+            "not a number",
+        ),
         (
             "    servers",
             "    protocol: 1\n    servers",
