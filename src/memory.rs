@@ -117,6 +117,14 @@ impl Memory {
     }
 }
 
+/// Runs a rare job that may take much memory, such as a reload. Its thread would otherwise keep
+/// what the job has freed.
+pub fn handing_back<T>(job: impl FnOnce() -> T) -> T {
+    let result = job();
+    mimalloc::collect(true);
+    result
+}
+
 impl Meter {
     /// The meter of one of `workers`.
     pub fn new(memory: Arc<Memory>, workers: usize) -> Self {

@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use self::problem::Problem;
 use self::tokens::Tokens;
 use crate::gateway::Gateway;
+use crate::memory;
 use crate::sockets::reachable;
 use crate::state::ADMIN_URL;
 
@@ -67,7 +68,7 @@ impl AdminState {
         let gateway = self.gateway.clone();
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            work(&gateway)
+            memory::handing_back(|| work(&gateway))
         });
         done.await.map_err(Problem::unavailable)
     }

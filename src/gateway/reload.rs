@@ -11,6 +11,7 @@ use super::snapshot::Parts;
 use super::watch::Watch;
 use super::{Files, Gateway, Loaded};
 use crate::events::{Kind, timestamp};
+use crate::memory;
 use crate::policy::{Invalid, Policy, Source};
 
 struct Reloader {
@@ -41,7 +42,9 @@ impl Gateway {
         loop {
             watch.next_change(&seen, &mut hangup).await;
             // A large policy takes a while, and this runtime also accepts connections.
-            let reloading = tokio::task::spawn_blocking(move || (reloader.reload(), reloader));
+            let reloading = tokio::task::spawn_blocking(move || {
+                (memory::handing_back(|| reloader.reload()), reloader)
+            });
             (seen, reloader) = match reloading.await.map_err(JoinError::try_into_panic) {
                 Ok(done) => done,
                 Err(Ok(panic)) => std::panic::resume_unwind(panic),
@@ -80,7 +83,7 @@ impl Reloader {
 
     fn install(&mut self, source: Source, seen: &mut Files) -> Result<(), Invalid> {
         let gateway = &self.gateway;
-        let policy = source.policy()?;
+        let policy = memory::handing_back(|| source.policy())?;
         if let Some(problem) = gateway.state.queue().objection(&policy) {
             return Err(source.invalid(problem));
         }

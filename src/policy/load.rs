@@ -1,19 +1,19 @@
 //! From a file to a checked [`Policy`], or to errors that name the file, line and key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use figment::Figment;
 use figment::error::{Actual, Kind};
 use figment::providers::{Env, Format, Serialized};
-use figment::value::Dict;
+use figment::value::{Dict, Value};
+use figment::{Figment, Provider};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::locate::Outline;
-use super::responder::{self, Responders};
 use super::{Policy, Problem, Size, advice, shape, ties, unknown, validate};
 use crate::text::printable;
 
@@ -85,7 +85,7 @@ impl Source {
             .respell(&mut file, text);
         let misshapen = shape::prepare(&mut file);
         let layers = Figment::from(Serialized::defaults(file)).merge(overrides);
-        let problems = match extract(&layers) {
+        let problems = match extract(layers) {
             _ if !misshapen.is_empty() => misshapen,
             Ok(mut policy) => {
                 let folder = self.path.parent().filter(|_| !self.is_piped());
@@ -188,17 +188,37 @@ impl Source {
     }
 }
 
-/// The policy in `layers`, with its two kinds of routes apart.
-fn extract(layers: &Figment) -> Result<Policy, Problem> {
-    let mut keys: Dict = layers.extract().map_err(explain)?;
-    let responders = Figment::from(Serialized::defaults(responder::take_from(&mut keys)));
-    let policy = Figment::from(Serialized::defaults(keys)).extract_lossy();
-    let mut policy: Policy = policy.map_err(explain)?;
-    policy.responders = responders
-        .extract_lossy::<Responders>()
-        .map_err(explain)?
-        .routes;
+/// One of the file's routes, under the same keys as in the file, so that errors name them.
+#[derive(Deserialize)]
+struct Routes<T> {
+    routes: BTreeMap<String, T>,
+}
+
+/// The policy in `layers`, with its two kinds of routes apart. figment copies whatever it reads, and
+/// routes can be most of a process's memory, so it gets them one at a time.
+fn extract(layers: Figment) -> Result<Policy, Problem> {
+    let merged = layers.data().map_err(explain)?;
+    drop(layers);
+    let mut keys = merged.into_values().next().unwrap_or_default();
+    let routes = match keys.get_mut("routes") {
+        Some(Value::Dict(_, routes)) => std::mem::take(routes),
+        _ => Dict::new(),
+    };
+    let mut policy: Policy = read(keys)?;
+    for (name, route) in routes {
+        let responds = (route.as_dict()).is_some_and(|keys| keys.contains_key("respond"));
+        let keys = Dict::from([("routes".into(), Dict::from([(name, route)]).into())]);
+        if responds {
+            policy.responders.extend(read::<Routes<_>>(keys)?.routes);
+        } else {
+            policy.routes.extend(read::<Routes<_>>(keys)?.routes);
+        }
+    }
     Ok(policy)
+}
+
+fn read<T: DeserializeOwned>(keys: Dict) -> Result<T, Problem> {
+    (Figment::from(Serialized::defaults(keys)).extract_lossy()).map_err(explain)
 }
 
 /// Such a line may well be YAML, but `key: value` is then one piece of text.

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use figment::value::{Dict, Value as Node};
 use http::header::LOCATION;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -62,24 +61,6 @@ impl Respond {
         }
         mistakes
     }
-}
-
-/// The routes that have `respond`, under the same key as in the file, so that errors name it.
-#[derive(Deserialize)]
-pub(super) struct Responders {
-    pub(super) routes: BTreeMap<String, Responder>,
-}
-
-/// Takes what [`Responders`] reads out of a whole policy.
-pub(super) fn take_from(policy: &mut Dict) -> Dict {
-    let responds = |_: &String, route: &mut Node| {
-        (route.as_dict()).is_some_and(|keys| keys.contains_key("respond"))
-    };
-    let taken = match policy.get_mut("routes") {
-        Some(Node::Dict(_, routes)) => routes.extract_if(.., responds).collect(),
-        _ => Dict::new(),
-    };
-    Dict::from([("routes".into(), taken.into())])
 }
 
 /// The schema of `routes`, which holds both kinds.

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Latencies, Recent, Traffic};
 use crate::telemetry::facts::{ClientOutcome, Facts};
 
 /// The second under way and the five before it.
-const SLOTS: usize = 6;
+const SLOTS: u64 = 6;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -25,18 +27,19 @@ impl Slot {
     }
 }
 
+/// Only the seconds that had requests, so that a route which is seldom used costs little.
 #[derive(Clone, Default)]
-pub(super) struct Window([Slot; SLOTS]);
+pub(super) struct Window(SmallVec<[Slot; 1]>);
 
 impl Window {
     pub(super) fn add(&mut self, facts: Facts, latency: Option<Duration>, second: u64) {
-        let slot = &mut self.0[usize::try_from(second % SLOTS as u64).unwrap_or(0)];
-        if slot.second > second {
-            return;
-        }
-        if slot.second < second {
-            *slot = Slot::empty(second);
-        }
+        let known = self.0.iter().rposition(|slot| slot.second == second);
+        let at = known.unwrap_or_else(|| {
+            self.0.retain(|slot| slot.second + SLOTS > second);
+            self.0.push(Slot::empty(second));
+            self.0.len() - 1
+        });
+        let slot = &mut self.0[at];
         let applies = [
             true,
             facts.admitted(),
@@ -56,7 +59,7 @@ impl Window {
 
     /// The recent parts of the route's traffic.
     pub(super) fn traffic(&self, uptime: Duration) -> Traffic {
-        let first = (uptime.as_secs() + 1).saturating_sub(SLOTS as u64);
+        let first = (uptime.as_secs() + 1).saturating_sub(SLOTS);
         let mut sum = Slot::empty(first);
         for slot in self.0.iter().filter(|slot| slot.second >= first) {
             for (total, count) in sum.counts.iter_mut().zip(slot.counts) {
