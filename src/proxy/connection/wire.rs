@@ -1,6 +1,7 @@
 //! A client's stream, which tells its [`Client`] when bytes move.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -73,15 +74,16 @@ impl AsyncWrite for Wire {
         cx: &mut Context,
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let length = data.iter().map(|part| part.len()).sum();
+        let length: usize = data.iter().map(|part| part.len()).sum();
         if length > SMALL {
             return self.write(|stream| stream.poll_write_vectored(cx, data));
         }
-        let mut joined = Vec::with_capacity(length);
+        let mut room = [MaybeUninit::uninit(); SMALL];
+        let mut joined = ReadBuf::uninit(&mut room);
         for part in data {
-            joined.extend_from_slice(part);
+            joined.put_slice(part);
         }
-        self.poll_write(cx, &joined)
+        self.poll_write(cx, joined.filled())
     }
 
     fn is_write_vectored(&self) -> bool {

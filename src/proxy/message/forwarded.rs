@@ -55,11 +55,11 @@ pub(crate) fn is_claim(name: &str) -> bool {
     reads_as(name, "x-forwarded-") || reads_as(name, "x-real-ip") || name == "forwarded"
 }
 
-/// Whether the headers say that a proxy has sent the request for someone else.
-pub(crate) fn names_a_client(headers: &HeaderMap) -> bool {
+/// Whether a header says that a proxy has sent the request for someone else.
+pub(crate) fn names_a_client(name: &str) -> bool {
     [FOR, PROTO, FORWARDED, REAL_IP]
         .iter()
-        .any(|name| headers.contains_key(name))
+        .any(|it| it.as_str() == name)
 }
 
 /// Adds this hop to the headers, from which an untrusted peer's claims have been removed, and

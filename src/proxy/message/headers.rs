@@ -22,7 +22,7 @@ pub(crate) struct Hop {
 }
 
 /// Removes the hop-by-hop headers (RFC 9110, section 7.6.1), and those that `also` names.
-pub(crate) fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) -> Hop {
+pub(crate) fn strip(headers: &mut HeaderMap, mut also: impl FnMut(&str) -> bool) -> Hop {
     let mut hop = Hop::default();
     let mut doomed = SmallVec::<[HeaderName; 4]>::new();
     for name in headers.keys() {

@@ -93,8 +93,11 @@ impl Call {
         }
     }
 
+    /// The controller hears only of an upload that took its time, which saves the others a lock.
     pub(super) fn uploaded(&mut self, now: Instant) {
-        self.slot.uploaded(now);
+        if let CallStage::Uploading = self.stage {
+            self.slot.uploaded(now);
+        }
         self.stage = CallStage::Waiting(now);
     }
 

@@ -76,15 +76,16 @@ impl Inbound {
         let host = host(&head);
         let believed = client.peer().is_trusted(trusted);
         let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
-        let (peer, sightings) = (client.peer().address, &client.worker.sightings);
-        let unlisted = !believed && is_private(peer) && forwarded::names_a_client(&head.headers);
-        sightings.set(sightings.get().with(unlisted.then_some(peer)));
+        let mut is_relayed = false;
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
-            name == "expect"
-                || headers::reads_as(name, "corelane-")
-                || (!believed && forwarded::is_claim(name))
+            let is_hearsay = !believed && forwarded::is_claim(name);
+            is_relayed |= is_hearsay && forwarded::names_a_client(name);
+            is_hearsay || name == "expect" || headers::reads_as(name, "corelane-")
         });
+        let (peer, sightings) = (client.peer().address, &client.worker.sightings);
+        let unlisted = is_relayed && is_private(peer);
+        sightings.set(sightings.get().with(unlisted.then_some(peer)));
         let known_host = host.as_ref().ok().and_then(Option::as_ref);
         let address = forwarded::extend(
             &mut head.headers,

@@ -10,6 +10,7 @@ pub mod response;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -34,12 +35,18 @@ use crate::tls;
 const MIN_BUFFER: usize = 8 << 10;
 const MAX_BUFFER: usize = 256 << 10;
 
+thread_local! {
+    /// What a worker's small answers are all read into. It stays in the processor's cache however
+    /// many connections there are, and an idle one needs no buffer.
+    static SHARED: RefCell<BytesMut> = RefCell::default();
+}
+
 pub(super) struct Link {
     stream: Stream,
     sender: Sender,
     /// Read, and not yet parsed.
     input: Bytes,
-    /// Where the next read goes, after whatever was too short to parse.
+    /// Where a large read goes, or one that follows something too short to parse.
     buffer: BytesMut,
     buffer_size: usize,
     framing: Framing,
@@ -178,9 +185,9 @@ impl Link {
         }
     }
 
-    /// Lets go of a read buffer that has grown, unless it holds something that is yet to be parsed.
+    /// Lets go of its own read buffer, unless it holds something that is yet to be parsed.
     pub(super) fn shrink(&mut self) {
-        if self.buffer_size > MIN_BUFFER && self.buffer.is_empty() {
+        if self.buffer.is_empty() {
             (self.buffer, self.buffer_size) = (BytesMut::new(), MIN_BUFFER);
         }
     }
@@ -226,21 +233,22 @@ impl Link {
                 "its head or trailers are too large",
             ))));
         }
-        // Going back to the start of the buffer, once nothing refers to it, keeps it in the cache.
-        if !self.buffer.try_reclaim(self.buffer_size)
-            && self.buffer.capacity() - self.buffer.len() < self.buffer_size / 2
-        {
-            self.buffer.reserve(self.buffer_size);
+        let mut read_into = |buffer: &mut BytesMut, size: &mut usize| {
+            // Going back to the start of the buffer, once nothing refers to it, keeps it in the cache.
+            if !buffer.try_reclaim(*size) && buffer.capacity() - buffer.len() < *size / 2 {
+                buffer.reserve(*size);
+            }
+            let read = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, buffer))?;
+            if buffer.len() == buffer.capacity() {
+                *size = (4 * *size).min(MAX_BUFFER);
+            }
+            self.input = buffer.split().freeze();
+            Poll::Ready(Ok(read))
+        };
+        if self.buffer.is_empty() && self.buffer_size == MIN_BUFFER {
+            SHARED.with_borrow_mut(|shared| read_into(shared, &mut self.buffer_size))
+        } else {
+            read_into(&mut self.buffer, &mut self.buffer_size)
         }
-        let read = ready!(poll_read_buf(
-            Pin::new(&mut self.stream),
-            cx,
-            &mut self.buffer
-        ))?;
-        if self.buffer.len() == self.buffer.capacity() {
-            self.buffer_size = (4 * self.buffer_size).min(MAX_BUFFER);
-        }
-        self.input = self.buffer.split().freeze();
-        Poll::Ready(Ok(read))
     }
 }
