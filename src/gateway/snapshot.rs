@@ -16,7 +16,6 @@ use crate::guards::shedder::{Lane, Shedder};
 use crate::policy::{
     self, Alternate, Cors, Fallback, HeaderEdits, Limits, Mode, PathPattern, Per, Policy,
 };
-use crate::reason::FallbackKind;
 use crate::routing::Router;
 use crate::state::{State, Switch};
 use crate::telemetry::{Meters, Telemetry};
@@ -69,7 +68,7 @@ pub struct Route {
     pub preflight_limit: Option<Arc<RateLimit>>,
     /// Its own upstream.
     pub target: Arc<Target>,
-    /// Its fallbacks, in order.
+    /// What each of `spec.fallback` needs.
     pub fallbacks: Vec<Step>,
     /// Its instruments.
     pub meters: Arc<Meters>,
@@ -122,18 +121,6 @@ pub enum Step {
     Upstream(Arc<Target>),
     /// The deferred queue.
     Defer,
-}
-
-impl Step {
-    /// Its name in headers and metrics.
-    pub fn kind(&self) -> FallbackKind {
-        match self {
-            Self::Static(_) => FallbackKind::Static,
-            Self::Cached(_) => FallbackKind::Cached,
-            Self::Upstream(_) => FallbackKind::Upstream,
-            Self::Defer => FallbackKind::Deferred,
-        }
-    }
 }
 
 impl Route {

@@ -70,7 +70,6 @@ pub struct BreakerStatus {
     /// Its effective settings, on one line.
     pub settings: String,
     /// The endpoint that these figures are for, if the default breaker refuses only some.
-    #[serde(default)]
     pub endpoint: Option<String>,
     /// What began its present outage, until it admits everything again.
     pub opening: Option<Opening>,

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::units::scalar;
 use super::{Header, List, Origin, PathPattern, Text, Time, Value};
+use crate::reason::FallbackKind;
 
 /// One way to answer in place of the upstream.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -23,6 +24,18 @@ pub enum Fallback {
     Upstream(Alternate),
     /// Answer 202 now and deliver the request later.
     Defer(Defer),
+}
+
+impl Fallback {
+    /// Its name in headers and metrics.
+    pub fn kind(&self) -> FallbackKind {
+        match self {
+            Self::Static(_) => FallbackKind::Static,
+            Self::Cached(_) => FallbackKind::Cached,
+            Self::Upstream(_) => FallbackKind::Upstream,
+            Self::Defer(_) => FallbackKind::Deferred,
+        }
+    }
 }
 
 /// A fixed answer.

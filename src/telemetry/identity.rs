@@ -20,12 +20,6 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn of(name: &str, route: &Route) -> Self {
-        let kind = |fallback: &Fallback| match fallback {
-            Fallback::Static(_) => FallbackKind::Static,
-            Fallback::Cached(_) => FallbackKind::Cached,
-            Fallback::Upstream(_) => FallbackKind::Upstream,
-            Fallback::Defer(_) => FallbackKind::Deferred,
-        };
         Self {
             name: name.into(),
             class: Some(route.class),
@@ -35,7 +29,7 @@ impl Identity {
                 _ => None,
             },
             has_breakers: route.breakers.as_ref().is_none_or(|list| !list.is_empty()),
-            fallbacks: route.fallback.iter().map(kind).collect(),
+            fallbacks: route.fallback.iter().map(Fallback::kind).collect(),
         }
     }
 

@@ -100,17 +100,17 @@ impl Telemetry {
     }
 
     /// The instruments of a route. Asked once per load, after `configure`; counts carry over.
-    pub fn route(self: &Arc<Self>, name: &str, route: &Route) -> Arc<Meters> {
+    pub fn route(&self, name: &str, route: &Route) -> Arc<Meters> {
         self.meters(Some(name), Identity::of(name, route))
     }
 
     /// The instruments of a route with `respond`, likewise.
-    pub fn responder(self: &Arc<Self>, name: &str) -> Arc<Meters> {
+    pub fn responder(&self, name: &str) -> Arc<Meters> {
         self.meters(Some(name), Identity::classless(name))
     }
 
     /// The instruments of requests that have no route. Asked once per load, after `configure`.
-    pub fn unrouted(self: &Arc<Self>) -> Arc<Meters> {
+    pub fn unrouted(&self) -> Arc<Meters> {
         self.meters(None, Identity::classless("(none)"))
     }
 

@@ -15,14 +15,14 @@ pub use self::attention::{Notice, Tone};
 pub use self::core::CoreStatus;
 pub use self::replicas::Scope;
 pub(super) use self::replicas::{Gathered, answer_replicas};
-use super::snapshot::{Route, Step};
+use super::snapshot::Route;
 use super::{CertificateStatus, Gateway};
 use crate::events::timestamp;
 use crate::fallback::cache::CacheStatus;
 use crate::findings::{CapacityStatus, RouteVerdict};
 pub use crate::guards::bulkhead::BulkheadStatus;
 use crate::guards::{breakers::BreakerStatus, shedder};
-use crate::policy::{Class, Mode, Network, Priority};
+use crate::policy::{Class, Fallback, Mode, Network, Priority};
 use crate::reason::FallbackKind;
 use crate::telemetry::Traffic;
 use crate::{clock, state};
@@ -215,7 +215,7 @@ impl Route {
             bulkhead: self.target.bulkheads[0]
                 .as_ref()
                 .map(|bulkhead| bulkhead.status()),
-            fallbacks: self.fallbacks.iter().map(Step::kind).collect(),
+            fallbacks: self.spec.fallback.iter().map(Fallback::kind).collect(),
             cache: self.cache().map(|cache| cache.status()),
         }
     }

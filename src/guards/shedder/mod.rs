@@ -136,7 +136,7 @@ impl Shedder {
 
     /// The lane of a route to its upstream, or to one of its fallback upstreams (`alternate` is
     /// then the index in `fallback`). Asked once per load, after `configure`.
-    pub fn lane(self: &Arc<Self>, route: &str, alternate: Option<usize>) -> Lane {
+    pub fn lane(&self, route: &str, alternate: Option<usize>) -> Lane {
         let layout = self.layout.lock();
         let lane = layout.lanes[route]
             .iter()

@@ -19,7 +19,6 @@ const IDLE_RATE: f64 = 0.01;
 
 /// The controller at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Report {
     /// The whole replica's signals.
     pub signals: Signals,
@@ -35,7 +34,6 @@ pub struct Report {
 
 /// The signals of the whole replica.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Signals {
     /// The mean upstream response time over the last second.
     pub response_time_seconds: Option<f64>,
@@ -72,7 +70,6 @@ pub struct CeilingReport {
 
 /// One upstream.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct UpstreamReport {
     /// Auxiliary requests start while fewer than this are in flight. Usually there is no limit.
     pub limit: Option<f64>,
@@ -113,7 +110,6 @@ pub struct AtFault {
 
 /// One route, on the way to its own upstream.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct RouteReport {
     /// The typical response time of its busiest endpoint when nothing queues.
     pub baseline_seconds: Option<f64>,
@@ -133,7 +129,6 @@ pub struct RouteReport {
 
 /// One endpoint of a route.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct EndpointReport {
     /// Its method and the shape of its path, such as `GET /users/{id}/orders`.
     pub shape: String,

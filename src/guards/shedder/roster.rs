@@ -27,19 +27,14 @@ pub struct ServerStatus {
     /// Whether it is being avoided.
     pub ejected: bool,
     /// What kind of trouble it is avoided for.
-    #[serde(default)]
     pub trouble: Option<Trouble>,
     /// The same in words.
-    #[serde(default)]
     pub why: Option<String>,
     /// Whether it gets less than its share, being new or just back.
-    #[serde(default)]
     pub warming: bool,
     /// How long it has been avoided, or in use.
-    #[serde(default)]
     pub state_seconds: f64,
     /// The mean time of its last answers.
-    #[serde(default)]
     pub response_time_seconds: Option<f64>,
 }
 

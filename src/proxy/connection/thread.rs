@@ -92,7 +92,7 @@ impl Worker {
                     Some(arrival) => {
                         serve::start(&self, arrival);
                         started += 1;
-                        self.pace(started).await;
+                        self.slow_arrivals(started).await;
                     }
                     None => break,
                 },
@@ -114,7 +114,7 @@ impl Worker {
 
     /// Lets new connections take their memory before more are started, so that it is seen in time.
     /// They are slowed and never stopped, since what holds the memory may be unable to give way.
-    async fn pace(&self, started: u64) {
+    async fn slow_arrivals(&self, started: u64) {
         if self.memory.is(Fill::Brink) {
             tokio::time::sleep(BRINK_PAUSE).await;
         } else if started.is_multiple_of(STARTED_AT_ONCE) {

@@ -39,7 +39,7 @@ impl Handling {
         self.keep_body(route);
         // An error that the route does not count as a failure is a success to its breakers.
         self.accounts.settle(Outcome::Success, clock::now());
-        for step in &route.fallbacks {
+        for (step, spec) in route.fallbacks.iter().zip(&*route.spec.fallback) {
             let response = match step {
                 Step::Static(fixed) => self.fixed(fixed),
                 Step::Cached(cache) if self.request.is_cacheable() => {
@@ -67,7 +67,7 @@ impl Handling {
                 if let Some(replaced) = failed_reply {
                     replaced.lease.discard(clock::now());
                 }
-                return self.answer(response, refusal.reason, Some(step.kind()), cors);
+                return self.answer(response, refusal.reason, Some(spec.kind()), cors);
             }
         }
         self.give_up(route, refusal, failed_reply)

@@ -1,6 +1,6 @@
 //! Metrics for Prometheus and OTLP.
 //!
-//! Requests are counted in the gateway's own [`Tally`], which `status` reads too. Each metric is a
+//! Requests are counted in the gateway's own [`Counts`], which `status` reads too. Each metric is a
 //! function that lists its series, and a scrape or a push calls them all. So nothing is kept for a
 //! route that a reload removes, and a gateway that pushes nothing pays for no SDK.
 
