@@ -27,6 +27,8 @@ from rig import Running, Setup
 
 PEERS = {"nginx": rig.nginx, "HAProxy": rig.haproxy}
 IDLE_CONNECTIONS = 10_000
+MOST_ROUTES = 50_000
+RELOADS = 3
 
 
 @dataclass
@@ -93,17 +95,40 @@ def refusal(bench: Bench) -> None:
     bench.cpu("Refusing with 503", proxies, Work("/off", refused=True))
 
 
+def reload(proxy: Running, route: str) -> float:
+    """Adds a route, and gives the seconds until it is in force."""
+    log = proxy.setup.folder / f"{proxy.setup.port}.log"
+    before = log.read_text().count("was reloaded")
+    with rig.policy_path(proxy.setup).open("a") as policy:
+        policy.write(f"  {route}: {{ match: {{ path: /{route} }}, upstream: shop, class: core }}\n")
+    started = time.monotonic()
+    os.kill(proxy.pid, signal.SIGHUP)
+    while log.read_text().count("was reloaded") == before:
+        if time.monotonic() > started + 60:
+            raise SystemExit(f"the policy was not reloaded:\n{log.read_text()}")
+        time.sleep(0.005)
+    return time.monotonic() - started
+
+
+def servers(bench: Bench) -> None:
+    bench.cpu("200 servers against 2", {str(count): bench.start(rig.corelane, servers=count) for count in (200, 2)})
+
+
+def largest(bench: Bench) -> None:
+    proxy = bench.start(rig.corelane, routes=MOST_ROUTES - RELOADS)
+    for reloads in range(RELOADS + 1):
+        if reloads:
+            reload(proxy, f"new{reloads}")
+        load.visit(proxy, [f"/r{number}/1k" for number in range(1, proxy.setup.routes)])
+        proxy.ask_admin("metrics")
+        proxy.ask_admin("api/v1/status")
+    print(f"| Peak memory with {MOST_ROUTES:,} routes, MiB | {proxy.resident_kb(peak=True) / 1024:.0f} | |")
+
+
 def routes(bench: Bench) -> None:
     many = bench.start(rig.corelane, routes=5000)
     bench.cpu("5,000 routes against 5", {"5,000": many, "5": bench.start(rig.corelane)})
-    log = bench.folder / f"{many.setup.port}.log"
-    with rig.policy_path(many.setup).open("a") as policy:
-        policy.write("  new: { match: { path: /new }, upstream: shop, class: core }\n")
-    started = time.monotonic()
-    os.kill(many.pid, signal.SIGHUP)
-    while "was reloaded" not in log.read_text() and time.monotonic() < started + 30:
-        time.sleep(0.005)
-    print(f"| Reloading 5,000 routes, s | {time.monotonic() - started:.2f} | |")
+    print(f"| Reloading 5,000 routes, s | {reload(many, 'new'):.2f} | |")
     time.sleep(2)
     before = many.cpu_seconds()
     time.sleep(10)
@@ -129,7 +154,7 @@ def memory(bench: Bench) -> None:
     print(f"| Memory per idle connection at {held:,}, KB | {(proxy.resident_kb() - idle) / held:.1f} | |")
 
 
-ROWS = {row.__name__: row for row in (plain, tls, http2, large, latency, refusal, routes, tracing, memory)}
+ROWS = {row.__name__: row for row in (plain, tls, http2, large, latency, refusal, servers, largest, routes, tracing, memory)}
 
 
 def main() -> None:

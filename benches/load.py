@@ -43,6 +43,15 @@ def saturate(proxy: Running, work: Work, seconds: int) -> int:
     return answered
 
 
+def visit(proxy: Running, paths: list[str]) -> None:
+    """Asks for each path once."""
+    urls = proxy.setup.folder / "urls"
+    urls.write_text("".join(f"{url(proxy, Work(path))}\n" for path in paths))
+    report = run("h2load", "--h1", f"-n{len(paths)}", f"--input-file={urls}")
+    if count(r"(\d+) 2xx", report) != len(paths):
+        raise SystemExit(f"unexpected answers:\n{report}")
+
+
 def cpu_per_request(proxy: Running, work: Work, seconds: int) -> float:
     """In microseconds, user and system time together, over all of the proxy's threads."""
     before = proxy.cpu_seconds()

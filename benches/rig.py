@@ -14,6 +14,8 @@ from typing import Any
 
 # The proxy has a core to itself; the load and the upstream share another.
 LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
+# The upstream answers on this many loopback addresses.
+ADDRESSES = [f"127.0.0.{number}" for number in range(1, 201)]
 TOKEN = "a-token-for-the-benchmark"
 
 
@@ -35,6 +37,7 @@ class Setup:
     tls: bool = False
     http2: bool = False
     routes: int = 5
+    servers: int = 1
     tracing: bool = False
     port: int = field(default_factory=free_port)
     admin: int = field(default_factory=free_port)
@@ -49,18 +52,21 @@ class Running:
         """From the process's CPU clock, whose id is made as clock_getcpuclockid(3) makes it."""
         return time.clock_gettime(~self.pid << 3 | 2)
 
-    def resident_kb(self) -> int:
+    def resident_kb(self, peak: bool = False) -> int:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0])
+        return int(status.split("VmHWM:" if peak else "VmRSS:")[1].split()[0])
 
     def api(self, path: str, body: dict[str, str] | None = None) -> Any:
+        return json.loads(self.ask_admin(f"api/v1/{path}", body))
+
+    def ask_admin(self, path: str, body: dict[str, str] | None = None) -> bytes:
         request = urllib.request.Request(
-            f"http://127.0.0.1:{self.setup.admin}/api/v1/{path}",
+            f"http://127.0.0.1:{self.setup.admin}/{path}",
             data=json.dumps(body).encode() if body else None,
             headers={"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"},
         )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.load(response)
+            return bytes(response.read())
 
 
 @contextmanager
@@ -68,7 +74,7 @@ def running(core: int, command: list[str], setup: Setup) -> Iterator[Running]:
     log = setup.folder / f"{setup.port}.log"
     with log.open("w") as out, subprocess.Popen(pinned(core, *command), stdout=out, stderr=out) as process:
         try:
-            for _ in range(400):
+            for _ in range(2400):
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", setup.port)) == 0:
                         break
@@ -95,7 +101,7 @@ def nginx_with(setup: Setup, http: str) -> list[str]:
     )
     path = setup.folder / f"nginx-{setup.port}.conf"
     path.write_text(
-        f"daemon off; master_process off; pid {path}.pid; events {{ worker_connections 4096; }}"
+        f"daemon off; master_process off; pid {path}.pid; events {{ worker_connections 16384; }}"
         f"http {{ access_log off; keepalive_requests 1000000000; {temporary} {http} }}"
     )
     return ["nginx", "-e", "stderr", "-c", str(path)]
@@ -103,9 +109,10 @@ def nginx_with(setup: Setup, http: str) -> list[str]:
 
 def upstream(setup: Setup) -> list[str]:
     """Also the collector of traces, which it accepts and drops."""
+    listen = "".join(f"listen {address}:{setup.port};" for address in ADDRESSES)
     return nginx_with(
         setup,
-        f"""server {{ listen 127.0.0.1:{setup.port}; sendfile on;
+        f"""server {{ {listen} sendfile on;
             location / {{ return 200 {"x" * 1024}; }}
             location /r1/1m {{ alias {setup.folder}/1m; }}
             location /v1/ {{ client_max_body_size 0; return 200; }} }}""",
@@ -163,11 +170,12 @@ def policy_path(setup: Setup) -> Path:
 def corelane(setup: Setup) -> list[str]:
     """Auxiliary routes with every default on: controller, breaker and metrics."""
     names = ["off", *(f"r{number}" for number in range(1, setup.routes))]
+    servers = ", ".join(f"http://{address}:{setup.upstream}" for address in ADDRESSES[: setup.servers])
     policy_path(setup).write_text(
         f"listen: 127.0.0.1:{setup.port}\nadmin: {{ listen: 127.0.0.1:{setup.admin} }}\n"
         f"state_dir: state-{setup.port}\nworkers: 1\n"
         + "tls: { cert: cert.pem, key: key.pem }\n" * setup.tls
-        + f"upstreams: {{ shop: {{ servers: [http://127.0.0.1:{setup.upstream}] }} }}\nroutes:\n"
+        + f"upstreams: {{ shop: {{ servers: [{servers}] }} }}\nroutes:\n"
         + "".join(
             f"  {name}: {{ match: {{ path: /{name}/** }}, upstream: shop, class: auxiliary }}\n" for name in names
         )
