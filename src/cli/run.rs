@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::gateway::Loaded;
+use crate::memory;
 use crate::policy::Source;
 use crate::process::Process;
 use crate::{telemetry, vitals};
@@ -19,7 +20,7 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let source = Source::read(&self.policy)?;
-        let loaded = Loaded::new(source.clone(), source.policy()?)?;
+        let loaded = Loaded::new(source.clone(), memory::handing_back(|| source.policy())?)?;
         let _log = telemetry::start_logging(tracing::Level::INFO);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

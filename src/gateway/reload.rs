@@ -18,8 +18,8 @@ struct Reloader {
     gateway: Arc<Gateway>,
     /// False for a policy that came through a pipe, which can be read only once.
     rereadable: bool,
-    /// The policy that the process started with.
-    first: Arc<Policy>,
+    /// The policy that the process started with, less its routes.
+    first: Policy,
     /// The policy in force.
     current: Loaded,
 }
@@ -32,10 +32,13 @@ impl Gateway {
         if rereadable {
             seen.note(&loaded.source);
         }
+        let mut first = Policy::clone(&loaded.policy);
+        first.routes.clear();
+        first.responders.clear();
         let mut reloader = Reloader {
             gateway: self,
             rereadable,
-            first: loaded.policy.clone(),
+            first,
             current: loaded,
         };
         let mut watch = Watch::new();

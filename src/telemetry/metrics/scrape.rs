@@ -10,6 +10,17 @@ use super::Routes;
 use super::requests::each_route;
 use super::{BUCKETS, DURATION, DURATION_HELP, Instrument, Reader};
 
+/// The encoder wants series as values, which take several times the room of their text. So it
+/// gets this many at a time.
+const AT_ONCE: usize = 1000;
+
+/// Writes the series of one metric.
+struct Writer<'a> {
+    text: &'a mut String,
+    family: MetricFamily,
+    has_heading: bool,
+}
+
 pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Reader) {
     let (kind, name, help) = match instrument {
         Instrument::Counter(name, unit, help) => {
@@ -17,7 +28,7 @@ pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Rea
         }
         Instrument::Gauge(name, unit, help) => (MetricType::GAUGE, spelt(name, unit), help),
     };
-    let mut all = Vec::new();
+    let mut all = Writer::new(text, kind, name, help);
     read(&mut |value, labels| {
         let mut series = labelled(labels);
         if kind == MetricType::COUNTER {
@@ -31,11 +42,16 @@ pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Rea
         }
         all.push(series);
     });
-    write(text, kind, name, help, all);
+    all.flush();
 }
 
 pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>) {
-    let mut all = Vec::new();
+    let mut all = Writer::new(
+        text,
+        MetricType::HISTOGRAM,
+        spelt(DURATION, "s"),
+        DURATION_HELP,
+    );
     each_route(routes, |exported, counters, _| {
         if exported.route.class.is_none() {
             return;
@@ -59,13 +75,7 @@ pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>) {
         series.set_histogram(histogram);
         all.push(series);
     });
-    write(
-        text,
-        MetricType::HISTOGRAM,
-        spelt(DURATION, "s"),
-        DURATION_HELP,
-        all,
-    );
+    all.flush();
 }
 
 /// The name that Prometheus would give the metric if it came over OTLP.
@@ -89,12 +99,58 @@ fn labelled(labels: &[(&str, &str)]) -> Metric {
     Metric::from_label(labels.iter().map(pair).collect())
 }
 
-fn write(text: &mut String, kind: MetricType, name: String, help: &str, series: Vec<Metric>) {
-    let mut family = MetricFamily::default();
-    family.set_field_type(kind);
-    family.set_name(name);
-    family.set_help(help.into());
-    family.set_metric(series);
-    // The only error is a metric with no series, of which nothing is written.
-    let _ = TextEncoder::new().encode_utf8(&[family], text);
+impl<'a> Writer<'a> {
+    fn new(text: &'a mut String, kind: MetricType, name: String, help: &str) -> Self {
+        let mut family = MetricFamily::default();
+        family.set_field_type(kind);
+        family.set_name(name);
+        family.set_help(help.into());
+        Self {
+            text,
+            family,
+            has_heading: false,
+        }
+    }
+
+    fn push(&mut self, series: Metric) {
+        self.family.mut_metric().push(series);
+        if self.family.get_metric().len() == AT_ONCE {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        // The only error is a metric with no series, of which nothing is written.
+        let piece = TextEncoder::new().encode_to_string(std::slice::from_ref(&self.family));
+        let piece = piece.unwrap_or_default();
+        let lines = piece.split_inclusive('\n');
+        self.text
+            .extend(lines.skip_while(|line| self.has_heading && line.starts_with('#')));
+        self.family.mut_metric().clear();
+        self.has_heading = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_metric_has_one_heading_however_many_series_it_has() {
+        for count in [0, 1, AT_ONCE, 2 * AT_ONCE + 1] {
+            let read: Reader = Arc::new(move |series| {
+                (0..count).for_each(|number| series(1.0, &[("route", &number.to_string())]));
+            });
+            let mut text = String::new();
+            write_metric(&mut text, Instrument::Gauge("a.b", "", "Help."), &read);
+            let heading = text
+                .lines()
+                .take_while(|line| line.starts_with('#'))
+                .count();
+            assert_eq!(heading, 2 * count.min(1));
+            assert_eq!(text.lines().count(), heading + count);
+        }
+    }
 }
