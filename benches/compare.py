@@ -11,7 +11,6 @@ import resource
 import signal
 import socket
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -111,7 +110,9 @@ def reload(proxy: Running, route: str) -> float:
 
 
 def servers(bench: Bench) -> None:
-    bench.cpu("200 servers against 2", {str(count): bench.start(rig.corelane, servers=count) for count in (200, 2)})
+    for name, contestant in {"corelane": rig.corelane, "nginx": rig.nginx}.items():
+        proxies = {str(count): bench.start(contestant, servers=count) for count in (200, 2)}
+        bench.cpu(f"{name}, 200 servers against 2", proxies)
 
 
 def largest(bench: Bench) -> None:
@@ -154,7 +155,9 @@ def memory(bench: Bench) -> None:
     print(f"| Memory per idle connection at {held:,}, KB | {(proxy.resident_kb() - idle) / held:.1f} | |")
 
 
-ROWS = {row.__name__: row for row in (plain, tls, http2, large, latency, refusal, servers, largest, routes, tracing, memory)}
+ROWS = {
+    row.__name__: row for row in (plain, tls, http2, large, latency, refusal, servers, largest, routes, tracing, memory)
+}
 
 
 def main() -> None:
@@ -163,8 +166,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=2, help="for each contestant in each round")
     args = parser.parse_args()
-    if "CORELANE_BIN" not in os.environ:
-        subprocess.run(["cargo", "build", "--release"], check=True)
+    rig.build()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as name:
         source = Setup(Path(name), upstream=0)

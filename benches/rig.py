@@ -121,9 +121,10 @@ def upstream(setup: Setup) -> list[str]:
 
 def nginx(setup: Setup) -> list[str]:
     """Sends the same forwarding headers as corelane does."""
+    servers = "".join(f"server {address}:{setup.upstream};" for address in ADDRESSES[: setup.servers])
     return nginx_with(
         setup,
-        f"""upstream shop {{ server 127.0.0.1:{setup.upstream}; keepalive 256; keepalive_requests 1000000000; }}
+        f"""upstream shop {{ {servers} keepalive 1024; keepalive_requests 1000000000; }}
         server {{ listen 127.0.0.1:{setup.port} {"ssl" * setup.tls} {"http2" * setup.http2};
             ssl_certificate {setup.folder}/cert.pem; ssl_certificate_key {setup.folder}/key.pem;
             ssl_protocols TLSv1.3;
@@ -167,18 +168,15 @@ def policy_path(setup: Setup) -> Path:
     return setup.folder / f"policy-{setup.port}.yaml"
 
 
-def corelane(setup: Setup) -> list[str]:
-    """Auxiliary routes with every default on: controller, breaker and metrics."""
-    names = ["off", *(f"r{number}" for number in range(1, setup.routes))]
-    servers = ", ".join(f"http://{address}:{setup.upstream}" for address in ADDRESSES[: setup.servers])
+def build() -> None:
+    if "CORELANE_BIN" not in os.environ:
+        subprocess.run(["cargo", "build", "--release"], check=True)
+
+
+def corelane_with(setup: Setup, policy: str) -> list[str]:
     policy_path(setup).write_text(
         f"listen: 127.0.0.1:{setup.port}\nadmin: {{ listen: 127.0.0.1:{setup.admin} }}\n"
-        f"state_dir: state-{setup.port}\nworkers: 1\n"
-        + "tls: { cert: cert.pem, key: key.pem }\n" * setup.tls
-        + f"upstreams: {{ shop: {{ servers: [{servers}] }} }}\nroutes:\n"
-        + "".join(
-            f"  {name}: {{ match: {{ path: /{name}/** }}, upstream: shop, class: auxiliary }}\n" for name in names
-        )
+        f"state_dir: state-{setup.port}\nworkers: 1\n{policy}"
     )
     tracing = [
         f"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://127.0.0.1:{setup.upstream}/v1/traces",
@@ -187,3 +185,17 @@ def corelane(setup: Setup) -> list[str]:
     ]
     binary = os.environ.get("CORELANE_BIN", "target/release/corelane")
     return ["env", f"CORELANE_ADMIN_TOKEN={TOKEN}", *tracing * setup.tracing, binary, "run", str(policy_path(setup))]
+
+
+def corelane(setup: Setup) -> list[str]:
+    """Auxiliary routes with every default on: controller, breaker and metrics."""
+    names = ["off", *(f"r{number}" for number in range(1, setup.routes))]
+    servers = ", ".join(f"http://{address}:{setup.upstream}" for address in ADDRESSES[: setup.servers])
+    return corelane_with(
+        setup,
+        "tls: { cert: cert.pem, key: key.pem }\n" * setup.tls
+        + f"upstreams: {{ shop: {{ servers: [{servers}] }} }}\nroutes:\n"
+        + "".join(
+            f"  {name}: {{ match: {{ path: /{name}/** }}, upstream: shop, class: auxiliary }}\n" for name in names
+        ),
+    )

@@ -83,6 +83,15 @@ impl Panel {
         }
     }
 
+    /// The same breakers, closed and with no history.
+    fn afresh(&self, seed: u64) -> Self {
+        let settings: Vec<_> = self.breakers.iter().map(|it| it.settings).collect();
+        Self {
+            patience: self.patience,
+            ..Self::new(&settings, Duration::ZERO, seed)
+        }
+    }
+
     /// Takes over the state of each breaker of `previous` whose settings are unchanged. Calls in
     /// flight report to `previous`, so their places as probes are free here.
     pub fn inherit(&mut self, previous: &Self) {

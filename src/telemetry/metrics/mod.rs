@@ -15,6 +15,7 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -61,6 +62,8 @@ pub(super) struct Metrics {
     readers: RwLock<Vec<(Instrument, Reader)>>,
     routes: Arc<Mutex<Routes>>,
     push: Option<Arc<Push>>,
+    /// The length of the latest scrape. Growing to a large one would take its room twice.
+    scraped: AtomicUsize,
 }
 
 impl Metrics {
@@ -69,6 +72,7 @@ impl Metrics {
             readers: RwLock::default(),
             routes,
             push,
+            scraped: AtomicUsize::new(0),
         }
     }
 
@@ -93,11 +97,12 @@ impl Metrics {
     }
 
     pub(super) fn prometheus(&self) -> String {
-        let mut text = String::new();
+        let mut text = String::with_capacity(self.scraped.load(Relaxed) / 8 * 9);
         for (instrument, read) in &*self.readers.read() {
             scrape::write_metric(&mut text, *instrument, read);
         }
         scrape::write_durations(&mut text, &self.routes);
+        self.scraped.store(text.len(), Relaxed);
         text
     }
 }

@@ -24,8 +24,8 @@ const DESERTED: Duration = Duration::from_mins(1);
 #[derive(Clone, Debug)]
 pub struct Board {
     route: Panel,
-    /// What each endpoint's breaker starts as, if they have one.
-    fresh: Option<Panel>,
+    /// If each endpoint has a breaker like the route's: the seed of its jitter.
+    seed: Option<u64>,
     shapes: Shapes<Own>,
     outage: Outage,
     /// How often the endpoints' breakers have entered each state.
@@ -96,10 +96,9 @@ impl Pass {
 impl Board {
     /// Closed breakers for a route with this `timeout`. `default` says that none was written.
     pub fn new(settings: &[Settings], default: bool, timeout: Duration, seed: u64) -> Self {
-        let route = Panel::new(settings, timeout, seed);
         Self {
-            fresh: default.then(|| route.clone()),
-            route,
+            route: Panel::new(settings, timeout, seed),
+            seed: default.then_some(seed),
             shapes: Shapes::default(),
             outage: Outage::default(),
             entered: [0; 3],
@@ -111,7 +110,10 @@ impl Board {
         self.route.inherit(&previous.route);
         (self.shapes, self.entered) = (previous.shapes.clone(), previous.entered);
         for (_, own) in self.shapes.iter_mut() {
-            let both = own.panel.take().zip(self.fresh.clone());
+            let both = own
+                .panel
+                .take()
+                .zip(self.seed.map(|seed| self.route.afresh(seed)));
             own.panel = both.map(|(old, mut new)| {
                 new.inherit(&old);
                 new
@@ -129,7 +131,7 @@ impl Board {
         let (shape, own, untried) = self.shapes.find(asked, now.as_secs_f64());
         own.asked_at = now;
         if own.panel.is_none()
-            && let Some(mut panel) = self.fresh.clone()
+            && let Some(mut panel) = self.seed.map(|seed| self.route.afresh(seed))
         {
             if !untried.is_some_and(|name| name.is_new) {
                 self.outage.hand_over(&mut panel, now);
@@ -220,7 +222,7 @@ impl Board {
         let mut views: Vec<_> = views.map(|view| (view, None)).collect();
         let strictness = |view: &View| (view.state == State::Open, 1.0 - view.share);
         let troubled = self.troubled(now);
-        if let ([(route, endpoint)], Some(_)) = (&mut views[..], &self.fresh) {
+        if let ([(route, endpoint)], Some(_)) = (&mut views[..], self.seed) {
             let mut shown = *route;
             for (shape, view) in troubled {
                 if route.state == State::Closed && strictness(&view) > strictness(&shown) {
