@@ -27,6 +27,27 @@ pub(super) struct Wire {
 }
 
 impl Wire {
+    /// Fails if the client has left. hyper stops looking for that once any byte follows a request,
+    /// such as a stray line break.
+    fn look_for_close(&mut self, cx: &mut Context) -> io::Result<()> {
+        if self.ahead.len() >= SMALL {
+            return Ok(());
+        }
+        let mut room = [MaybeUninit::uninit(); SMALL];
+        let mut read = ReadBuf::uninit(&mut room);
+        if Pin::new(&mut self.stream)
+            .poll_read(cx, &mut read)?
+            .is_ready()
+        {
+            if read.filled().is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.ahead = [&self.ahead, read.filled()].concat().into();
+            cx.waker().wake_by_ref();
+        }
+        Ok(())
+    }
+
     fn write(
         &mut self,
         write: impl FnOnce(Pin<&mut Stream>) -> Poll<io::Result<usize>>,
@@ -92,6 +113,10 @@ impl AsyncWrite for Wire {
 
     /// TLS takes a write into its own buffer, and blocks only when that is flushed.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        // hyper flushes whenever it is woken, and at no other point can the stream be reached.
+        if self.client.is_watched.get() {
+            self.look_for_close(cx)?;
+        }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
         if matches!(self.stream, Stream::Right(_)) {
             self.client.has_flushed(flushed.is_pending());

@@ -76,6 +76,8 @@ pub(crate) struct Client {
     pub(crate) tunnel: Cell<Option<Box<Tunnel>>>,
     /// Whether the latest request was answered before all of its body had been read.
     pub(crate) unread_body: Cell<bool>,
+    /// Whether its request has been queued, and must not be sent if it leaves.
+    pub(crate) is_watched: Cell<bool>,
     pub(crate) sign_ins: SignIns,
     /// How many HTTP/2 streams it may have open.
     pub(crate) max_streams: Cell<u32>,
@@ -122,6 +124,7 @@ impl Client {
             task: OnceCell::new(),
             tunnel: Cell::new(None),
             unread_body: Cell::new(false),
+            is_watched: Cell::new(false),
             sign_ins: SignIns::default(),
             max_streams: Cell::new(1),
             blocked_since: Cell::new(None),
@@ -191,6 +194,7 @@ impl Client {
         self.auxiliary
             .update(|count| count - u32::from(was_auxiliary));
         self.idle_since.set(now);
+        self.is_watched.set(false);
         if cancelled {
             self.cancelled.update(|count| count + 1);
             // After the GOAWAY, it may still cancel every stream that it has.

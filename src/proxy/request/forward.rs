@@ -58,6 +58,7 @@ impl Handling {
                 poll_fn(|cx| {
                     let admitted = admitting.as_mut().poll(cx);
                     if admitted.is_pending() && reads_ahead {
+                        self.active.client.is_watched.set(true);
                         self.keep_body(route);
                         self.request.upload.watch_client(cx);
                     }

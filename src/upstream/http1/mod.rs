@@ -36,8 +36,9 @@ const MIN_BUFFER: usize = 8 << 10;
 const MAX_BUFFER: usize = 256 << 10;
 
 thread_local! {
-    /// What a worker's small answers are all read into. It stays in the processor's cache however
-    /// many connections there are, and an idle one needs no buffer.
+    /// What the start of every answer on a worker is read into. It stays in the processor's cache
+    /// however many connections there are, and an idle one needs no buffer. The rest of a body is
+    /// not, since each small piece that waits for its client would pin a whole buffer.
     static SHARED: RefCell<BytesMut> = RefCell::default();
 }
 
@@ -46,7 +47,7 @@ pub(super) struct Link {
     sender: Sender,
     /// Read, and not yet parsed.
     input: Bytes,
-    /// Where a large read goes, or one that follows something too short to parse.
+    /// Where the reads after the first of an answer go, behind whatever was too short to parse.
     buffer: BytesMut,
     buffer_size: usize,
     framing: Framing,
@@ -245,7 +246,7 @@ impl Link {
             self.input = buffer.split().freeze();
             Poll::Ready(Ok(read))
         };
-        if self.buffer.is_empty() && self.buffer_size == MIN_BUFFER {
+        if self.buffer.is_empty() && self.framing == Framing::Done {
             SHARED.with_borrow_mut(|shared| read_into(shared, &mut self.buffer_size))
         } else {
             read_into(&mut self.buffer, &mut self.buffer_size)

@@ -72,6 +72,7 @@ impl Body for Replay {
             return Poll::Ready(Some(Err(BrokenOff)));
         }
         let chunk = if this.position < source.taken {
+            source.ahead = 0;
             Bytes::copy_from_slice(&source.kept[this.position..])
         } else if let Some(chunk) = ready!(source.poll_client(cx))? {
             source.copy(&chunk);

@@ -56,7 +56,8 @@ pub(super) struct Source {
     /// Whether the last piece waits for [`CLOSE_TIME`], and that piece while it does.
     pub(super) pauses_at_end: bool,
     last: Option<(Pin<Box<Sleep>>, Option<Bytes>)>,
-    /// Whether the room covers all that was read ahead.
+    /// How much was read ahead that no attempt has had, and whether the room covers it.
+    pub(super) ahead: usize,
     is_paid_for: bool,
     reader: Option<Waker>,
     /// How far behind the client was when its latest piece came.
@@ -83,6 +84,7 @@ impl Source {
             observer: None,
             pauses_at_end: false,
             last: None,
+            ahead: 0,
             is_paid_for: true,
             reader: None,
             lag: Duration::ZERO,
@@ -134,6 +136,7 @@ impl Source {
                 end => return Poll::Ready(end.is_ok()),
             };
             self.kept.extend_from_slice(&chunk);
+            self.ahead += chunk.len();
             self.is_paid_for &= match &mut self.room {
                 Room::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
                 Room::None | Room::Lost => false,
@@ -238,11 +241,12 @@ impl Inflow for RefCell<Source> {
 
     fn give_up_copy(&self) {
         let mut source = self.borrow_mut();
-        // While it is the client's turn, the current attempt has read all of the copy.
+        // While it is the client's turn, an attempt has read all of the copy, if there is one.
         if matches!(
             (&source.room, source.progress),
             (Room::Some(..), Progress::Starved(_))
         ) && !source.kept.is_empty()
+            && source.ahead == 0
         {
             (source.room, source.kept) = (Room::Lost, Vec::new());
             if let Some(reader) = source.reader.take() {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use super::{Clients, event, is_served_again, is_shed, overload};
-use crate::proxy::kit::Raw;
+use crate::proxy::kit::{Raw, outlast};
 use crate::support::{Gateway, eventually, serve};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -123,7 +123,7 @@ async fn one_whose_client_has_left_is_never_sent_and_one_that_stays_arrives_whol
     let requests = |mark: &str| {
         let head = format!("POST /pay?{mark} HTTP/1.1\r\nHost: shop\r\n");
         [
-            format!("{head}Content-Length: 4\r\n\r\n{mark}"),
+            format!("{head}Content-Length: 4\r\n\r\n{mark}\r\n"),
             format!("{head}Content-Length: 1000004\r\n\r\n{mark}{long}"),
             format!("{head}Expect: 100-continue\r\nContent-Length: 5\r\n\r\n{mark}?"),
             format!("{head}Transfer-Encoding: chunked\r\n\r\n4\r\n{mark}\r\n1\r\nx\r\n0\r\n\r\n"),
@@ -178,4 +178,27 @@ async fn one_too_long_to_keep_is_broken_off_if_its_client_has_left() {
     assert!(bodies.contains(&"stay".repeat(250_000)));
     // The call that goes to a silent service each second may have been on its way.
     assert!(before < 10 && gone(&bodies) <= before + 1);
+}
+
+#[tokio::test]
+async fn one_that_pauses_while_others_need_the_room_arrives_whole() {
+    let rush = Rush::start("kept_bodies: 2MiB").await;
+    rush.paused.send_replace(true);
+    let start = |length: usize, sent: usize| {
+        let head = format!("POST /pay HTTP/1.1\r\nHost: shop\r\nContent-Length: {length}\r\n\r\n");
+        Raw::open(rush.gateway.address, head + &"x".repeat(sent))
+    };
+    let (mut pausing, mut large) = (Vec::new(), Vec::new());
+    for _ in 0..6 {
+        pausing.push(start(200, 100).await);
+        large.push(start(900_000, 900_000).await);
+    }
+    outlast(1500).await;
+    for client in &mut pausing {
+        client.send("y".repeat(100)).await;
+    }
+    let bodies = rush.end().await;
+    let whole = "x".repeat(100) + &"y".repeat(100);
+    assert_eq!(bodies.iter().filter(|it| **it == whole).count(), 6);
+    assert_eq!(bodies.iter().filter(|it| it.len() == 900_000).count(), 6);
 }

@@ -70,6 +70,11 @@ impl AsyncRead for Cork {
     ) -> Poll<io::Result<()>> {
         let (corked, before) = (&mut *self.0.borrow_mut(), buffer.filled().len());
         while corked.screened.is_empty() {
+            if let Some(more) = corked.screen.more() {
+                corked.wire.client.worker.memory.count(more.len());
+                corked.screened = more.into();
+                continue;
+            }
             ready!(Pin::new(&mut corked.wire).poll_read(cx, buffer))?;
             let fresh = Some(&buffer.filled()[before..]).filter(|fresh| !fresh.is_empty());
             let Some(instead) = fresh.and_then(|fresh| corked.screen.filter(fresh)) else {

@@ -91,7 +91,8 @@ impl Fields {
             return None;
         } else if block.size >= self.limit && is_head {
             oversized(self.limit)
-        } else if block.size >= self.limit || block.is_malformed {
+        } else if block.is_malformed || (!is_head && 2 * block.size >= self.limit) {
+            // h2 would silently cut trailers that reach the limit once they are decoded.
             FORBIDDEN.to_vec()
         } else if self.is_in_step {
             return Some(Passed::AsSent);

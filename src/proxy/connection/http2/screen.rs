@@ -9,6 +9,7 @@ use super::fields::{Fields, Passed};
 const PREFACE: usize = 24;
 const HEAD: usize = 9;
 const MAX_PAYLOAD: usize = 16 << 10;
+const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
 const END_STREAM: u8 = 1;
@@ -18,14 +19,17 @@ const PRIORITY: u8 = 32;
 const PRIORITY_FIELDS: usize = 5;
 /// A block of more frames is a flood: up to 8 MiB, and more than any load balancer passes on.
 const MAX_FRAMES: usize = 512;
+/// A few bytes can become a whole head, so the rest of a read waits once this much has come of it.
+const AT_ONCE: usize = 64 << 10;
 /// A CONTINUATION of nothing, for which h2 ends the connection as a protocol error.
 const FATAL: [u8; HEAD] = [0, 0, 0, CONTINUATION, 0, 0, 0, 0, 0];
 
 pub(super) struct Screen {
     /// What is left of something that is passed on as it is.
     skip: usize,
-    /// The start of a frame.
+    /// The start of a frame, or whole ones if it `has_more`.
     held: Vec<u8>,
+    has_more: bool,
     fields: Fields,
     /// The first frame of a block that goes on, and how many it has had.
     open: Option<(Head, usize)>,
@@ -52,10 +56,16 @@ impl Screen {
         Self {
             skip: PREFACE,
             held: Vec::new(),
+            has_more: false,
             fields: Fields::new(limit),
             open: None,
             latest_stream: [0; 4],
         }
+    }
+
+    /// What h2 is to read before anything fresh.
+    pub(super) fn more(&mut self) -> Option<Vec<u8>> {
+        self.has_more.then(|| self.filter(&[]))?
     }
 
     /// What h2 is to read instead of `fresh`. None if that is `fresh` itself, as it usually is.
@@ -70,6 +80,10 @@ impl Screen {
             let skipped = self.skip.min(input.len() - at);
             self.skip -= skipped;
             at += skipped;
+            self.has_more = output.len() >= AT_ONCE && at < input.len();
+            if self.has_more {
+                break;
+            }
             match self.step(&input[at..]) {
                 Some(Step::Pass(length)) => self.skip = length,
                 Some(Step::Replace(length, frames)) => {
@@ -96,7 +110,11 @@ impl Screen {
     fn step(&mut self, input: &[u8]) -> Option<Step> {
         let head = Head::read(input)?;
         let length = HEAD + head.length;
-        // h2 ends the connection over a frame that is too long.
+        // These say nothing, and h2 ends the connection at the hundredth of its life.
+        if (head.kind, head.length, head.flags) == (DATA, 0, 0) && self.open.is_none() {
+            return Some(Step::Replace(length, Vec::new()));
+        }
+        // It does so too over a frame that is too long.
         if (head.kind != HEADERS && self.open.is_none()) || head.length > MAX_PAYLOAD {
             return Some(Step::Pass(length));
         }
@@ -114,6 +132,10 @@ impl Screen {
                 (follows && frames < MAX_FRAMES).then_some((first, frames + 1, payload))?
             }
         };
+        if head.depends_on_itself(payload) {
+            // h2 would not decode this block, and its table would fall behind unnoticed.
+            self.fields.continues(&[])?;
+        }
         if head.flags & END_HEADERS == 0 {
             self.fields.continues(piece)?;
             self.open = Some((first, frames));
@@ -135,8 +157,14 @@ impl Head {
             length: u32::from_be_bytes([0, high, middle, low]) as usize,
             kind,
             flags,
-            stream,
+            stream: stream_id(stream),
         })
+    }
+
+    fn depends_on_itself(self, payload: &[u8]) -> bool {
+        let fields = payload.get(usize::from(self.flags & PADDED != 0)..);
+        let parent = fields.and_then(<[u8]>::first_chunk).copied().map(stream_id);
+        self.flags & PRIORITY != 0 && parent == Some(self.stream)
     }
 
     /// The start of the header block in this frame's payload.
@@ -173,6 +201,11 @@ impl Head {
             (kind, flags) = (CONTINUATION, 0);
         }
     }
+}
+
+/// Without the flag that shares its bytes.
+fn stream_id([high, rest @ ..]: [u8; 4]) -> [u8; 4] {
+    [high & 0x7f, rest[0], rest[1], rest[2]]
 }
 
 #[cfg(test)]
@@ -212,6 +245,52 @@ mod tests {
             &[&whole[..], &data, &split.concat(), &data, &whole, &empty].concat(),
             &[&whole[..], &data, &joined, &data, &spelled_out, &empty].concat(),
         );
+    }
+
+    #[test]
+    fn what_h2_would_take_badly_is_left_out() {
+        let own_parent = frame(HEADERS, END_HEADERS | PRIORITY, b"\x80\0\0\x01\x10\x84");
+        let (empty, last) = (frame(DATA, 0, b""), frame(DATA, END_STREAM, b""));
+        let plain = frame(HEADERS, END_HEADERS, b"\0\x05:path\x01/");
+        assert_becomes(
+            &[&own_parent[..], &empty, &last].concat(),
+            &[plain, last].concat(),
+        );
+    }
+
+    #[test]
+    fn heads_that_grow_are_handed_over_a_few_at_a_time() {
+        let entry = [&b"\x60\x64"[..], &[b'x'; 100]].concat();
+        let first = [
+            frame(HEADERS, 0, &entry),
+            frame(CONTINUATION, END_HEADERS, b""),
+        ];
+        let small = frame(HEADERS, END_HEADERS, &[0xbe; 20]);
+        let mut screen = Screen::new(8 << 10);
+        screen.filter(&[vec![0; PREFACE], first.concat()].concat());
+        let one = screen.filter(&small).unwrap();
+        let pieces = std::iter::successors(screen.filter(&small.repeat(500)), |_| screen.more());
+        let pieces: Vec<_> = pieces.collect();
+        assert!(pieces.iter().all(|piece| piece.len() < AT_ONCE + one.len()));
+        assert_eq!(pieces.concat(), one.repeat(500));
+    }
+
+    #[test]
+    fn damaged_frames_give_the_same_however_they_are_read() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let good = [
+            frame(HEADERS, PADDED, b"\x01\x82\x44\x02/a\x40\x01a\0"),
+            frame(CONTINUATION, END_HEADERS, b"\x81\x1f\xbe"),
+            frame(HEADERS, END_HEADERS | PRIORITY, b"\0\0\0\0\x10\x3f\x20\xbe"),
+        ];
+        for _ in 0..500 {
+            let mut frames = good.concat();
+            let at = random.usize(..frames.len());
+            frames[at] = random.u8(..);
+            let sent = [&[0; PREFACE], &frames[..]].concat();
+            let whole = Screen::new(8 << 10).filter(&sent).unwrap_or(sent);
+            assert_becomes(&frames, &whole[PREFACE..]);
+        }
     }
 
     #[test]
