@@ -308,6 +308,17 @@ started-behind-a-backlog:
     - { slowdown: [pay], during: [15, 35], max: 1.4 }
     - { goodput: shop, during: [15, 35], min: 0.9 }
 
+quicker-in-the-middle-of-a-surge:
+  pools: { shop: { workers: 40 } }
+  routes: *shop
+  phases:
+    - { seconds: 8 }
+    - { seconds: 7, rps: { recommend: 1300 } }
+    - { seconds: 30, rps: { recommend: 1300 }, ms: { pay: 12, browse: 20, recommend: 50 } }
+  expect:
+    - { slowdown: [pay], during: [30, 45], max: 1.4 }
+    - { goodput: shop, during: [30, 45], min: 0.9 }
+
 slower-in-the-middle-of-a-surge:
   pools: { shop: { workers: 40 } }
   routes: *shop
