@@ -31,5 +31,6 @@ pub mod state;
 pub mod telemetry;
 pub mod text;
 pub mod tls;
+pub mod transport;
 pub mod upstream;
 pub mod vitals;

@@ -7,15 +7,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
-use tokio_util::either::Either;
-
 use crate::budget::{Budget, Share};
 use crate::memory::Memory;
 use crate::policy::{Limits, Priority};
-
-/// A connection, in the clear or over TLS.
-pub type Stream = Either<TcpStream, Box<tokio_rustls::TlsStream<TcpStream>>>;
 
 /// Who holds the process's descriptors.
 pub struct Sockets {

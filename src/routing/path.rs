@@ -5,6 +5,8 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
+use crate::admission::shapes::segments;
+
 /// The path holds `.` or `..` in some spelling, so where it leads depends on the backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the path holds a dot segment")]
@@ -12,18 +14,17 @@ pub struct DotSegment;
 
 /// The segments as sent, leaving out those that a backend ignores: `//` and a bare `;v=1`.
 pub(super) fn raw_segments(path: &str) -> impl Iterator<Item = &str> + Clone {
-    path.split('/')
-        .filter(|raw| !raw.is_empty() && !raw.starts_with(';'))
+    segments(path).filter(|raw| !raw.starts_with(';'))
 }
 
 /// A segment without its `;` parameters, percent-decoded.
 pub(super) fn decode(raw: &str) -> Cow<'_, [u8]> {
     let raw = raw.as_bytes();
-    let end = raw
-        .iter()
-        .position(|&byte| byte == b';')
-        .unwrap_or(raw.len());
-    percent_decode(&raw[..end]).into()
+    if !raw.iter().any(|byte| matches!(byte, b';' | b'%')) {
+        return raw.into();
+    }
+    let end = raw.iter().position(|&byte| byte == b';');
+    percent_decode(&raw[..end.unwrap_or(raw.len())]).into()
 }
 
 /// The path for a backend that takes `%2F` or a backslash for a separator, if it holds any.

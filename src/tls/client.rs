@@ -13,8 +13,7 @@ use rustls::client::ResolvesClientCert;
 use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
 use rustls::{AlertDescription, HandshakeKind, ProtocolVersion, SignatureScheme};
-use tokio::io::AsyncBufRead;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -61,12 +60,12 @@ impl Client {
     }
 
     /// Verifies that the server is `name`, offering `protocols` by ALPN.
-    pub async fn connect(
+    pub async fn connect<T: AsyncRead + AsyncWrite + Unpin>(
         &self,
         name: ServerName<'static>,
         protocols: &[&[u8]],
-        tcp: TcpStream,
-    ) -> io::Result<TlsStream<TcpStream>> {
+        tcp: T,
+    ) -> io::Result<TlsStream<T>> {
         let started = clock::now();
         let protocols = protocols.iter().map(|name| name.to_vec()).collect();
         let offering = self.connector.with_alpn(protocols);
@@ -92,7 +91,7 @@ impl Client {
 
 /// A server that accepts a client sends a session ticket, or data, or nothing at all. One that does
 /// not sends an alert, or just hangs up.
-async fn verdict(stream: &mut TlsStream<TcpStream>) -> io::Result<()> {
+async fn verdict<T: AsyncRead + AsyncWrite + Unpin>(stream: &mut TlsStream<T>) -> io::Result<()> {
     poll_fn(|cx| {
         let arrived = Pin::new(&mut *stream).poll_fill_buf(cx);
         match arrived.map_ok(<[u8]>::len)? {

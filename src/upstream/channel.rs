@@ -15,7 +15,7 @@ use super::Replay;
 use crate::budget::Share;
 use crate::clock;
 use crate::local::Local;
-use crate::sockets::Stream;
+use crate::transport::Stream;
 
 /// What one slow reader can make the gateway buffer.
 const STREAM_WINDOW: u32 = 256 << 10;

@@ -4,8 +4,8 @@ use super::channel::{Channel, MAX_STREAMS};
 use super::http1::Link;
 use super::{Server, Upstream, dial};
 use crate::policy::{Class, Protocol};
-use crate::sockets::Stream;
 use crate::tls::{self, HTTP1, HTTP2};
+use crate::transport::{Socket, Stream};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::{Rc, Weak};
@@ -58,7 +58,7 @@ impl Connections {
         server: &Server,
         want: Want,
     ) -> io::Result<(Stream, Protocol)> {
-        let offer = |protocols| dial::connect(upstream, server, protocols);
+        let offer = |protocols| dial::connect::<Socket>(upstream, server, protocols);
         match want.protocol {
             Some(Protocol::Http1) => return Ok((offer(&[HTTP1]).await?, Protocol::Http1)),
             Some(Protocol::Http2) => return Ok((offer(&[HTTP2]).await?, Protocol::Http2)),

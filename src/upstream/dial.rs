@@ -4,20 +4,22 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use url::Host;
 
 use super::{Server, Upstream};
-use crate::sockets::Stream;
+use crate::transport::Stream;
 
 /// Connects, and for an `https` server verifies it, offering `protocols` by ALPN.
-pub(super) async fn connect(
+pub(super) async fn connect<T: From<TcpStream> + AsyncRead + AsyncWrite + Unpin>(
     upstream: &Upstream,
     server: &Server,
     protocols: &[&[u8]],
-) -> io::Result<Stream> {
+) -> io::Result<Stream<T>> {
     let tcp = open(server).await?;
     tcp.set_nodelay(true)?;
+    let tcp = T::from(tcp);
     if !server.origin.tls {
         return Ok(Stream::Left(tcp));
     }

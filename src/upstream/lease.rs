@@ -13,7 +13,7 @@ use super::http1::Link;
 use super::outgoing::{Cause, Outgoing, SendError};
 use super::{Replay, Upload, http2};
 use crate::budget::Share;
-use crate::sockets::Stream;
+use crate::transport::Stream;
 
 /// A connection, in use for one request and its response. Dropping it cancels the request.
 pub struct Lease(pub(super) Held);

@@ -9,6 +9,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
+use tokio::net::TcpStream;
 
 use super::{Server, Upstream, dial};
 use crate::policy::{Health, Protocol};
@@ -122,7 +123,7 @@ async fn exchange(
     request
         .headers_mut()
         .insert(USER_AGENT, "corelane".try_into()?);
-    let connect = |protocols| dial::connect(upstream, server, protocols);
+    let connect = |protocols| dial::connect::<TcpStream>(upstream, server, protocols);
     let protocol = upstream.spec.protocol;
     let (stream, is_http2) = if protocol == Some(Protocol::Http2) || request.uri() == GRPC_CHECK {
         (connect(&[HTTP2]).await?, true)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::sync::DropGuard;
 
@@ -104,7 +105,7 @@ impl Upstream {
         let connecting = async {
             match self.spec.protocol {
                 Some(Protocol::Http2) => probe::answers(self, &server).await,
-                _ => dial::connect(self, &server, &[]).await.is_ok(),
+                _ => dial::connect::<TcpStream>(self, &server, &[]).await.is_ok(),
             }
         };
         if timeout(self.spec.connect_timeout.0, connecting).await == Ok(true) {

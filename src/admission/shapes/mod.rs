@@ -316,8 +316,10 @@ impl Reading {
     }
 }
 
-fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter(|segment| !segment.is_empty())
+/// The segments of a path that are not empty.
+pub fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
+    // Over so few bytes, a plain scan beats the search that a lone `'/'` would set up.
+    path.split(['/']).filter(|segment| !segment.is_empty())
 }
 
 fn extend(hash: u64, text: &str) -> u64 {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use hyper::server::conn::http1::{Builder, Parts};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::wire::Wire;
 use crate::proxy::context::active::Active;
@@ -59,7 +59,7 @@ pub(super) async fn serve(mut wire: Wire, client: &Rc<Client>) -> io::Result<()>
 
 async fn serve_requests(wire: Wire, client: &Rc<Client>) -> (Wire, Pause) {
     let header_size = client.worker.gateway.policy().limits.header_size.bytes();
-    let service = service_fn(|request| Box::pin(handle(Active::begin(client), request)));
+    let service = service_fn(|request| handle(Active::begin(client), request));
     let mut connection = Builder::new()
         // The worker's sweep bounds the time for headers, without a timer for each request.
         .header_read_timeout(None)
@@ -99,6 +99,7 @@ async fn serve_requests(wire: Wire, client: &Rc<Client>) -> (Wire, Pause) {
 /// Waits for the first byte of another request. False if the client or the gateway ends instead.
 async fn next_request(wire: &mut Wire) -> io::Result<bool> {
     poll_fn(|cx| {
+        ready!(Pin::new(&mut *wire).poll_flush(cx))?;
         if wire.ahead.is_empty() {
             let mut first = [0];
             let mut first = ReadBuf::new(&mut first);

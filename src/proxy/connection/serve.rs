@@ -20,8 +20,8 @@ use crate::proxy::context::client::Client;
 use crate::proxy::context::client::Order;
 use crate::proxy::context::client::Use;
 use crate::proxy::context::worker::Worker;
-use crate::sockets::Stream;
 use crate::tls::HTTP2;
+use crate::transport::{Socket, Stream};
 
 /// Roughly the memory that a connection takes, with TLS.
 const COST: usize = 32 << 10;
@@ -77,6 +77,8 @@ async fn open(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<Wi
     if client.worker.gateway.snapshot.load().policy.proxy_protocol {
         proxy_protocol::introduce(&mut tcp, client).await?;
     }
+    let mut tcp = Socket::from(tcp);
+    tcp.batch_writes(true);
     let (is_http2, stream, ahead) = if let Some(acceptor) = client.tls() {
         let tls = acceptor.accept(tcp).await?;
         (

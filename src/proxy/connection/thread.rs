@@ -26,6 +26,7 @@ use crate::proxy::context::client::Client;
 use crate::proxy::context::worker::Worker;
 use crate::proxy::request::courier::Deliveries;
 use crate::proxy::request::relay::Flow;
+use crate::transport;
 use crate::vitals;
 
 const SWEEP: Duration = Duration::from_secs(1);
@@ -72,6 +73,7 @@ pub(crate) fn spawn(
 
 impl Worker {
     async fn run(self: Rc<Self>, mut inbox: mpsc::Receiver<Arrival>, delivers: bool) {
+        spawn_local(vitals::keep("a worker's batches", transport::run_batches()));
         let probe = self.gateway.shedder.clone().watch_worker(self.pace.clone());
         spawn_local(vitals::guard("a worker's probe", probe));
         let stop = CancellationToken::new();

@@ -11,11 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::memory::Fill;
 use crate::proxy::context::client::Client;
-use crate::sockets::Stream;
+use crate::transport::Stream;
 
-/// Up to this size, the parts of a write are copied together: `send` skips the file layer that
-/// `writev` goes through.
-const SMALL: usize = 4 << 10;
+/// The most that is read past a request, to see whether its client has left.
+const LOOK_AHEAD: usize = 4 << 10;
 /// The most that is read at once while memory is short. hyper grows its buffer to fit the reads.
 const FRUGAL_READ: usize = 12 << 10;
 
@@ -30,10 +29,10 @@ impl Wire {
     /// Fails if the client has left. hyper stops looking for that once any byte follows a request,
     /// such as a stray line break.
     fn look_for_close(&mut self, cx: &mut Context) -> io::Result<()> {
-        if self.ahead.len() >= SMALL {
+        if self.ahead.len() >= LOOK_AHEAD {
             return Ok(());
         }
-        let mut room = [MaybeUninit::uninit(); SMALL];
+        let mut room = [MaybeUninit::uninit(); LOOK_AHEAD];
         let mut read = ReadBuf::uninit(&mut room);
         if Pin::new(&mut self.stream)
             .poll_read(cx, &mut read)?
@@ -95,32 +94,21 @@ impl AsyncWrite for Wire {
         cx: &mut Context,
         data: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let length: usize = data.iter().map(|part| part.len()).sum();
-        if length > SMALL {
-            return self.write(|stream| stream.poll_write_vectored(cx, data));
-        }
-        let mut room = [MaybeUninit::uninit(); SMALL];
-        let mut joined = ReadBuf::uninit(&mut room);
-        for part in data {
-            joined.put_slice(part);
-        }
-        self.poll_write(cx, joined.filled())
+        self.write(|stream| stream.poll_write_vectored(cx, data))
     }
 
     fn is_write_vectored(&self) -> bool {
         self.stream.is_write_vectored()
     }
 
-    /// TLS takes a write into its own buffer, and blocks only when that is flushed.
+    /// TLS and batches take a write into a buffer, and block only when that is flushed.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         // hyper flushes whenever it is woken, and at no other point can the stream be reached.
         if self.client.is_watched.get() {
             self.look_for_close(cx)?;
         }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        if matches!(self.stream, Stream::Right(_)) {
-            self.client.has_flushed(flushed.is_pending());
-        }
+        self.client.has_flushed(flushed.is_pending());
         flushed
     }
 

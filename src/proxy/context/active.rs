@@ -25,6 +25,7 @@ thread_local! {
 pub(crate) struct Active {
     pub(crate) client: Rc<Client>,
     pub(crate) answered: bool,
+    ended_at: Option<Instant>,
     key: usize,
 }
 
@@ -69,6 +70,7 @@ impl Active {
         Self {
             client: client.clone(),
             answered: false,
+            ended_at: None,
             key: REQUESTS.with_borrow_mut(|all| all.insert(entry)),
         }
     }
@@ -87,6 +89,11 @@ impl Active {
         self.update(|entry| entry.turn = turn);
     }
 
+    /// Drops it, and saves reading the clock for that.
+    pub(crate) fn end(mut self, now: Instant) {
+        self.ended_at = Some(now);
+    }
+
     pub(crate) fn place(&self) -> Place {
         Place(self.key)
     }
@@ -96,7 +103,8 @@ impl Drop for Active {
     fn drop(&mut self) {
         let entry = REQUESTS.with_borrow_mut(|all| all.remove(self.key));
         let cancelled = !self.answered && !entry.is_cut;
-        (self.client).request_ended(entry.priority.is_some(), cancelled, clock::now());
+        let now = self.ended_at.unwrap_or_else(clock::now);
+        (self.client).request_ended(entry.priority.is_some(), cancelled, now);
     }
 }
 

@@ -5,4 +5,5 @@ pub(super) mod client;
 pub(super) mod port;
 pub(super) mod retries;
 pub(super) mod sign_in;
+pub(super) mod timers;
 pub(super) mod worker;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::budget::Share;
-use crate::sockets::Stream;
+use crate::transport::Stream;
 
 /// The upstream's side of an upgraded connection.
 pub(crate) struct Tunnel {

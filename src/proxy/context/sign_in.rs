@@ -8,7 +8,6 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
-use http::request::Parts;
 use http::{HeaderMap, Version};
 
 use crate::server::Server;
@@ -52,13 +51,14 @@ impl SignIns {
     /// The connections that a request from `address` must use, unless it may share the worker's.
     pub(crate) fn find(
         &self,
-        head: &Parts,
+        signs_in: bool,
+        version: Version,
         address: IpAddr,
         sockets: &Arc<Sockets>,
     ) -> Option<Rc<SignIn>> {
-        let (mut users, signs_in) = (self.0.borrow_mut(), signs_in(&head.headers));
+        let mut users = self.0.borrow_mut();
         // The streams of an HTTP/2 connection may be anyone's, so none inherits a sign-in.
-        if !signs_in && head.version == Version::HTTP_2 {
+        if !signs_in && version == Version::HTTP_2 {
             return None;
         }
         let known = users.iter().find(|user| user.address == address).cloned();

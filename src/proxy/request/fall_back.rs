@@ -27,7 +27,7 @@ const CROWDED_OUT: &str = "uploads have filled `limits.kept_bodies`, and those t
 impl Handling {
     /// `failed_reply` is the upstream's own error, which is passed on if no fallback answers.
     pub(super) async fn fall_back(
-        mut self,
+        mut self: Box<Self>,
         route: &Arc<Route>,
         mut refusal: Refusal,
         failed_reply: Option<Reply>,

@@ -1,6 +1,7 @@
 //! A request from its headers to its answer. The order of the steps here is the gateway's policy.
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,17 +29,17 @@ use crate::reason::Reason;
 /// A switch stays off for a while, so clients need not ask every second.
 const SWITCHED_OFF: Refusal = Refusal::after(Reason::SwitchedOff, Duration::from_secs(30));
 
-/// The request is read and boxed before the future is made, since hyper moves that future around
-/// and its size is a measurable part of a request's cost.
+/// The request and the future are boxed, since both are moved around, and their size is a
+/// measurable part of a request's cost.
 pub(crate) fn handle(
     active: Active,
     request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Answer>, Infallible>> {
+) -> Pin<Box<impl Future<Output = Result<Response<Answer>, Infallible>>>> {
     let now = clock::now();
     let snapshot = active.client.worker.gateway.snapshot.load();
     let (mut handling, route) = Handling::route(active, request, &snapshot, now);
     let routed = route.map_err(|why| (why, Arc::clone(&snapshot)));
-    async move {
+    Box::pin(async move {
         let route = match &routed {
             Ok(route) => route,
             Err((why, snapshot)) => return Ok(handling.answer_unforwarded(*why, snapshot)),
@@ -55,7 +56,7 @@ pub(crate) fn handle(
             Box::pin(handling.fall_back(route, refusal, failed_reply))
         };
         Ok(falling_back.await)
-    }
+    })
 }
 
 impl Handling {

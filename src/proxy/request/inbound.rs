@@ -28,7 +28,7 @@ use crate::guards::shedder;
 use crate::policy::Class;
 use crate::policy::Network;
 use crate::proxy::context::client::Client;
-use crate::proxy::context::sign_in::SignIn;
+use crate::proxy::context::sign_in::{SignIn, signs_in};
 use crate::proxy::message::forwarded;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers;
@@ -76,11 +76,12 @@ impl Inbound {
         let host = host(&head);
         let believed = client.peer().is_trusted(trusted);
         let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
-        let mut is_relayed = false;
+        let (mut is_relayed, mut has_credentials) = (false, false);
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
             let is_hearsay = !believed && forwarded::is_claim(name);
             is_relayed |= is_hearsay && forwarded::names_a_client(name);
+            has_credentials |= name.ends_with("authorization");
             is_hearsay || name == "expect" || headers::reads_as(name, "corelane-")
         });
         let (peer, sightings) = (client.peer().address, &client.worker.sightings);
@@ -130,7 +131,8 @@ impl Inbound {
         };
         let upload = Upload::new(body, clean_trailers, now);
         let sockets = &client.worker.gateway.sockets;
-        let sign_in = client.sign_ins.find(&head, address, sockets);
+        let signs_in = has_credentials && signs_in(&head.headers);
+        let sign_in = (client.sign_ins).find(signs_in, head.version, address, sockets);
         (
             Self {
                 head,

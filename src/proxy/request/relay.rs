@@ -124,6 +124,7 @@ impl Relay {
             place.runs_in(&tokio::task::spawn_local(self.send_rest()));
         } else {
             self.lease.release(now);
+            self.active.end(now);
         }
     }
 

@@ -33,16 +33,17 @@ use crate::upstream::Upload;
 impl Handling {
     /// Streams an upstream's answer to the client; `instead_of` marks it as a fallback's.
     pub(super) fn pass_on(
-        mut self,
+        mut self: Box<Self>,
         reply: Reply,
         route: &Arc<Route>,
         instead_of: Option<Reason>,
     ) -> Response<Answer> {
         let mut head = reply.head;
         head.version = Version::HTTP_11;
-        // gRPC turns a caller away before any message, so its status is in the headers.
+        // gRPC, which always posts, turns a caller away before any message, and so in the headers.
         if (head.status == StatusCode::UNAUTHORIZED
-            || grpc::status(&head.headers) == Some(grpc::UNAUTHENTICATED))
+            || (self.request.head.method == Method::POST
+                && grpc::status(&head.headers) == Some(grpc::UNAUTHENTICATED)))
             && let Some(store) = &self.active.client.worker.gateway.snapshot.load().store
         {
             store.reject(&self.request.head.headers);
@@ -117,7 +118,7 @@ impl Handling {
 
     /// With no fallback to answer: the upstream's own error if there is one, or else the refusal.
     pub(super) fn give_up(
-        self,
+        self: Box<Self>,
         route: &Arc<Route>,
         refusal: Refusal,
         failed_reply: Option<Reply>,
@@ -132,7 +133,7 @@ impl Handling {
     }
 
     pub(super) fn answer_unforwarded(
-        self,
+        self: Box<Self>,
         why: Unforwarded,
         snapshot: &Snapshot,
     ) -> Response<Answer> {
@@ -168,14 +169,14 @@ impl Handling {
     }
 
     /// Lets a browser go on to the real request, whose refusal or fallback it can then read.
-    pub(super) fn grant(self, reason: Reason, cors: &Cors) -> Response<Answer> {
+    pub(super) fn grant(self: Box<Self>, reason: Reason, cors: &Cors) -> Response<Answer> {
         let mut response = Response::new(Answer::empty());
         *response.status_mut() = StatusCode::NO_CONTENT;
         *response.headers_mut() = cors::grant(&self.request.head.headers);
         self.answer(response, reason, None, cors)
     }
 
-    fn refuse(self, refusal: Refusal, cors: &Cors) -> Response<Answer> {
+    fn refuse(self: Box<Self>, refusal: Refusal, cors: &Cors) -> Response<Answer> {
         let refusal = self.unless_too_large(refusal);
         let response = refusal.answer(self.request.kind);
         self.answer(response, refusal.reason, None, cors)
@@ -192,7 +193,7 @@ impl Handling {
 
     /// Sends a refusal or a fallback.
     pub(super) fn answer(
-        mut self,
+        mut self: Box<Self>,
         mut response: Response<Answer>,
         reason: Reason,
         fallback: Option<FallbackKind>,
@@ -210,12 +211,14 @@ impl Handling {
         }
     }
 
-    fn send_own(mut self, response: Response<Answer>) -> Response<Answer> {
+    fn send_own(mut self: Box<Self>, response: Response<Answer>) -> Response<Answer> {
         let (mut head, mut body) = response.into_parts();
         if !self.request.awaits_continue {
             self.active.client.skip_body(&mut self.request.upload);
         }
-        self.answering(&mut head, false, clock::now());
+        let now = clock::now();
+        self.answering(&mut head, false, now);
+        self.active.end(now);
         if self.request.head.method == Method::HEAD && self.request.head.version == Version::HTTP_2
         {
             body = Answer::empty();

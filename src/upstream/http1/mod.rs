@@ -12,7 +12,6 @@ mod tests;
 
 use std::cell::RefCell;
 use std::io;
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
@@ -20,15 +19,15 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use http::Method;
 use http::response::Parts;
-use http_body::{Frame, SizeHint};
+use http_body::{Body, Frame, SizeHint};
 use tokio_util::io::poll_read_buf;
 
 use self::request::Sender;
 use self::response::{Framing, Malformed, Step};
 use super::{Outgoing, Replay, SendError};
 use crate::budget::Share;
-use crate::sockets::Stream;
 use crate::tls;
+use crate::transport::{Stream, socket_of};
 
 /// The read buffer starts at the first size, and grows to the second while a large body keeps it
 /// full. That is also the most that a response's head, a chunk's size line or trailers may take.
@@ -84,11 +83,7 @@ impl Link {
 
     /// Asks the kernel whether the server has closed, which a busy worker may not have heard yet.
     fn is_closing(&self) -> bool {
-        let tcp = match &self.stream {
-            Stream::Left(tcp) => tcp,
-            Stream::Right(tls) => tls.get_ref().0,
-        };
-        match socket2::SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]) {
+        match socket_of(&self.stream).peek() {
             // On a new connection these may be TLS session tickets.
             Ok(1..) => self.has_answered,
             Ok(0) => true,
@@ -103,6 +98,8 @@ impl Link {
                 io::ErrorKind::ConnectionAborted,
             )));
         }
+        // For any other, it matters whether a write was the first to fail, or the last to leave.
+        socket_of(&self.stream).batch_writes(request.repeatable && body.is_end_stream());
         self.is_head = request.method == Method::HEAD;
         self.keep_alive = false;
         self.sender.start(request, body);

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
-use crate::sockets::Stream;
+use crate::transport::Stream;
 use crate::upstream::{Outgoing, Replay};
 
 /// The room for a head that a connection keeps between requests.
@@ -56,11 +56,9 @@ impl Sender {
             self.text.extend_from_slice(part.as_bytes());
         }
         self.field(&HOST, host);
-        self.fields(headers);
-        let states_length = || {
-            matches!(*method, Method::POST | Method::PUT | Method::PATCH)
-                || headers.contains_key(CONTENT_LENGTH)
-        };
+        let stated_length = self.fields(headers);
+        let states_length =
+            || stated_length || matches!(*method, Method::POST | Method::PUT | Method::PATCH);
         match self.left {
             Some(0) if !states_length() => {}
             Some(length) => self.field(&CONTENT_LENGTH, &length.into()),
@@ -175,12 +173,17 @@ impl Sender {
         Poll::Ready(Ok(Written::Some))
     }
 
-    fn fields(&mut self, fields: &HeaderMap) {
+    /// Writes all but the host and the framing. Says whether there was a length among them.
+    fn fields(&mut self, fields: &HeaderMap) -> bool {
+        let mut has_length = false;
         for (name, value) in fields {
-            if !matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING) {
-                self.field(name, value);
+            match *name {
+                CONTENT_LENGTH => has_length = true,
+                HOST | TRANSFER_ENCODING => {}
+                _ => self.field(name, value),
             }
         }
+        has_length
     }
 
     fn field(&mut self, name: &HeaderName, value: &HeaderValue) {

@@ -207,7 +207,7 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
     tcp.shutdown().await.unwrap();
     drop(listener.accept().await);
     let socket = std::sync::Arc::<crate::budget::Budget>::default().force(1);
-    let mut link = super::Link::new(crate::sockets::Stream::Left(tcp), socket, None);
+    let mut link = super::Link::new(crate::transport::Stream::Left(tcp.into()), socket, None);
     let request = Outgoing {
         method: &head.method,
         target: head.uri.path_and_query().unwrap(),

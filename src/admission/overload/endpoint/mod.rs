@@ -3,6 +3,8 @@
 mod capping;
 mod evidence;
 
+use std::sync::Arc;
+
 use super::alarm::Alarm;
 use super::baseline::Baseline;
 use super::calls::TrackedCall;
@@ -235,7 +237,7 @@ impl Endpoint {
 
     /// A request has come. It stays a user until [`Endpoint::left`].
     pub(super) fn arrived(&mut self, shape: &Shape, rank: Rank, now: Seconds) {
-        if self.shape.text != shape.text {
+        if !Arc::ptr_eq(&self.shape.text, &shape.text) {
             self.shape = shape.clone();
         }
         (self.rank, self.asked_at) = (rank, now);

@@ -1,0 +1,139 @@
+use std::io::{ErrorKind, Read, Write};
+use std::net;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use socket2::SockRef;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::yield_now;
+use tokio::time::sleep;
+
+use super::batch::MAX_WRITES;
+use super::spare::SMALL;
+use super::{Socket, run_batches};
+
+async fn start_batches() {
+    tokio::spawn(run_batches());
+    yield_now().await;
+}
+
+/// A socket that batches its writes and has little room for them, and its peer.
+async fn pair() -> (Socket, net::TcpStream) {
+    let listener = net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let tcp = TcpStream::connect(listener.local_addr().unwrap());
+    let tcp = tcp.await.unwrap();
+    tcp.set_nodelay(true).unwrap();
+    SockRef::from(&tcp).set_send_buffer_size(4 * SMALL).unwrap();
+    let socket = Socket::from(tcp);
+    socket.batch_writes(true);
+    (socket, listener.accept().unwrap().0)
+}
+
+/// Blocks the thread, so that no batch can run meanwhile.
+fn receive(peer: &mut net::TcpStream, length: usize) -> Vec<u8> {
+    let mut received = vec![0; length];
+    let patience = Duration::from_secs(10);
+    peer.set_read_timeout(Some(patience)).unwrap();
+    peer.read_exact(&mut received).unwrap();
+    received
+}
+
+/// Lets a batch read for a task that has asked, and does not ask again.
+async fn read_ahead(socket: &mut Socket, arrive: impl FnOnce()) {
+    assert!(socket.read(&mut [0]).now_or_never().is_none());
+    arrive();
+    while !socket.buffered.has_read_ahead() {
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn bytes_come_back_whole_and_in_order_however_they_are_cut() {
+    start_batches().await;
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let sent: Vec<_> = (0..64 * SMALL).map(|_| random.u8(..)).collect();
+        let (socket, peer) = pair().await;
+        let echo = std::thread::spawn(move || std::io::copy(&mut &peer, &mut &peer));
+        let (mut reader, mut writer) = tokio::io::split(socket);
+        let size = |random: &mut fastrand::Rng| random.usize(1..=2 * SMALL) >> random.u8(..8) | 1;
+        let mut other = random.fork();
+        let writing = async {
+            let mut rest = &sent[..];
+            while let Some(piece) = rest.split_off(..size(&mut other).min(rest.len().max(1))) {
+                writer.write_all(piece).await.unwrap();
+                if other.bool() {
+                    writer.flush().await.unwrap();
+                    yield_now().await;
+                }
+            }
+            writer.shutdown().await.unwrap();
+        };
+        let reading = async {
+            let (mut received, mut room) = (Vec::new(), [0; 2 * SMALL + 1]);
+            while let length @ 1.. = reader.read(&mut room[..size(&mut random)]).await.unwrap() {
+                received.extend_from_slice(&room[..length]);
+            }
+            received
+        };
+        assert!(tokio::join!(writing, reading).1 == sent, "seed {seed}");
+        echo.join().unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_flushed_write_that_finds_no_room_leaves_later_unasked() {
+    start_batches().await;
+    let (mut socket, mut peer) = pair().await;
+    let mut written = 0;
+    while !socket.buffered.has_unsent() {
+        written += socket.write(&[7; 1000]).await.unwrap();
+        socket.flush().await.unwrap();
+        yield_now().await;
+    }
+    let received = tokio::task::spawn_blocking(move || receive(&mut peer, written));
+    assert_eq!(received.await.unwrap(), vec![7; written]);
+}
+
+#[tokio::test]
+async fn a_write_is_not_lost_with_its_socket() {
+    start_batches().await;
+    let (mut socket, mut peer) = pair().await;
+    socket.write_all(b"paid").await.unwrap();
+    assert!(socket.buffered.has_unsent());
+    drop(socket);
+    assert_eq!(receive(&mut peer, 4), b"paid");
+}
+
+#[tokio::test]
+async fn a_write_waits_for_only_so_many_others_and_some_wait_for_none() {
+    start_batches().await;
+    let ((mut batched, mut peer), (mut direct, mut other)) = (pair().await, pair().await);
+    direct.batch_writes(false);
+    batched.write_all(b"page").await.unwrap();
+    for _ in 0..MAX_WRITES {
+        assert!(batched.buffered.has_unsent());
+        direct.write_all(b"pay").await.unwrap();
+        assert_eq!(receive(&mut other, 3), b"pay");
+    }
+    assert_eq!(receive(&mut peer, 4), b"page");
+}
+
+#[tokio::test]
+async fn what_was_read_ahead_is_seen_by_a_peek_and_by_the_next_read() {
+    start_batches().await;
+    let (mut socket, mut peer) = pair().await;
+    assert_eq!(socket.peek().unwrap_err().kind(), ErrorKind::WouldBlock);
+    read_ahead(&mut socket, || peer.write_all(b"408").unwrap()).await;
+    assert_eq!(socket.peek().unwrap(), 3);
+    assert_eq!(socket.read(&mut [0; 9]).await.unwrap(), 3);
+
+    let abort = SockRef::from(&peer).set_linger(Some(Duration::ZERO));
+    abort.unwrap();
+    read_ahead(&mut socket, || drop(peer)).await;
+    let (peeked, read) = (socket.peek(), socket.read(&mut [0]).await);
+    for error in [peeked, read] {
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    }
+}
