@@ -1,4 +1,5 @@
-//! The reads and writes that one worker makes together.
+//! The reads and writes that one worker makes together. Their system calls follow one another
+//! with nothing in between, and the bookkeeping comes after.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -9,9 +10,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use slab::Slab;
 use tokio::net::TcpStream;
-use tokio::task::coop::unconstrained;
 
-use super::buffered::Buffered;
+use super::buffered::{Buffered, SMALL};
 
 /// The most sockets that are read ahead at once. The tasks of any others read for themselves.
 const MAX_READS: usize = 128;
@@ -30,21 +30,24 @@ struct Batch {
     unsent: Vec<usize>,
     /// Writes of any size since the first of `unsent`.
     writes: usize,
-    /// That of [`run_batches`].
+    /// What the reads of one batch go into, each behind the last.
+    room: Vec<u8>,
+    /// Wakes [`run_batches`].
     task: Option<Waker>,
 }
 
 /// Makes the batched reads and writes of the thread that it is spawned on, for ever.
 pub async fn run_batches() {
-    let running = poll_fn(|cx| {
+    BATCH.with_borrow_mut(|batch| batch.room = vec![0; MAX_READS * SMALL]);
+    poll_fn(|cx| {
         BATCH.with_borrow_mut(|batch| {
             batch.task.get_or_insert_with(|| cx.waker().clone());
             batch.send();
             batch.read();
         });
-        Poll::Pending
-    });
-    unconstrained(running).await
+        Poll::<()>::Pending
+    })
+    .await;
 }
 
 /// Adds a socket, which stays until its key is given to [`leave`].
@@ -68,18 +71,19 @@ pub(super) fn write(key: usize, parts: &[IoSlice], cx: &Context) -> Option<usize
             batch.send();
         }
         batch.task.as_ref()?;
-        let length = batch.sockets[key].keep(parts, cx)?;
-        batch.send_later(key);
+        let socket = &batch.sockets[key];
+        let length = socket.keep(parts, cx)?;
+        if !socket.is_gathering.replace(true) {
+            batch.send_later(key);
+        }
         Some(length)
     })
 }
 
 impl Batch {
     fn send_later(&mut self, key: usize) {
-        if !self.sockets[key].is_in_batch.replace(true) {
-            self.schedule();
-            self.unsent.push(key);
-        }
+        self.schedule();
+        self.unsent.push(key);
     }
 
     fn schedule(&self) {
@@ -92,20 +96,24 @@ impl Batch {
     }
 
     fn send(&mut self) {
+        let sockets = self.unsent.iter().filter_map(|key| self.sockets.get(*key));
+        sockets.clone().for_each(|socket| socket.transmit());
+        sockets.for_each(|socket| socket.send_in_background());
+        self.unsent.clear();
         self.writes = 0;
-        let sockets = self
-            .unsent
-            .drain(..)
-            .filter_map(|key| self.sockets.get(key));
-        sockets.for_each(|socket| socket.send_unasked());
     }
 
     fn read(&mut self) {
-        let sockets = self
-            .readable
-            .drain(..)
-            .filter_map(|key| self.sockets.get(key));
-        sockets.for_each(|socket| socket.read_ahead());
+        let (mut reads, mut end) = (Vec::with_capacity(self.readable.len()), 0);
+        let sockets = (self.readable.drain(..)).filter_map(|key| self.sockets.get(key));
+        for socket in sockets.filter(|socket| socket.takes_read_ahead()) {
+            let (start, read) = (end, socket.receive(&mut self.room[end..]));
+            end += read.as_ref().unwrap_or(&0);
+            reads.push((socket, read.map(|_| start..end)));
+        }
+        for (socket, read) in reads {
+            socket.was_read(read.map(|range| &self.room[range]));
+        }
     }
 }
 
@@ -118,12 +126,12 @@ impl Wake for OnReady {
             let Some(socket) = batch.sockets.get(self.0).cloned() else {
                 return;
             };
-            if socket.has_unsent() {
+            if socket.has_unsent() && !socket.is_gathering.get() {
                 batch.send_later(self.0);
             }
             if socket.became_ready() {
                 // The batch is woken first, and so runs before the reader does.
-                if batch.readable.len() < MAX_READS {
+                if batch.task.is_some() && batch.readable.len() < MAX_READS {
                     batch.schedule();
                     batch.readable.push(self.0);
                 }

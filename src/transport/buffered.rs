@@ -1,26 +1,36 @@
 //! One socket, with what has been read ahead from it and what has yet to be sent.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_util::io::poll_read_buf;
 
-use super::spare::{self, SMALL};
+/// The most that is read ahead, and the most that waits to be sent.
+pub(super) const SMALL: usize = 8 << 10;
+
+/// What is known of the kernel's buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    /// Tokio has found it empty, and will wake `on_ready` when that changes.
+    Empty,
+    /// It has done so, and nobody has read since.
+    Announced,
+    Unknown,
+}
 
 pub(super) struct Buffered {
     pub(super) tcp: RefCell<TcpStream>,
     pub(super) batches_writes: Cell<bool>,
-    /// Whether the next batch is to send `unsent`. If not, that is empty or the kernel has no room.
-    pub(super) is_in_batch: Cell<bool>,
+    /// Whether `unsent` waits only for the next batch. If not, it is empty or the kernel has no room.
+    pub(super) is_gathering: Cell<bool>,
     /// What Tokio wakes when the socket is ready. It tells the batch, and then the task.
     on_ready: Waker,
-    /// Whether Tokio has found nothing to read, and has not woken `on_ready` since.
-    is_dry: Cell<bool>,
+    input: Cell<Input>,
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
     ahead: RefCell<Option<io::Result<Vec<u8>>>>,
     unsent: RefCell<Vec<u8>>,
@@ -33,9 +43,9 @@ impl Buffered {
         Self {
             tcp: RefCell::new(tcp),
             batches_writes: Cell::new(false),
-            is_in_batch: Cell::new(false),
+            is_gathering: Cell::new(false),
             on_ready,
-            is_dry: Cell::new(false),
+            input: Cell::new(Input::Unknown),
             ahead: RefCell::default(),
             unsent: RefCell::default(),
             reader: RefCell::new(Waker::noop().clone()),
@@ -44,77 +54,89 @@ impl Buffered {
     }
 
     pub(super) fn poll_read(&self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if let Some(ahead) = self.ahead.take() {
-            let mut ahead = ahead?;
-            let length = ahead.len().min(buffer.remaining());
-            buffer.put_slice(&ahead[..length]);
-            if length < ahead.len() {
-                ahead.drain(..length);
-                self.ahead.replace(Some(Ok(ahead)));
-                return Poll::Ready(Ok(()));
+        let Some(ahead) = self.ahead.take() else {
+            let read = self.poll_tcp(buffer);
+            if read.is_pending() {
+                self.reader.borrow_mut().clone_from(cx.waker());
             }
-            spare::give_back(ahead);
+            return read;
+        };
+        let mut ahead = ahead?;
+        let length = ahead.len().min(buffer.remaining());
+        buffer.put_slice(&ahead[..length]);
+        if length < ahead.len() {
+            ahead.drain(..length);
+            self.ahead.replace(Some(Ok(ahead)));
+        } else if length == SMALL && buffer.remaining() > 0 {
             // Readers size their buffers by their reads, which must not all seem small.
-            if length == SMALL
-                && buffer.remaining() > 0
-                && let Poll::Ready(Err(error)) = self.poll_tcp(|tcp, cx| tcp.poll_read(cx, buffer))
-            {
+            if let Poll::Ready(Err(error)) = self.poll_tcp(buffer) {
                 self.ahead.replace(Some(Err(error)));
             }
-            return Poll::Ready(Ok(()));
         }
-        let read = self.poll_tcp(|tcp, cx| tcp.poll_read(cx, buffer));
-        if read.is_pending() {
-            self.reader.borrow_mut().clone_from(cx.waker());
-        }
-        read
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_tcp<T>(
-        &self,
-        read: impl FnOnce(Pin<&mut TcpStream>, &mut Context) -> Poll<T>,
-    ) -> Poll<T> {
-        if self.is_dry.get() {
+    fn poll_tcp(&self, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.input.get() == Input::Empty {
             return Poll::Pending;
         }
         let mut cx = Context::from_waker(&self.on_ready);
-        let read = read(Pin::new(&mut *self.tcp.borrow_mut()), &mut cx);
-        self.is_dry.set(read.is_pending());
+        let read = Pin::new(&mut *self.tcp.borrow_mut()).poll_read(&mut cx, buffer);
+        self.input.set(match read {
+            Poll::Pending => Input::Empty,
+            Poll::Ready(_) => Input::Unknown,
+        });
         read
     }
 
-    /// Takes in that Tokio has woken `on_ready`. Says whether a task is waiting to read.
+    /// Records that Tokio has woken `on_ready`. Says whether a task is waiting to read.
     pub(super) fn became_ready(&self) -> bool {
-        self.is_dry.replace(false)
+        let was_empty = self.input.get() == Input::Empty;
+        if was_empty {
+            self.input.set(Input::Announced);
+        }
+        was_empty
     }
 
     pub(super) fn wake_reader(&self) {
         self.reader.borrow().wake_by_ref();
     }
 
-    /// Makes the read that its task is about to ask for.
-    pub(super) fn read_ahead(&self) {
-        let mut ahead = self.ahead.borrow_mut();
-        if ahead.is_some() {
-            return;
+    /// Whether the batch is to read for it. It says so once for each announcement.
+    pub(super) fn takes_read_ahead(&self) -> bool {
+        let takes = self.input.get() == Input::Announced && !self.has_read_ahead();
+        if takes {
+            self.input.set(Input::Unknown);
         }
-        let mut buffer = spare::take();
-        match self.poll_tcp(|tcp, cx| poll_read_buf(tcp, cx, &mut buffer)) {
-            Poll::Ready(read) => *ahead = Some(read.map(|_| buffer)),
-            Poll::Pending => spare::give_back(buffer),
-        }
+        takes
     }
 
-    #[cfg(test)]
     pub(super) fn has_read_ahead(&self) -> bool {
         self.ahead.borrow().is_some()
+    }
+
+    /// The bare system call. Its result must go to [`Self::was_read`] before Tokio runs again.
+    pub(super) fn receive(&self, room: &mut [u8]) -> io::Result<usize> {
+        (&*SockRef::from(&*self.tcp.borrow())).read(&mut room[..SMALL])
+    }
+
+    pub(super) fn was_read(&self, read: io::Result<&[u8]>) {
+        let would_block = (read.as_ref()).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        // A short read has emptied the socket. Unless told so, Tokio would make one more to see.
+        if would_block || matches!(read, Ok(data) if (1..SMALL).contains(&data.len())) {
+            let emptied = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+            let _ = self.tcp.borrow().try_io(Interest::READABLE, emptied);
+        }
+        if !would_block {
+            self.ahead.replace(Some(read.map(<[u8]>::to_vec)));
+        }
     }
 
     pub(super) fn peek(&self) -> io::Result<usize> {
         match &*self.ahead.borrow() {
             Some(Ok(ahead)) => Ok(ahead.len()),
             Some(Err(error)) => Err(error.kind().into()),
-            None => socket2::SockRef::from(&*self.tcp.borrow()).peek(&mut [MaybeUninit::uninit()]),
+            None => SockRef::from(&*self.tcp.borrow()).peek(&mut [MaybeUninit::uninit()]),
         }
     }
 
@@ -124,13 +146,11 @@ impl Buffered {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         if !self.batches_writes.get()
             || unsent.len() + length > SMALL
-            || !(unsent.is_empty() || self.is_in_batch.get())
+            || !(unsent.is_empty() || self.is_gathering.get())
         {
             return None;
         }
-        if unsent.capacity() == 0 {
-            *unsent = spare::take();
-        }
+        unsent.reserve(length);
         for part in parts {
             unsent.extend_from_slice(part);
         }
@@ -142,23 +162,38 @@ impl Buffered {
         !self.unsent.borrow().is_empty()
     }
 
-    /// Sends all that was kept. After an error that stays, so the next try fails too.
+    /// The bare system call, for what was kept. [`Self::send_in_background`] sees to whatever is left.
+    pub(super) fn transmit(&self) {
+        let mut unsent = self.unsent.borrow_mut();
+        if unsent.is_empty() {
+            return;
+        }
+        match SockRef::from(&*self.tcp.borrow()).send(&unsent) {
+            Ok(sent) => drop(unsent.drain(..sent)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // The kernel tells of a reset only once, and the reader must not take it for an end.
+            Err(error) => _ = self.ahead.borrow_mut().get_or_insert(Err(error)),
+        }
+    }
+
+    /// Sends all that was kept. After an error the bytes remain, so the next try fails too.
     pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         let mut unsent = self.unsent.borrow_mut();
         while !unsent.is_empty() {
             match ready!(Pin::new(&mut *self.tcp.borrow_mut()).poll_write(cx, &unsent))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                all if all == unsent.len() => spare::give_back(std::mem::take(&mut unsent)),
-                some => drop(unsent.drain(..some)),
+                sent => drop(unsent.drain(..sent)),
             }
         }
+        // An idle connection should hold no buffer.
+        *unsent = Vec::new();
         Poll::Ready(Ok(()))
     }
 
-    /// Sends what was kept, for a task that takes it for sent. If that fails or has to wait, the
+    /// Sends what was kept, for a task that believes it was sent. If that fails or has to wait, the
     /// task is woken, so that its next flush finds out.
-    pub(super) fn send_unasked(&self) {
-        self.is_in_batch.set(false);
+    pub(super) fn send_in_background(&self) {
+        self.is_gathering.set(false);
         let mut cx = Context::from_waker(&self.on_ready);
         if !matches!(self.poll_send(&mut cx), Poll::Ready(Ok(()))) {
             self.writer.borrow().wake_by_ref();

@@ -6,7 +6,6 @@
 
 mod batch;
 mod buffered;
-mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -54,6 +53,11 @@ impl Socket {
         self.buffered.batches_writes.set(allowed);
     }
 
+    /// Whether some of what it was given has not reached the kernel.
+    pub fn has_unsent(&self) -> bool {
+        self.buffered.has_unsent()
+    }
+
     /// Whether anything is there to read, or 0 at the end. This asks the kernel, which may know of
     /// a close that a busy worker has not heard of yet.
     pub fn peek(&self) -> io::Result<usize> {
@@ -98,7 +102,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.buffered.is_in_batch.get() {
+        if self.buffered.is_gathering.get() {
             return Poll::Ready(Ok(()));
         }
         self.buffered.poll_send(cx)
@@ -112,7 +116,7 @@ impl AsyncWrite for Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.buffered.send_unasked();
+        self.buffered.transmit();
         batch::leave(self.key);
     }
 }

@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::batch::MAX_WRITES;
-use super::spare::SMALL;
+use super::buffered::SMALL;
 use super::{Socket, run_batches};
 
 async fn start_batches() {
@@ -37,6 +37,13 @@ fn receive(peer: &mut net::TcpStream, length: usize) -> Vec<u8> {
     peer.set_read_timeout(Some(patience)).unwrap();
     peer.read_exact(&mut received).unwrap();
     received
+}
+
+fn reset(peer: net::TcpStream) {
+    SockRef::from(&peer)
+        .set_linger(Some(Duration::ZERO))
+        .unwrap();
+    drop(peer);
 }
 
 /// Lets a batch read for a task that has asked, and does not ask again.
@@ -71,7 +78,7 @@ async fn bytes_come_back_whole_and_in_order_however_they_are_cut() {
             writer.shutdown().await.unwrap();
         };
         let reading = async {
-            let (mut received, mut room) = (Vec::new(), [0; 2 * SMALL + 1]);
+            let (mut received, mut room) = (Vec::new(), vec![0; 2 * SMALL + 1]);
             while let length @ 1.. = reader.read(&mut room[..size(&mut random)]).await.unwrap() {
                 received.extend_from_slice(&room[..length]);
             }
@@ -87,7 +94,7 @@ async fn a_flushed_write_that_finds_no_room_leaves_later_unasked() {
     start_batches().await;
     let (mut socket, mut peer) = pair().await;
     let mut written = 0;
-    while !socket.buffered.has_unsent() {
+    while !socket.has_unsent() {
         written += socket.write(&[7; 1000]).await.unwrap();
         socket.flush().await.unwrap();
         yield_now().await;
@@ -101,7 +108,7 @@ async fn a_write_is_not_lost_with_its_socket() {
     start_batches().await;
     let (mut socket, mut peer) = pair().await;
     socket.write_all(b"paid").await.unwrap();
-    assert!(socket.buffered.has_unsent());
+    assert!(socket.has_unsent());
     drop(socket);
     assert_eq!(receive(&mut peer, 4), b"paid");
 }
@@ -113,7 +120,7 @@ async fn a_write_waits_for_only_so_many_others_and_some_wait_for_none() {
     direct.batch_writes(false);
     batched.write_all(b"page").await.unwrap();
     for _ in 0..MAX_WRITES {
-        assert!(batched.buffered.has_unsent());
+        assert!(batched.has_unsent());
         direct.write_all(b"pay").await.unwrap();
         assert_eq!(receive(&mut other, 3), b"pay");
     }
@@ -129,11 +136,24 @@ async fn what_was_read_ahead_is_seen_by_a_peek_and_by_the_next_read() {
     assert_eq!(socket.peek().unwrap(), 3);
     assert_eq!(socket.read(&mut [0; 9]).await.unwrap(), 3);
 
-    let abort = SockRef::from(&peer).set_linger(Some(Duration::ZERO));
-    abort.unwrap();
-    read_ahead(&mut socket, || drop(peer)).await;
+    read_ahead(&mut socket, || reset(peer)).await;
     let (peeked, read) = (socket.peek(), socket.read(&mut [0]).await);
     for error in [peeked, read] {
         assert_eq!(error.unwrap_err().kind(), ErrorKind::ConnectionReset);
     }
+}
+
+#[tokio::test]
+async fn a_reset_that_a_batch_meets_reaches_both_the_reader_and_the_writer() {
+    start_batches().await;
+    let (mut socket, peer) = pair().await;
+    socket.write_all(b"GET").await.unwrap();
+    reset(peer);
+    let state = || SockRef::from(&*socket.buffered.tcp.borrow()).peer_addr();
+    while state().is_ok() {
+        std::thread::yield_now();
+    }
+    yield_now().await;
+    assert!(socket.has_unsent() && socket.read(&mut [0]).await.is_err());
+    assert!(socket.flush().await.is_err());
 }

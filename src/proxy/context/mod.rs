@@ -5,5 +5,4 @@ pub(super) mod client;
 pub(super) mod port;
 pub(super) mod retries;
 pub(super) mod sign_in;
-pub(super) mod timers;
 pub(super) mod worker;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 
 use super::retries::Retries;
-use super::timers::Timers;
 use crate::gateway::Gateway;
 use crate::guards::proxies::Sightings;
 use crate::guards::shedder::Pace;
@@ -21,7 +20,6 @@ pub(crate) struct Worker {
     /// Since the last sweep.
     pub(crate) sightings: Cell<Sightings>,
     pub(crate) retries: Retries,
-    pub(crate) timers: Timers,
     pub(crate) memory: Meter,
     pub(crate) tls: Option<TlsAcceptor>,
 }
@@ -33,7 +31,6 @@ impl Worker {
             pace: gateway.shedder.pace(),
             sightings: Cell::default(),
             retries: Retries::default(),
-            timers: Timers::default(),
             memory: Meter::new(gateway.sockets.memory.clone(), gateway.workers),
             tls,
             gateway,

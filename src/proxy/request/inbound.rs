@@ -131,8 +131,8 @@ impl Inbound {
         };
         let upload = Upload::new(body, clean_trailers, now);
         let sockets = &client.worker.gateway.sockets;
-        let signs_in = has_credentials && signs_in(&head.headers);
-        let sign_in = (client.sign_ins).find(signs_in, head.version, address, sockets);
+        let is_signing_in = has_credentials && signs_in(&head.headers);
+        let sign_in = (client.sign_ins).find(is_signing_in, head.version, address, sockets);
         (
             Self {
                 head,

@@ -98,7 +98,7 @@ impl Link {
                 io::ErrorKind::ConnectionAborted,
             )));
         }
-        // For any other, it matters whether a write was the first to fail, or the last to leave.
+        // Of any other request it must be known at once whether its first byte and its last have left.
         socket_of(&self.stream).batch_writes(request.repeatable && body.is_end_stream());
         self.is_head = request.method == Method::HEAD;
         self.keep_alive = false;
@@ -121,7 +121,7 @@ impl Link {
                 Err(match cause.downcast::<Malformed>() {
                     Ok(cause) if !self.sender.withdraw() => SendError::Malformed(cause.into()),
                     Ok(cause) => SendError::unprocessed(cause),
-                    Err(cause) if self.sender.withdraw() || self.was_turned_away(&cause) => {
+                    Err(cause) if self.sender.withdraw() || self.was_not_read(&cause) => {
                         SendError::unprocessed(cause)
                     }
                     Err(cause) => SendError::Broken(cause.into()),
@@ -130,9 +130,10 @@ impl Link {
         })
     }
 
-    /// A slow server's verdict on the gateway's certificate comes after the first request has left.
-    fn was_turned_away(&self, cause: &io::Error) -> bool {
-        !self.has_answered && tls::rejects_client(cause)
+    /// Whether a batch could not send the request, or the server has turned the gateway's
+    /// certificate away. A slow server's verdict on that comes after the first request has left.
+    fn was_not_read(&self, cause: &io::Error) -> bool {
+        socket_of(&self.stream).has_unsent() || (!self.has_answered && tls::rejects_client(cause))
     }
 
     pub(super) fn is_sending(&self) -> bool {

@@ -56,9 +56,9 @@ impl Sender {
             self.text.extend_from_slice(part.as_bytes());
         }
         self.field(&HOST, host);
-        let stated_length = self.fields(headers);
+        let had_length = self.fields(headers);
         let states_length =
-            || stated_length || matches!(*method, Method::POST | Method::PUT | Method::PATCH);
+            || had_length || matches!(*method, Method::POST | Method::PUT | Method::PATCH);
         match self.left {
             Some(0) if !states_length() => {}
             Some(length) => self.field(&CONTENT_LENGTH, &length.into()),

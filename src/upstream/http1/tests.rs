@@ -201,13 +201,7 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
     let (head, body) = requests.recv().await.unwrap().into_parts();
     let upload = Upload::new(body, |_| {}, crate::clock::now());
 
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let tcp = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
-    let mut tcp = tcp.await.unwrap();
-    tcp.shutdown().await.unwrap();
-    drop(listener.accept().await);
-    let socket = std::sync::Arc::<crate::budget::Budget>::default().force(1);
-    let mut link = super::Link::new(crate::transport::Stream::Left(tcp.into()), socket, None);
+    let mut link = shut_link().await;
     let request = Outgoing {
         method: &head.method,
         target: head.uri.path_and_query().unwrap(),
@@ -221,4 +215,38 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
     assert!(matches!(response, Err(SendError::Unprocessed(_))));
     let again = upload.replay().unwrap().collect().await.unwrap();
     assert_eq!(again.to_bytes(), "1.00");
+}
+
+#[tokio::test]
+async fn a_request_that_its_batch_could_not_send_was_not_processed() {
+    use crate::upstream::{Outgoing, SendError, Upload};
+
+    tokio::spawn(crate::transport::run_batches());
+    tokio::task::yield_now().await;
+    let mut link = shut_link().await;
+    let request = Outgoing {
+        method: &http::Method::GET,
+        target: &http::uri::PathAndQuery::from_static("/"),
+        host: &http::HeaderValue::from_static("shop"),
+        headers: &http::HeaderMap::new(),
+        tls: false,
+        repeatable: true,
+    };
+    link.send(&request, Upload::default().replay().unwrap())
+        .unwrap();
+    let response = std::future::poll_fn(|cx| link.poll_response(cx)).await;
+    assert!(matches!(response, Err(SendError::Unprocessed(_))));
+}
+
+/// One that can send nothing, and whose server has gone.
+async fn shut_link() -> Box<super::Link> {
+    use tokio::io::AsyncWriteExt;
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let tcp = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
+    let mut tcp = tcp.await.unwrap();
+    tcp.shutdown().await.unwrap();
+    drop(listener.accept().await);
+    let socket = std::sync::Arc::<crate::budget::Budget>::default().force(1);
+    super::Link::new(crate::transport::Stream::Left(tcp.into()), socket, None)
 }

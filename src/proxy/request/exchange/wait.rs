@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use http::response::Parts;
 
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::Exchange;
 use super::NoAnswer;
@@ -30,8 +30,10 @@ impl Exchange<'_> {
         {
             return Ok(early);
         }
-        let response = (self.worker.timers).until(self.due(), |cx| lease.poll_response(cx));
-        (response.await.ok_or(NoAnswer::TimedOut)?).map_err(|error| self.missed(&error))
+        let response = timeout_at(self.due().into(), poll_fn(|cx| lease.poll_response(cx))).await;
+        response
+            .or(Err(NoAnswer::TimedOut))?
+            .map_err(|error| self.missed(&error))
     }
 
     /// Waits for the end of the upload, or for a response that comes before it.
