@@ -55,6 +55,8 @@ pub(super) struct Route {
     /// The gateway route that it takes its requests from.
     pub(super) inside: Option<String>,
     pub(super) upstream: Option<String>,
+    /// Its answer, in place of an upstream's.
+    pub(super) redirect: Option<Redirect>,
     pub(super) core: bool,
     /// The filters that change the path, until they have become `forwarding`.
     pub(super) steps: Vec<Step>,
@@ -72,6 +74,12 @@ pub(super) struct Route {
     /// An upstream, and the path to ask it for.
     pub(super) fallbacks: Vec<(String, Option<PathPattern>)>,
     pub(super) notes: Notes,
+}
+
+#[derive(Clone)]
+pub(super) struct Redirect {
+    pub(super) status: u16,
+    pub(super) location: String,
 }
 
 /// Headers with the value to set, or none to remove them.
@@ -229,9 +237,13 @@ pub(super) fn covers(broad: &PathPattern, narrow: &PathPattern) -> bool {
     let (own, theirs) = (broad.segments.len(), narrow.segments.len());
     let mut pairs = broad.segments.iter().zip(&narrow.segments);
     ((broad.below && own <= theirs) || (own == theirs && !narrow.below))
-        && pairs.all(|pair| match pair {
-            (Segment::Any(_), _) => true,
-            (Segment::Mixed(own), Segment::Literal(theirs)) => own.captures(theirs).is_some(),
-            (own, theirs) => own.shape() == theirs.shape(),
-        })
+        && pairs.all(|(own, theirs)| segment_covers(own, theirs))
+}
+
+pub(super) fn segment_covers(broad: &Segment, narrow: &Segment) -> bool {
+    match (broad, narrow) {
+        (Segment::Any(_), _) => true,
+        (Segment::Mixed(own), Segment::Literal(theirs)) => own.captures(theirs).is_some(),
+        _ => broad.shape() == narrow.shape(),
+    }
 }

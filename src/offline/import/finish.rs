@@ -28,6 +28,13 @@ pub(super) fn finish(draft: &mut Draft, gateways: usize, core: &[String]) -> any
     separate_ties(&mut draft.routes);
     let mut unplaced = false;
     for route in &mut draft.routes {
+        if route.redirect.is_some() {
+            if !route.breakers.is_empty() || route.bulkhead.is_some() || route.rate_limit.is_some()
+            {
+                (route.notes).dropped("its breakers and limits: a redirect is never refused");
+            }
+            continue;
+        }
         unplaced |= route.upstream.is_none();
         route.upstream.get_or_insert_with(|| PLACEHOLDER.into());
         if route.breakers.len() > MAX_BREAKERS {

@@ -16,6 +16,10 @@ const MAX_LENGTH: usize = 4096;
 struct Mapping {
     matched: String,
     sent: String,
+    /// The path so far of the request that has nothing in the place of `**`.
+    bare: String,
+    /// Whether the expression that made it `/spec/**` also matches `/spec.json`.
+    matches_longer_names: bool,
 }
 
 impl Replace {
@@ -52,6 +56,8 @@ impl Replace {
         (!more.is_empty()).then(|| Mapping {
             matched: format!("{matched}{more}{end}"),
             sent: format!("{sent}{more}{end}"),
+            bare: format!("{sent}{more}"),
+            matches_longer_names: !end.is_empty() && !self.text.ends_with('/'),
         })
     }
 
@@ -94,6 +100,10 @@ fn tidy(path: &str) -> String {
     format!("/{}{end}", segments.join("/"))
 }
 
+fn without_rest(path: &str) -> String {
+    tidy(&path.replace("/**", ""))
+}
+
 /// A template can only use a wildcard that has a name.
 fn with_names(path: &PathPattern) -> String {
     let segments = path
@@ -107,10 +117,12 @@ fn with_names(path: &PathPattern) -> String {
     tidy(&segments.collect::<Vec<_>>().join("/"))
 }
 
-/// Each pattern that needs its own treatment, with that treatment.
-fn follow(paths: &[PathPattern], steps: &[Step]) -> Option<Vec<(PathPattern, Forwarding)>> {
+/// Each pattern that needs its own treatment, with that treatment and how the original's differs.
+fn follow(paths: &[PathPattern], steps: &[Step]) -> Option<Vec<(PathPattern, Forwarding, String)>> {
     let start = |matched: String| Mapping {
         sent: matched.clone(),
+        bare: without_rest(&matched),
+        matches_longer_names: false,
         matched,
     };
     let mut mappings: Vec<_> = paths.iter().map(with_names).map(start).collect();
@@ -123,13 +135,14 @@ fn follow(paths: &[PathPattern], steps: &[Step]) -> Option<Vec<(PathPattern, For
         (mappings.len() <= MAX_MAPPINGS).then_some(())?;
         for mapping in &mut mappings {
             mapping.sent = step.apply(&mapping.sent)?;
+            mapping.bare = without_rest(&step.apply(&mapping.bare)?);
         }
     }
     mappings.iter().map(Mapping::in_policy).collect()
 }
 
 impl Mapping {
-    fn in_policy(&self) -> Option<(PathPattern, Forwarding)> {
+    fn in_policy(&self) -> Option<(PathPattern, Forwarding, String)> {
         let matched: PathPattern = self.matched.parse().ok()?;
         let forwarding = match self.matched.strip_suffix(&self.sent) {
             Some("") => Forwarding::Unchanged,
@@ -143,7 +156,24 @@ impl Mapping {
                 Forwarding::Rewrite(self.sent.clone())
             }
         };
-        Some((matched, forwarding))
+        Some((matched, forwarding, self.differences()))
+    }
+
+    /// Each as a clause to add to a line of the report.
+    fn differences(&self) -> String {
+        let (start, mut clauses) = (without_rest(&self.matched), Vec::new());
+        if self.bare != without_rest(&self.sent) {
+            clauses.push(format!(
+                "; the original sends a bare {start} as {}",
+                self.bare
+            ));
+        }
+        if self.matches_longer_names {
+            clauses.push(format!(
+                "; the original also rewrites longer names, such as {start}.json"
+            ));
+        }
+        clauses.concat()
     }
 }
 
@@ -172,7 +202,7 @@ pub(super) fn resolve(mut route: Route) -> Vec<Route> {
     };
     let mut parts: Vec<Route> = Vec::new();
     route.paths.clear();
-    for (path, forwarding) in mappings {
+    for (path, forwarding, differences) in mappings {
         let known = parts.iter().position(|part| part.forwarding == forwarding);
         let at = known.unwrap_or_else(|| {
             parts.push(Route {
@@ -182,10 +212,12 @@ pub(super) fn resolve(mut route: Route) -> Vec<Route> {
             parts.len() - 1
         });
         let part = &mut parts[at];
-        part.notes.exact(format!(
-            "the path filters, on {path} -> {}",
-            part.forwarding
-        ));
+        let note = format!("the path filters, on {path} -> {}", part.forwarding);
+        if differences.is_empty() {
+            part.notes.exact(note);
+        } else {
+            part.notes.approximated(note + &differences);
+        }
         part.paths.push(path);
     }
     if let count @ 2.. = parts.len() {

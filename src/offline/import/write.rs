@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use super::draft::{Draft, DraftUpstream, Edits, Forwarding, Route};
+use super::draft::{Draft, DraftUpstream, Edits, Forwarding, Redirect, Route};
 use crate::offline::{braces, bulkhead_text};
 use crate::policy::{PLACEHOLDER, Time};
 
@@ -79,7 +79,12 @@ pub(super) fn policy(draft: &Draft) -> Result<(String, Vec<String>), fmt::Error>
         )?;
         writeln!(out, "system: {}", braces(&draft.system))?;
     }
-    writeln!(out, "\nupstreams:")?;
+    let none = if draft.upstreams.is_empty() {
+        " {}"
+    } else {
+        ""
+    };
+    writeln!(out, "\nupstreams:{none}")?;
     let mut slugs = Slugs::default();
     for (name, spec) in &draft.upstreams {
         let server = spec.server.as_ref().map(ToString::to_string);
@@ -128,6 +133,12 @@ fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
     writeln!(out, "  {}:", quoted(&route.name))?;
     let mut key = |key: &str, value: &str| writeln!(out, "    {key}: {value}");
     key("match", &conditions(route, paths))?;
+    if let Some(Redirect { status, location }) = &route.redirect {
+        let headers = braces(&[("location", quoted(location))]);
+        let answer = [("status", status.to_string()), ("headers", headers)];
+        key("respond", &braces(&answer))?;
+        return edits(&route.response_headers).map_or(Ok(()), |it| key("response_headers", &it));
+    }
     key(
         "upstream",
         &quoted(route.upstream.as_deref().unwrap_or(PLACEHOLDER)),

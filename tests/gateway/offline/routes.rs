@@ -323,6 +323,88 @@ spring.cloud.gateway:
 }
 
 #[tokio::test]
+async fn the_report_names_requests_that_two_patterns_share_in_part() {
+    let text = "
+spring.cloud.gateway.routes:
+  - { id: maps, uri: 'lb://maps', predicates: ['Path=/{space}/{layer}/map'] }
+  - { id: tiles, uri: 'lb://tiles', predicates: [Path=/tiles/**] }
+  - { id: deeper, uri: 'lb://deeper', predicates: [Path=/a/b/map/c] }
+  - { id: rest, uri: 'lb://rest', predicates: [Path=/**] }
+";
+    let report = import_text("a.yml", text).await.stderr;
+    assert_says(
+        &report,
+        &["the earlier route `maps` the requests for /tiles/{layer}/map;"],
+    );
+    assert_eq!(report.matches("order: ").count(), 1, "{report}");
+}
+
+#[tokio::test]
+async fn a_rewrite_is_called_exact_only_if_no_path_fares_differently() {
+    let text = r"
+spring.cloud.gateway.routes:
+  - { id: a, uri: 'lb://a', predicates: [Path=/a/**], filters: ['RewritePath=/a/(?<r>.*), /x/$\{r}'] }
+  - { id: b, uri: 'lb://b', predicates: [Path=/b/**], filters: ['RewritePath=/b/spec, /spec'] }
+  - { id: c, uri: 'lb://c', predicates: [Path=/c/**], filters: ['RewritePath=/c(?<r>.*), /x$\{r}'] }
+";
+    assert_says(
+        &import_text("a.yml", text).await.stderr,
+        &[
+            "approximated  the path filters, on /a/** -> rewrite: /x/**; the original sends a bare /a as /a\n",
+            "strip_prefix: 1; the original also rewrites longer names, such as /b/spec.json\n",
+            "exact         the path filters, on /c/** -> rewrite: /x/**\n",
+        ],
+    );
+}
+
+#[tokio::test]
+async fn a_redirect_becomes_an_answer_of_the_gateway() {
+    let text = "
+spring.cloud.gateway.routes:
+  - { id: home, uri: 'no://op', predicates: [Path=/], filters: ['RedirectTo=302, /web/'] }
+";
+    let ran = import_text("a.yml", text).await;
+    assert!(printed(&ran).upstreams.is_empty());
+    assert_says(
+        &ran.stdout,
+        &["respond: { status: 302, headers: { location: /web/ } }"],
+    );
+    for url in [
+        "https://a:hunter2@b/",
+        "/?k=hunter2",
+        "/#k=hunter2",
+        "/;k=hunter2",
+    ] {
+        let ran = import_text("a.yml", &text.replace("/web/", url)).await;
+        assert_says(&ran.stdout, &["# To do: RedirectTo may have kept requests"]);
+        assert!(!(ran.stdout + &ran.stderr).contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn what_the_old_gateway_did_besides_routing_is_accounted_for() {
+    let text = "
+server.compression.enabled: true
+spring.cloud.gateway:
+  forwarded.enabled: false
+  routes: [{ id: a, uri: 'lb://a', predicates: [Path=/a], filters: [CaptchaFilter, SaveSession] }]
+";
+    let ran = import_text("a.yml", text).await;
+    assert_says(
+        &ran.stdout,
+        &["# To do: the filter CaptchaFilter no longer runs"],
+    );
+    assert_eq!(ran.stdout.matches("# To do").count(), 1);
+    assert_says(
+        &ran.stderr,
+        &[
+            "server.compression: not imported",
+            "gateway.forwarded: not imported",
+        ],
+    );
+}
+
+#[tokio::test]
 async fn a_prefix_that_the_original_withholds_is_not_sent() {
     let text = "
 spring.cloud.gateway:

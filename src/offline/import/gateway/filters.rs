@@ -1,7 +1,7 @@
 //! A gateway route's filters. The arguments of those that are not imported are never printed.
 
 use super::invocation::Invocation;
-use super::{headers, paths};
+use super::{headers, paths, redirect};
 use crate::offline::import::draft::Route;
 use crate::offline::import::resilience4j::Library;
 use crate::offline::import::spring;
@@ -12,6 +12,8 @@ const BREAKER_KEYS: [&str; 5] = ["name", "id", "fallbackUri", "fallbackPath", "s
 const ANSWERING: [&str; 2] = ["SetStatus", "Redirect"];
 /// Parts of the names of filters that check who is calling.
 const AUTHENTICATING: [&str; 6] = ["Auth", "Jwt", "JWT", "Token", "ApiKey", "Login"];
+/// Spring's filters that serve only the old gateway's own workings.
+const HARMLESS: [&str; 3] = ["SaveSession", "CacheRequestBody", "LocalResponseCache"];
 
 /// What the filters ask for beyond the route itself.
 #[derive(Default)]
@@ -67,24 +69,35 @@ pub(super) fn convert<'a>(
                 ));
             }
             "requestratelimiter" => rate_limiter(&call, route),
+            "redirectto" if redirect::convert(&call, route) => {}
             _ => {
-                route
-                    .notes
-                    .dropped(format!("filter {label}: corelane has no such filter"));
-                if label.contains("Path") {
-                    lost_path(&label, route);
-                }
-                let names = |words: &[&str]| words.iter().any(|word| label.contains(word));
-                wishes.authenticates |= names(&AUTHENTICATING);
-                if names(&AUTHENTICATING) || names(&ANSWERING) {
-                    route.notes.todo(format!(
-                        "{label} may have kept requests from the upstream, and corelane forwards them all; see that the upstream guards itself"
-                    ));
-                }
+                wishes.authenticates |= names_any(&label, &AUTHENTICATING);
+                unknown(&label, route);
             }
         }
     }
     Ok(wishes)
+}
+
+fn names_any(label: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| label.contains(word))
+}
+
+fn unknown(label: &str, route: &mut Route) {
+    (route.notes).dropped(format!("filter {label}: corelane has no such filter"));
+    let changes_path = label.contains("Path");
+    if changes_path {
+        lost_path(label, route);
+    }
+    if names_any(label, &AUTHENTICATING) || names_any(label, &ANSWERING) {
+        route.notes.todo(format!(
+            "{label} may have kept requests from the upstream, and corelane forwards them all; see that the upstream guards itself"
+        ));
+    } else if !changes_path && !HARMLESS.contains(&label) {
+        route.notes.todo(format!(
+            "the filter {label} no longer runs; if it checked or changed anything, do that in front of corelane or in the upstream"
+        ));
+    }
 }
 
 fn path_filter(call: &Invocation, rest: Option<&str>, route: &mut Route) {

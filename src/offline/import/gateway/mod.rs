@@ -6,6 +6,7 @@ mod invocation;
 mod order;
 mod paths;
 mod predicates;
+mod redirect;
 mod server;
 mod text;
 
@@ -125,6 +126,9 @@ pub(super) fn import(
             route,
         )?;
         authenticates |= wishes.authenticates;
+        if route.redirect.is_some() {
+            continue;
+        }
         headers::withhold_prefix(section, route);
         let upstream = DraftUpstream {
             server: None,
@@ -154,8 +158,11 @@ fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
     for node in &section.children {
         match nearest(&node.key, &SECTION_KEYS) {
             Some(known) if node.is(known) => {}
-            Some(known) => notes.unknown_key(&format!("{prefix}.{}", node.key), Some(known)),
-            None => notes.dropped(format!("{prefix}.{}: not imported", node.key)),
+            // `forwarded` is a section of its own, and no misspelt `x-forwarded`.
+            Some(known) if !node.is("forwarded") => {
+                notes.unknown_key(&format!("{prefix}.{}", node.key), Some(known));
+            }
+            _ => notes.dropped(format!("{prefix}.{}: not imported", node.key)),
         }
     }
     for (key, imported) in [
@@ -303,7 +310,7 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
         route.notes.approximated(format!(
             "fallbackUri {path} -> that path on the upstream `{name}`"
         ));
-        route.notes.todo(format!("Java code in the old gateway answers {path}; give the upstream `{name}` its address, or write the answer as a `static` fallback"));
+        route.notes.todo(format!("the old gateway itself answers {path}; give the upstream `{name}` its address, or write the answer as a `static` fallback"));
     }
     let fallback = (name, Some(path));
     if !route.fallbacks.contains(&fallback) {

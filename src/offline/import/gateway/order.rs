@@ -2,41 +2,81 @@
 
 use std::collections::BTreeSet;
 
-use crate::offline::import::draft::{Route, covers};
-use crate::policy::PathPattern;
+use crate::offline::import::draft::{Route, covers, segment_covers};
+use crate::policy::{PathPattern, Segment};
 
 /// In the original the first route that matches wins, and here the most specific.
 pub(super) fn point_out(routes: &mut [Route]) {
     for index in 0..routes.len() {
         let (earlier, route) = (&routes[..index], &routes[index]);
-        let hides = |first: &&Route| {
-            let within = |broad: &[String], narrow: &[String]| {
-                broad.is_empty()
-                    || narrow.is_empty()
-                    || narrow.iter().any(|item| broad.contains(item))
-            };
-            // On the same path a route with conditions wins here too.
-            let takes = |broad: &PathPattern, path: &PathPattern| {
-                covers(broad, path) && (first.values.is_empty() || !covers(path, broad))
-            };
-            let covered = |path: &PathPattern| first.paths.iter().any(|broad| takes(broad, path));
-            (first.hosts.is_empty() || first.hosts == route.hosts)
-                && within(&first.methods, &route.methods)
-                && route.paths.iter().any(covered)
-        };
-        if let Some(first) = earlier.iter().find(hides) {
-            let which = if first.values.is_empty() {
-                "these requests"
-            } else {
-                "those of these requests that meet its conditions"
-            };
-            let text = format!(
-                "order: the original gives the earlier route `{}` {which}; here the most specific route wins",
-                first.name
-            );
+        if let Some(text) = earlier.iter().find_map(|first| moved(first, route)) {
             routes[index].notes.approximated(text);
         }
     }
+}
+
+/// Says which requests `later` takes from `first`, if any.
+fn moved(first: &Route, later: &Route) -> Option<String> {
+    let shares_methods = first.methods.is_empty()
+        || later.methods.is_empty()
+        || later.methods.iter().any(|it| first.methods.contains(it));
+    if !shares_methods || !(first.hosts.is_empty() || first.hosts == later.hosts) {
+        return None;
+    }
+    let pairs = || (first.paths.iter()).flat_map(|own| later.paths.iter().map(move |it| (own, it)));
+    // On the same path a route with conditions wins here too.
+    let hides =
+        |(broad, path)| covers(broad, path) && (first.values.is_empty() || !covers(path, broad));
+    let requests = if pairs().any(hides) {
+        "these requests".to_owned()
+    } else {
+        let mut contested = pairs().filter(|(own, other)| specificity(other) > specificity(own));
+        let shared = contested.find_map(|(own, other)| overlap(own, other))?;
+        format!("the requests for {shared}")
+    };
+    let which = if first.values.is_empty() {
+        requests
+    } else {
+        format!("those of {requests} that meet its conditions")
+    };
+    Some(format!(
+        "order: the original gives the earlier route `{}` {which}; here the most specific route wins",
+        first.name
+    ))
+}
+
+/// Of two patterns that match a path, the router takes the greater.
+fn specificity(path: &PathPattern) -> (Vec<u8>, bool) {
+    let segments = path.segments.iter().map(|segment| match segment {
+        Segment::Any(_) => 0,
+        Segment::Mixed(_) => 1,
+        Segment::Literal(_) => 2,
+    });
+    (segments.collect(), !path.below)
+}
+
+/// A pattern for the paths that both match, if there are any.
+fn overlap(a: &PathPattern, b: &PathPattern) -> Option<String> {
+    let (short, long) = if a.segments.len() <= b.segments.len() {
+        (a, b)
+    } else {
+        (b, a)
+    };
+    (short.below || short.segments.len() == long.segments.len()).then_some(())?;
+    let (mut shared, mut others) = (String::new(), spelled(short));
+    for own in spelled(long) {
+        let (_, text) = others.next().map_or(Some(own), |other| {
+            let narrower = segment_covers(own.0, other.0).then_some(other);
+            narrower.or(segment_covers(other.0, own.0).then_some(own))
+        })?;
+        shared.extend(["/", text]);
+    }
+    Some(shared + if a.below && b.below { "/**" } else { "" })
+}
+
+fn spelled(path: &PathPattern) -> impl Iterator<Item = (&Segment, &str)> {
+    let texts = path.as_str().split('/').filter(|text| !text.is_empty());
+    path.segments.iter().zip(texts)
 }
 
 /// Here a host outranks a path, so a last route for all of one host would take that host's requests

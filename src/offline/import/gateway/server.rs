@@ -19,6 +19,12 @@ pub(super) fn convert(config: &Node, filters_authenticate: bool, draft: &mut Dra
     if config.at("server.ssl").is_some() && !plain {
         draft.warnings.push("the source serves TLS (server.ssl), and this policy does NOT. Export the certificate and its key as PEM, and add `tls: { cert: FILE, key: FILE }`");
     }
+    let is_read = |node: &&Node| ["port", "address", "ssl"].iter().any(|key| node.is(key));
+    for node in config.below("server").iter().filter(|node| !is_read(node)) {
+        if !draft.routes.is_empty() {
+            (draft.notes).dropped(format!("server.{}: not imported", node.key));
+        }
+    }
     let Some(port) = config.text("server.port") else {
         return;
     };
