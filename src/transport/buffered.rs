@@ -31,6 +31,8 @@ pub(super) struct Buffered {
     /// What Tokio wakes when the socket is ready. It tells the batch, and then the task.
     on_ready: Waker,
     input: Cell<Input>,
+    /// Whether its last read was large. Reading ahead would then make two system calls of one.
+    is_bulk: Cell<bool>,
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
     ahead: RefCell<Option<io::Result<Vec<u8>>>>,
     unsent: RefCell<Vec<u8>>,
@@ -46,6 +48,7 @@ impl Buffered {
             is_gathering: Cell::new(false),
             on_ready,
             input: Cell::new(Input::Unknown),
+            is_bulk: Cell::new(false),
             ahead: RefCell::default(),
             unsent: RefCell::default(),
             reader: RefCell::new(Waker::noop().clone()),
@@ -54,25 +57,20 @@ impl Buffered {
     }
 
     pub(super) fn poll_read(&self, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let Some(ahead) = self.ahead.take() else {
-            let read = self.poll_tcp(buffer);
-            if read.is_pending() {
-                self.reader.borrow_mut().clone_from(cx.waker());
+        let before = buffer.filled().len();
+        if let Some(ahead) = self.ahead.take() {
+            let mut ahead = ahead?;
+            let length = ahead.len().min(buffer.remaining());
+            buffer.put_slice(&ahead[..length]);
+            if length < ahead.len() {
+                ahead.drain(..length);
+                self.ahead.replace(Some(Ok(ahead)));
             }
-            return read;
-        };
-        let mut ahead = ahead?;
-        let length = ahead.len().min(buffer.remaining());
-        buffer.put_slice(&ahead[..length]);
-        if length < ahead.len() {
-            ahead.drain(..length);
-            self.ahead.replace(Some(Ok(ahead)));
-        } else if length == SMALL && buffer.remaining() > 0 {
-            // Readers size their buffers by their reads, which must not all seem small.
-            if let Poll::Ready(Err(error)) = self.poll_tcp(buffer) {
-                self.ahead.replace(Some(Err(error)));
-            }
+        } else if self.poll_tcp(buffer)?.is_pending() {
+            self.reader.borrow_mut().clone_from(cx.waker());
+            return Poll::Pending;
         }
+        self.is_bulk.set(buffer.filled().len() - before >= SMALL);
         Poll::Ready(Ok(()))
     }
 
@@ -104,7 +102,8 @@ impl Buffered {
 
     /// Whether the batch is to read for it. It says so once for each announcement.
     pub(super) fn takes_read_ahead(&self) -> bool {
-        let takes = self.input.get() == Input::Announced && !self.has_read_ahead();
+        let takes =
+            self.input.get() == Input::Announced && !self.is_bulk.get() && !self.has_read_ahead();
         if takes {
             self.input.set(Input::Unknown);
         }

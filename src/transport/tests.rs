@@ -157,3 +157,18 @@ async fn a_reset_that_a_batch_meets_reaches_both_the_reader_and_the_writer() {
     assert!(socket.has_unsent() && socket.read(&mut [0]).await.is_err());
     assert!(socket.flush().await.is_err());
 }
+
+#[tokio::test]
+async fn nothing_is_read_ahead_after_a_large_read() {
+    start_batches().await;
+    let (mut socket, mut peer) = pair().await;
+    let mut room = vec![0; 2 * SMALL];
+    read_ahead(&mut socket, || peer.write_all(&room[..SMALL]).unwrap()).await;
+    assert_eq!(socket.read(&mut room).await.unwrap(), SMALL);
+    let arrive = async {
+        yield_now().await;
+        peer.write_all(&vec![0; SMALL + 1]).unwrap();
+    };
+    let (read, ()) = tokio::join!(socket.read(&mut room), arrive);
+    assert_eq!(read.unwrap(), SMALL + 1);
+}
