@@ -20,6 +20,7 @@ use corelane::guards::shedder::{Admission, Asking, Lane, Shedder};
 use corelane::policy::{Per, Source};
 use corelane::telemetry::{Meters, Telemetry};
 use http::{Request, StatusCode};
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 const POLICY: &str = "
@@ -35,6 +36,9 @@ const REQUESTS: u32 = 300_000;
 const ROUNDS: usize = 11;
 const LATENCY: Duration = Duration::from_millis(1);
 
+/// The least that threads can share if they are to keep one count of calls in flight.
+static IN_FLIGHT: Mutex<u64> = Mutex::new(0);
+
 struct Route {
     lane: Lane,
     breakers: Arc<Breakers>,
@@ -43,7 +47,7 @@ struct Route {
 
 impl Route {
     /// Takes requests through the steps that the proxy does. Gives this thread's CPU time.
-    fn serve(&self) -> Result<Duration> {
+    fn serve(&self, shared: Option<&Mutex<u64>>) -> Result<Duration> {
         let (head, ()) = Request::get("/items/42/reviews").body(())?.into_parts();
         let asked = Asked {
             method: &head.method,
@@ -59,7 +63,8 @@ impl Route {
         for _ in 0..REQUESTS {
             let (client, now) = (Ipv4Addr::LOCALHOST.into(), clock::now());
             let mut observation = self.meters.observe(&head, client, false, now);
-            let ruling = self.breakers.admit(asked, now);
+            let mut lock = self.lane.lock();
+            let ruling = self.breakers.admit(&mut lock, asked, now);
             let asking = Asking {
                 endpoint: &ruling.endpoint,
                 rank: Rank::Normal,
@@ -67,24 +72,28 @@ impl Route {
                 may_wait: false,
                 swamped: None,
             };
-            let Admission::Now(mut slot) = self.lane.admit(asking, now) else {
+            let Admission::Now(mut slot) = lock.admit(asking, now) else {
                 bail!("a request was held back");
             };
+            shared.inspect(|count| *count.lock() += 1);
             let ended = now + LATENCY;
             observation.answered(StatusCode::OK, ended);
             observation.called(now, LATENCY, Some(StatusCode::OK), Outcome::Success);
-            slot.finish(CallEnd::Answered, Duration::ZERO, ended);
-            ruling.permit.settle(finished, ended);
+            let mut lock = self.lane.lock();
+            slot.finish(&mut lock, CallEnd::Answered, Duration::ZERO, ended);
+            (self.breakers).settle(&mut lock, ruling.permit, finished, ended);
+            lock.release();
+            shared.inspect(|count| *count.lock() -= 1);
         }
         Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
     }
 }
 
 /// Microseconds of CPU for a request, with a thread for each of `routes`.
-fn cost(routes: &[&Route]) -> Result<f64> {
+fn cost(routes: &[&Route], shared: Option<&Mutex<u64>>) -> Result<f64> {
     thread::scope(|scope| {
         let threads: Vec<_> = (routes.iter())
-            .map(|route| scope.spawn(|| route.serve()))
+            .map(|route| scope.spawn(|| route.serve(shared)))
             .collect();
         let mut total = Duration::ZERO;
         for thread in threads {
@@ -111,20 +120,21 @@ async fn main() -> Result<()> {
     let [items, search, feed] = ["items", "search", "feed"].map(|name| {
         let (spec, lane) = (&policy.routes[name], shedder.lane(name, None));
         Route {
-            breakers: Breakers::new(name, spec, None, &events, clock::now()),
+            breakers: Breakers::new(name, spec, &lane, None, &events, clock::now()),
             meters: telemetry.route(name, spec),
             lane,
         }
     });
     println!("| The two threads have | One thread, µs | Two, µs | Ratio |\n|---|---|---|---|");
-    for (title, other) in [
-        ("The same route", &items),
-        ("A route each, to one upstream", &search),
-        ("An upstream each", &feed),
+    for (title, other, shared) in [
+        ("The same route", &items, None),
+        ("A route each, to one upstream", &search, None),
+        ("An upstream each", &feed, None),
+        ("The same, and one bare counter", &feed, Some(&IN_FLIGHT)),
     ] {
         let (mut alone, mut together, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            let (one, two) = (cost(&[&items])?, cost(&[&items, other])?);
+            let (one, two) = (cost(&[&items], shared)?, cost(&[&items, other], shared)?);
             alone.push(one);
             together.push(two);
             ratios.push(two / one);

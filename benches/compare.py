@@ -14,10 +14,11 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import load
 import rig
@@ -29,6 +30,8 @@ IDLE_CONNECTIONS = 10_000
 MOST_ROUTES = 50_000
 RELOADS = 3
 
+Contestant = TypeVar("Contestant")
+
 
 @dataclass
 class Bench:
@@ -38,14 +41,16 @@ class Bench:
     seconds: int
     stack: ExitStack
 
-    def start(self, contestant: Callable[[Setup], list[str]], **options: Any) -> Running:
+    def start(
+        self, contestant: Callable[[Setup], list[str]], cores: list[int] = rig.PROXY_CORE, **options: Any
+    ) -> Running:
         setup = Setup(self.folder, self.upstream, **options)
-        return self.stack.enter_context(rig.running(rig.PROXY_CORE, contestant(setup), setup))
+        return self.stack.enter_context(rig.running(cores, contestant(setup), setup))
 
     def everyone(self, **options: Any) -> dict[str, Running]:
         return {name: self.start(one, **options) for name, one in {"corelane": rig.corelane, **PEERS}.items()}
 
-    def compare(self, title: str, proxies: dict[str, Running], measure: Callable[[Running], float]) -> None:
+    def compare(self, title: str, proxies: dict[str, Contestant], measure: Callable[[Contestant], float]) -> None:
         """Prints each median, and the first contestant's against the best of its rivals."""
         samples: dict[str, list[float]] = {name: [] for name in proxies}
         for number in range(self.rounds):
@@ -115,6 +120,26 @@ def servers(bench: Bench) -> None:
         bench.cpu(f"{name}, 200 servers against 2", proxies)
 
 
+def workers(bench: Bench) -> None:
+    """What sharing an upstream's lock costs on real sockets. Replicas share nothing."""
+
+    def cpu(pair: list[Running]) -> float:
+        def used() -> float:
+            return sum({proxy.pid: proxy.cpu_seconds() for proxy in pair}.values())
+
+        before, half = used(), Work(connections=load.CONNECTIONS // 2)
+        with ThreadPoolExecutor() as pool:
+            answered = sum(pool.map(lambda proxy: load.saturate(proxy, half, bench.seconds), pair))
+        return (used() - before) / answered * 1e6
+
+    cores = rig.LOAD_CORE + rig.PROXY_CORE
+    pairs = {
+        "workers": [bench.start(rig.corelane, cores, workers=2)] * 2,
+        "replicas": [bench.start(rig.corelane, cores) for _ in range(2)],
+    }
+    bench.compare("Two workers against two replicas of one, µs of CPU", pairs, cpu)
+
+
 def largest(bench: Bench) -> None:
     proxy = bench.start(rig.corelane, routes=MOST_ROUTES - RELOADS)
     for reloads in range(RELOADS + 1):
@@ -156,7 +181,8 @@ def memory(bench: Bench) -> None:
 
 
 ROWS = {
-    row.__name__: row for row in (plain, tls, http2, large, latency, refusal, servers, largest, routes, tracing, memory)
+    row.__name__: row
+    for row in (plain, tls, http2, large, latency, refusal, servers, workers, largest, routes, tracing, memory)
 }
 
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 # The proxy has a core to itself; the load and the upstream share another.
-LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
+LOAD_CORE, PROXY_CORE = ([core] for core in sorted(os.sched_getaffinity(0))[:2])
 # The upstream answers on this many loopback addresses.
 ADDRESSES = [f"127.0.0.{number}" for number in range(1, 201)]
 TOKEN = "a-token-for-the-benchmark"
 
 
-def pinned(core: int, *command: str) -> list[str]:
-    return ["taskset", "-c", str(core), *command]
+def pinned(cores: list[int], *command: str) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, cores)), *command]
 
 
 def free_port() -> int:
@@ -38,6 +38,7 @@ class Setup:
     http2: bool = False
     routes: int = 5
     servers: int = 1
+    workers: int = 1
     tracing: bool = False
     port: int = field(default_factory=free_port)
     admin: int = field(default_factory=free_port)
@@ -70,9 +71,9 @@ class Running:
 
 
 @contextmanager
-def running(core: int, command: list[str], setup: Setup) -> Iterator[Running]:
+def running(cores: list[int], command: list[str], setup: Setup) -> Iterator[Running]:
     log = setup.folder / f"{setup.port}.log"
-    with log.open("w") as out, subprocess.Popen(pinned(core, *command), stdout=out, stderr=out) as process:
+    with log.open("w") as out, subprocess.Popen(pinned(cores, *command), stdout=out, stderr=out) as process:
         try:
             for _ in range(2400):
                 with socket.socket() as probe:
@@ -176,7 +177,7 @@ def build() -> None:
 def corelane_with(setup: Setup, policy: str) -> list[str]:
     policy_path(setup).write_text(
         f"listen: 127.0.0.1:{setup.port}\nadmin: {{ listen: 127.0.0.1:{setup.admin} }}\n"
-        f"state_dir: state-{setup.port}\nworkers: 1\n{policy}"
+        f"state_dir: state-{setup.port}\nworkers: {setup.workers}\n{policy}"
     )
     tracing = [
         f"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://127.0.0.1:{setup.upstream}/v1/traces",

@@ -3,10 +3,27 @@
 use std::net::{IpAddr, SocketAddr};
 
 use http::header::COOKIE;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// What ties together the logs of one request in every service.
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// The client's address, and those of the proxies on its way.
+pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The host that the client asked for.
+pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+/// The scheme that the client used.
+pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+/// The headers that the gateway adds to a request which lacks them.
+pub static ADDED: [HeaderName; 4] = [FORWARDED_PROTO, FORWARDED_HOST, FORWARDED_FOR, REQUEST_ID];
+
+/// The name and value of one of [`ADDED`]; none if the request already has that header.
+pub type Line<'a> = Option<(&'static HeaderName, &'a [u8])>;
+
+/// A line in the form that a header map takes.
+pub fn map_entry(line: Line) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line?;
+    Some((name.clone(), HeaderValue::from_bytes(value).ok()?))
+}
 
 /// The items of every `name` line, in order, trimmed.
 pub fn tokens<'a>(

@@ -9,6 +9,7 @@ use super::{CertificateStatus, Materials};
 use crate::clock;
 use crate::fallback::cache::{Cache, Store};
 use crate::fallback::fixed::Fixed;
+use crate::fields::ADDED;
 use crate::guards::breakers::Breakers;
 use crate::guards::bulkhead::Bulkhead;
 use crate::guards::rate_limit::RateLimit;
@@ -27,6 +28,8 @@ pub struct Snapshot {
     pub policy: Arc<Policy>,
     /// Finds positions in `routes`, and beyond their end in `responders`.
     pub router: Router,
+    /// Whether the policy goes by a header that the gateway adds, such as `X-Forwarded-Proto`.
+    pub reads_added_headers: bool,
     /// Ordered by name.
     pub routes: Vec<Arc<Route>>,
     /// The routes that the gateway answers itself, ordered by name.
@@ -207,6 +210,9 @@ pub(super) fn build(
         .routes
         .iter()
         .map(|(name, spec)| Arc::new(builder.route(name, spec, policy.mode_of(spec))));
+    let reads_added_headers = policy
+        .deciding_headers()
+        .any(|name| ADDED.contains(&name.0));
     Snapshot {
         routes: routes.collect(),
         responders: (policy.responders.iter())
@@ -215,6 +221,7 @@ pub(super) fn build(
         response_headers: builder.response_headers(&HeaderEdits::default()),
         certificates: materials.presented.clone(),
         router: Router::new(&policy),
+        reads_added_headers,
         unrouted: builder.parts.telemetry.unrouted(),
         upstreams: builder.upstreams,
         store: builder.store,
@@ -234,11 +241,13 @@ impl Builder<'_> {
         let backend = &self.upstreams[&*spec.upstream];
         let old_bulkhead = old.and_then(|old| old.target.bulkheads[0].as_ref());
         let old_breakers = old.map(|old| &old.target.breakers);
+        let lane = self.parts.shedder.lane(name, None);
         let target = Arc::new(Target {
             upstream: backend.upstream.clone(),
             breakers: Breakers::new(
                 name,
                 &spec,
+                &lane,
                 old_breakers,
                 self.parts.state.events(),
                 self.now,
@@ -247,7 +256,7 @@ impl Builder<'_> {
                 spec.bulkhead.map(|spec| Bulkhead::new(spec, old_bulkhead)),
                 backend.bulkhead.clone(),
             ],
-            lane: self.parts.shedder.lane(name, None),
+            lane,
             template: None,
             is_alternate: false,
         });
@@ -333,17 +342,19 @@ impl Builder<'_> {
             breakers: None,
             ..spec.clone()
         };
+        let lane = self.parts.shedder.lane(name, Some(index));
         Arc::new(Target {
             upstream: backend.upstream.clone(),
             breakers: Breakers::new(
                 &subject,
                 &spec,
+                &lane,
                 old_breakers,
                 self.parts.state.events(),
                 self.now,
             ),
             bulkheads: [None, backend.bulkhead.clone()],
-            lane: self.parts.shedder.lane(name, Some(index)),
+            lane,
             template: alternate.path.clone(),
             is_alternate: true,
         })

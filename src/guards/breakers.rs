@@ -1,4 +1,5 @@
-//! A route's breakers, shared among workers: one short lock to ask, and one to report.
+//! A route's breakers, shared among workers. They are kept under their upstream's lock, which a
+//! request takes anyway.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::shedder::{Lane, LaneLock};
 use crate::admission::breaker::{Board, Change, Pass, Settings, View, Which};
 pub use crate::admission::breaker::{Finished, Refusal as Open, State};
 use crate::admission::shapes::{Asked, Shape};
@@ -21,7 +23,9 @@ const MAX_OPENINGS: usize = 128;
 
 /// The breakers of one route, and its endpoints.
 pub struct Breakers {
-    board: Mutex<Board>,
+    lane: Lane,
+    /// The key of its board among those of the lane's upstream.
+    board: usize,
     /// The endpoint of the request that was deferred last.
     deferring: AtomicU64,
     /// Why each breaker last went from closed to open, by its index and endpoint.
@@ -99,14 +103,20 @@ type Name = (usize, Option<Arc<str>>);
 
 /// Leave to make one call. Dropping it unsettled means that the call never happened.
 #[must_use = "dropping a permit gives it back"]
-pub struct Permit(Option<(Arc<Breakers>, Pass)>);
+pub struct Permit {
+    /// None if its result would change nothing.
+    pass: Option<Pass>,
+    /// The half-open breakers that are waiting for it.
+    probing: Option<Arc<Breakers>>,
+}
 
 impl Breakers {
-    /// The breakers of the route `name`, carrying over the state of `previous` on a reload.
+    /// The breakers of the route `name` on `lane`, carrying over the state of `previous` on a reload.
     /// Events speak of shadow mode if `route.mode` says so.
     pub fn new(
         name: &str,
         route: &Route,
+        lane: &Lane,
         previous: Option<&Arc<Self>>,
         events: &Events,
         now: Instant,
@@ -131,9 +141,11 @@ impl Breakers {
             fastrand::u64(..),
         );
         let origin = match previous {
-            Some(previous) if previous.rules == rules => return Arc::clone(previous),
+            Some(previous) if previous.rules == rules && previous.lane == *lane => {
+                return Arc::clone(previous);
+            }
             Some(previous) => {
-                board.inherit(&previous.board.lock());
+                board.inherit(&previous.lane.lock().boards()[previous.board]);
                 previous.origin
             }
             None => (
@@ -142,7 +154,8 @@ impl Breakers {
             ),
         };
         Arc::new(Self {
-            board: Mutex::new(board),
+            lane: lane.clone(),
+            board: lane.lock().boards().insert(Box::new(board)),
             deferring: AtomicU64::new(previous.map_or(0, |old| old.deferring.load(Relaxed))),
             openings: Mutex::new(previous.map_or_else(Vec::new, |old| old.openings.lock().clone())),
             rules,
@@ -151,16 +164,32 @@ impl Breakers {
         })
     }
 
-    /// Asks every breaker. Core and shadow routes ask too, and go on if refused.
-    pub fn admit(self: &Arc<Self>, asked: Asked, now: Instant) -> Ruling {
-        self.decide(now, |board, now, changed| {
+    /// Asks every breaker. Core and shadow routes ask too, and go on if refused. `lock` is its
+    /// lane's, and is released for a probe, whose permit locks when it is dropped.
+    pub fn admit(self: &Arc<Self>, lock: &mut LaneLock, asked: Asked, now: Instant) -> Ruling {
+        let (endpoint, pass, open) = self.decide(lock, now, |board, now, changed| {
             let (endpoint, pass, open) = board.admit(asked, now, changed);
-            Ruling {
-                endpoint: endpoint.clone(),
-                permit: Permit((!pass.is_moot()).then(|| (Arc::clone(self), pass))),
-                open,
-            }
-        })
+            (endpoint.clone(), pass, open)
+        });
+        let probing = pass.is_probe().then(|| {
+            lock.release();
+            Arc::clone(self)
+        });
+        let pass = (!pass.is_moot()).then_some(pass);
+        Ruling {
+            endpoint,
+            permit: Permit { pass, probing },
+            open,
+        }
+    }
+
+    /// Records the result of the call that it gave `permit` for.
+    pub fn settle(&self, lock: &mut LaneLock, mut permit: Permit, result: Finished, now: Instant) {
+        if let Some(pass) = permit.pass.take() {
+            self.decide(lock, now, |board, now, changed| {
+                board.settle(pass, result, now, changed);
+            });
+        }
     }
 
     /// A request for `endpoint` has been deferred.
@@ -171,12 +200,16 @@ impl Breakers {
     /// Whether deliveries should wait for the breaker of the endpoint that they are likely to be for.
     pub fn holds_deliveries(&self, now: Instant) -> bool {
         let endpoint = self.deferring.load(Relaxed);
-        self.decide(now, |board, now, _| board.is_resting(endpoint, now))
+        self.decide(&mut self.lane.lock(), now, |board, now, _| {
+            board.is_resting(endpoint, now)
+        })
     }
 
     /// Each breaker's state.
     pub fn status(&self, now: Instant) -> Vec<BreakerStatus> {
-        let views = self.decide(now, |board, now, changed| board.view(now, changed));
+        let views = self.decide(&mut self.lane.lock(), now, |board, now, changed| {
+            board.view(now, changed)
+        });
         let views = views.into_iter().enumerate();
         (views.map(|(index, (view, endpoint))| self.describe(index, endpoint, view))).collect()
     }
@@ -184,7 +217,9 @@ impl Breakers {
     /// The endpoints whose own breaker refuses some calls.
     pub fn troubled(&self, now: Instant) -> Vec<BreakerStatus> {
         let views = self
-            .decide(now, |board, now, _| board.troubled(now))
+            .decide(&mut self.lane.lock(), now, |board, now, _| {
+                board.troubled(now)
+            })
             .into_iter();
         let mut statuses: Vec<_> = views
             .map(|(endpoint, view)| self.describe(0, Some(endpoint), view))
@@ -193,21 +228,23 @@ impl Breakers {
         statuses
     }
 
-    /// Runs `decision` under the lock, and reports its transitions once the lock is released.
+    /// Runs `decision` under the lock, and releases that to report any transitions.
     fn decide<T>(
         &self,
+        lock: &mut LaneLock,
         now: Instant,
         decision: impl FnOnce(&mut Board, Duration, &mut dyn FnMut(Which, Change)) -> T,
     ) -> T {
         let now = self.origin.1 + now.saturating_duration_since(self.origin.0);
         let mut changes = Vec::new();
-        let decided = decision(&mut self.board.lock(), now, &mut |which, change| {
+        let decided = decision(&mut lock.boards()[self.board], now, &mut |which, change| {
             changes.push(match which {
                 Which::Route(index) => ((index, None), change),
                 Which::Endpoint(shape) => ((0, Some(shape.text.clone())), change),
             });
         });
         for (name, change) in changes {
+            lock.release();
             self.note_opening(&name, &change);
             self.report(name, &change);
         }
@@ -293,28 +330,23 @@ fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+impl Drop for Breakers {
+    fn drop(&mut self) {
+        let _board = self.lane.lock().boards().remove(self.board);
+    }
+}
+
 impl Permit {
     /// Whether a half-open breaker is waiting for this call.
     pub fn is_probe(&self) -> bool {
-        self.0.as_ref().is_some_and(|(_, pass)| pass.is_probe())
-    }
-
-    /// Records the result.
-    pub fn settle(mut self, result: Finished, now: Instant) {
-        if let Some((breakers, pass)) = self.0.take() {
-            breakers.decide(now, |board, now, changed| {
-                board.settle(pass, result, now, changed);
-            });
-        }
+        self.probing.is_some()
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some((breakers, pass)) = &self.0
-            && pass.is_probe()
-        {
-            breakers.board.lock().release(*pass);
+        if let Some((breakers, pass)) = self.probing.as_ref().zip(self.pass) {
+            breakers.lane.lock().boards()[breakers.board].release(pass);
         }
     }
 }

@@ -186,6 +186,19 @@ impl Policy {
         )
     }
 
+    /// The request headers that choose a route, name a caller or key a rate limit.
+    pub fn deciding_headers(&self) -> impl Iterator<Item = &Header> {
+        let keys = self.routes.values().flat_map(|route| {
+            let limit = route.rate_limit.as_ref().map(|limit| &limit.per);
+            route.caller.iter().chain(limit)
+        });
+        let keyed = keys.chain(&self.caller).filter_map(|per| match per {
+            Per::Header(name) => Some(name),
+            _ => None,
+        });
+        keyed.chain(self.matches().flat_map(|(_, it)| it.headers.keys()))
+    }
+
     /// The mode that applies to a route.
     pub fn mode_of(&self, route: &Route) -> Mode {
         route.mode.unwrap_or(self.mode)

@@ -161,7 +161,7 @@ pub(super) struct Client {
     uri: Uri,
     host: Option<HeaderValue>,
     agent: Option<HeaderValue>,
-    id: Option<HeaderValue>,
+    pub(super) id: Option<HeaderValue>,
 }
 
 impl Client {

@@ -9,7 +9,7 @@ use opentelemetry::metrics::BoundHistogram;
 use super::facts::Facts;
 use super::identity::Identity;
 use super::logs::RequestLogs;
-use super::metrics::{Counts, Push, Traffic};
+use super::metrics::{Counts, Push, Sheets, Traffic};
 use super::rate_cap::RateCap;
 use super::traces::Tracer;
 use crate::clock;
@@ -18,6 +18,7 @@ use crate::clock;
 pub(super) struct Shared {
     pub(super) epoch: Instant,
     pub(super) push: Option<Arc<Push>>,
+    pub(super) sheets: Arc<Sheets>,
     /// The seconds of uptime when activity was last taken: a coarse clock that costs one read.
     pub(super) second: AtomicU64,
     pub(super) tracer: Option<Tracer>,
@@ -30,6 +31,7 @@ impl Shared {
         Self {
             epoch: clock::now(),
             push,
+            sheets: Arc::default(),
             second: AtomicU64::new(0),
             tracer,
             core_failures: RateCap::per_second(1),
@@ -66,7 +68,7 @@ impl Meters {
         }
     }
 
-    /// The route's traffic.
+    /// The route's traffic, as of the last [`Telemetry::collect`](super::Telemetry::collect).
     pub fn traffic(&self) -> Traffic {
         let tally = self.counts.tally.lock().clone();
         let traffic = tally.map(|tally| tally.traffic(self.shared.uptime(clock::now())));
@@ -81,11 +83,9 @@ impl Meters {
         // Refusals take no time, and would make a drowning route look fast.
         let latency = facts.admitted().then_some(took);
         // A long response is settled at its end, well after `now`.
-        let second = self.shared.uptime(now).as_secs();
-        let second = second.max(self.shared.second.load(Relaxed));
-        let mut tally = self.counts.tally.lock();
-        tally.get_or_insert_default().add(facts, latency, second);
-        drop(tally);
+        let second = Duration::from_secs(self.shared.second.load(Relaxed));
+        let uptime = self.shared.uptime(now).max(second);
+        (self.shared.sheets).write(&self.counts, |tally| tally.add(facts, latency, uptime));
         if let (Some(push), Some(latency)) = (&self.shared.push, latency)
             && let Some(durations) = self
                 .durations

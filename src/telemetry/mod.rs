@@ -71,7 +71,7 @@ impl Telemetry {
         ));
         let routes = Arc::<Mutex<Routes>>::default();
         Ok(Arc::new(Self {
-            metrics: Metrics::new(routes.clone(), shared.push.clone()),
+            metrics: Metrics::new(routes.clone(), shared.sheets.clone(), shared.push.clone()),
             first_policy: Once::new(),
             shared,
             routes,
@@ -144,6 +144,11 @@ impl Telemetry {
         self.metrics.export(instrument, read);
     }
 
+    /// Adds what the workers have counted to their routes' figures.
+    pub fn collect(&self) {
+        self.shared.sheets.collect();
+    }
+
     /// What each route with an upstream has done since this was last asked, which is every second.
     pub fn take_activity(&self) -> Vec<RouteActivity> {
         let second = self.shared.uptime(clock::now()).as_secs();
@@ -151,6 +156,7 @@ impl Telemetry {
         let (routes, mut removed) = (self.routes.lock(), self.removed.lock());
         let is_unused = |it: &mut Arc<Exported>| Arc::strong_count(&it.counts) == 1;
         let unused: Vec<_> = removed.extract_if(.., is_unused).collect();
+        self.collect();
         let all = routes.values().chain(&*removed).chain(&unused);
         all.filter(|exported| exported.route.class.is_some())
             .filter_map(|exported| {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::uri::PathAndQuery;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::Meters;
 use super::facts::Client;
@@ -89,6 +89,13 @@ impl Observation {
             counting: Counting::Delivery,
             started: now,
             latest: now,
+        }
+    }
+
+    /// The request had no id, and was given this one.
+    pub fn given_id(&mut self, id: &[u8]) {
+        if let Some(client) = self.detail.as_mut().and_then(|it| it.client.as_mut()) {
+            client.id = HeaderValue::from_bytes(id).ok();
         }
     }
 

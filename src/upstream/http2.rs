@@ -19,6 +19,7 @@ use hyper::client::conn::TrySendError;
 use super::channel::Slot;
 use super::{Outgoing, Replay, SendError};
 use crate::clock;
+use crate::fields::map_entry;
 
 /// Dropping it before the response has ended cancels the call.
 pub(super) struct Exchange {
@@ -62,6 +63,7 @@ impl Exchange {
         *request.method_mut() = head.method.clone();
         *request.headers_mut() = head.headers.clone();
         request.headers_mut().remove(HOST);
+        (request.headers_mut()).extend(head.added.iter().copied().filter_map(map_entry));
         let translate = |mut error: TrySendError<_>| {
             if error.take_message().is_some() || was_refused(error.error()) {
                 SendError::unprocessed(error.into_error())

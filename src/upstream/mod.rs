@@ -28,7 +28,7 @@ pub use self::connections::Want;
 pub use self::lease::Lease;
 pub use self::outgoing::{Outgoing, SendError};
 pub use self::pool::Pool;
-pub use self::upload::{Progress, Replay, Upload};
+pub use self::upload::{Arriving, Progress, Replay, Upload};
 use crate::events::Events;
 use crate::guards::shedder::{Roster, ServerStatus, Trouble};
 use crate::server::Server;

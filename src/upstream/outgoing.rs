@@ -5,6 +5,8 @@ use std::error::Error;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method};
 
+use crate::fields::Line;
+
 pub(super) type Cause = Box<dyn Error>;
 
 /// The head of a request to a server.
@@ -17,6 +19,8 @@ pub struct Outgoing<'a> {
     pub host: &'a HeaderValue,
     /// Its other headers.
     pub headers: &'a HeaderMap,
+    /// The headers that the gateway adds. None of them is in `headers`.
+    pub added: &'a [Line<'a>],
     /// Whether the connection is over TLS.
     pub tls: bool,
     /// Whether it could be sent again. If not, more care is taken that the connection is alive.

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use ring::digest::{Context, SHA256};
 
-use crate::fields::{address, for_parameter, lists, tokens};
+use crate::fields::{FORWARDED_FOR, address, for_parameter, lists, tokens};
 
 /// A digest, so that keys have a fixed size and hold no credentials.
 pub(super) type Key = [u8; 32];
@@ -60,7 +60,6 @@ const PLACE: [&str; 11] = [
 ];
 /// Parts of the names of headers that carry a caller's credentials.
 const CREDENTIAL: [&str; 7] = ["auth", "cookie", "jwt", "key", "secret", "session", "token"];
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 struct Digest(Context);
 

@@ -147,6 +147,7 @@ impl Gateway {
 
     /// The same without the verdict and the notices, which may be of several replicas.
     fn figures(&self) -> Status {
+        self.telemetry.collect();
         let snapshot = self.snapshot.load_full();
         let upstreams = snapshot
             .upstreams

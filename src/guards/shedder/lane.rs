@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::addresses::Grant;
 use super::lane_entry::LaneEntry;
+use super::lane_lock::LaneLock;
 use super::shed::Shed;
 use super::slot::Slot;
 use crate::admission::overload::{
@@ -57,20 +58,15 @@ pub struct Waiting {
     verdict: oneshot::Receiver<Result<Grant, Shed>>,
 }
 
-impl Lane {
+impl LaneLock<'_> {
     /// Asks for a slot. A core request gets one at once, unless it may wait.
-    pub fn admit(&self, asking: Asking, now: Instant) -> Admission {
-        let (control, now) = self.0.at(now);
-        let mut state = control.wake();
-        match state
-            .law
-            .admit(&self.request(asking), &mut &*control.replica, now)
-        {
-            Decision::Start(start) => Admission::Now(Slot::new(
-                &self.0,
-                asking.who.source(),
-                state.addresses.grant(start),
-            )),
+    pub fn admit(mut self, asking: Asking, now: Instant) -> Admission {
+        let (lane, state) = (self.lane, self.wake());
+        let ((control, now), caller) = (lane.at(now), asking.who.source());
+        match (state.law).admit(&asking.on(lane), &mut &*control.replica, now) {
+            Decision::Start(start) => {
+                Admission::Now(Slot::new(lane, caller, state.addresses.grant(start)))
+            }
             Decision::Refuse(shed) => Admission::Shed(shed.into()),
             Decision::Wait(place) => {
                 // It may have taken another's place.
@@ -78,8 +74,8 @@ impl Lane {
                 let (sender, verdict) = oneshot::channel();
                 state.waiters.insert(place, sender);
                 Admission::Wait(Waiting {
-                    lane: self.clone(),
-                    caller: asking.who.source(),
+                    lane: Lane(lane.clone()),
+                    caller,
                     place: Some(place),
                     verdict,
                 })
@@ -88,26 +84,27 @@ impl Lane {
     }
 
     /// For shadow mode: takes a slot, and says whether `admit` would have shed the request.
-    pub fn force(&self, asking: Asking, now: Instant) -> (Slot, Option<Shed>) {
-        let (control, now) = self.0.at(now);
-        let mut state = control.wake();
-        let (start, shed) = state
-            .law
-            .force(&self.request(asking), &mut &*control.replica, now);
+    pub fn force(mut self, asking: Asking, now: Instant) -> (Slot, Option<Shed>) {
+        let (lane, state) = (self.lane, self.wake());
+        let (control, now) = lane.at(now);
+        let (start, shed) = (state.law).force(&asking.on(lane), &mut &*control.replica, now);
         (
-            Slot::new(&self.0, asking.who.source(), state.addresses.grant(start)),
+            Slot::new(lane, asking.who.source(), state.addresses.grant(start)),
             shed.map(Shed::from),
         )
+    }
+}
+
+impl Lane {
+    /// The way to ask for a slot or to end a call. Nothing is locked until it is used.
+    pub fn lock(&self) -> LaneLock<'_> {
+        LaneLock::new(&self.0)
     }
 
     /// A request has reached its timeout while it waited.
     pub fn gave_up(&self, asking: Asking, now: Instant) -> Shed {
-        let (control, now) = self.0.at(now);
-        control
-            .wake()
-            .law
-            .turn_away(&self.request(asking), now)
-            .into()
+        let (request, (_, now)) = (asking.on(&self.0), self.0.at(now));
+        self.lock().wake().law.turn_away(&request, now).into()
     }
 
     /// Counts a refusal against a caller.
@@ -129,24 +126,32 @@ impl Lane {
     /// Takes in the `endpoint-load-metrics` header that `server` sent.
     pub fn load_reported(&self, server: SocketAddr, header: &[u8], now: Instant) {
         let utilization = orca::utilization(header);
-        let (control, now) = self.0.at(now);
-        let mut state = control.wake();
+        let (mut lock, (_, now)) = (self.lock(), self.0.at(now));
+        let state = lock.wake();
         state.reports.on_header(utilization.err(), now);
         state
             .law
             .utilization()
             .report(Reporter::Server(server), utilization.ok(), now);
     }
+}
 
-    fn request<'a>(&self, asking: Asking<'a>) -> Request<'a> {
+impl PartialEq for Lane {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<'a> Asking<'a> {
+    fn on(self, lane: &LaneEntry) -> Request<'a> {
         Request {
-            route: self.0.id,
-            shape: asking.endpoint,
-            rank: asking.rank,
-            caller: asking.who.caller,
-            address: asking.who.address,
-            may_wait: asking.may_wait,
-            swamped: asking.swamped,
+            route: lane.id,
+            shape: self.endpoint,
+            rank: self.rank,
+            caller: self.who.caller,
+            address: self.who.address,
+            may_wait: self.may_wait,
+            swamped: self.swamped,
         }
     }
 }
@@ -171,6 +176,7 @@ impl Drop for Waiting {
         drop(state);
         if let Ok(Ok(grant)) = self.verdict.try_recv() {
             Slot::new(&self.lane.0, self.caller, grant).finish(
+                &mut self.lane.lock(),
                 CallEnd::NeverSent,
                 Duration::ZERO,
                 crate::clock::now(),

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::addresses::Grant;
 use super::lane_entry::LaneEntry;
+use super::lane_lock::LaneLock;
 use super::upstream_control::State;
 use crate::admission::overload::{CallEnd, CallId, Caller, Seconds};
 use crate::clock;
@@ -77,28 +78,33 @@ impl Slot {
     }
 
     /// Ends the call, which has `waited` for its client to read. Says whether a full queue turned
-    /// it away.
-    pub fn finish(&mut self, end: CallEnd, waited: Duration, now: Instant) -> bool {
-        let mut gate = &*self.lane.control.replica;
+    /// it away. `lock` is its lane's.
+    pub fn finish(
+        &mut self,
+        lock: &mut LaneLock,
+        end: CallEnd,
+        waited: Duration,
+        now: Instant,
+    ) -> bool {
+        debug_assert!(Arc::ptr_eq(lock.lane, &self.lane));
+        let Some(call) = self.call.take() else {
+            return false;
+        };
+        let ((control, now), state) = (self.lane.at(now), lock.state());
         let said = !matches!(end, CallEnd::Abandoned | CallEnd::NeverSent);
-        let queue_full = self.tell(now, |state, call, now| {
-            if let Some(server) = self.server.as_ref().filter(|_| said) {
-                let (servers, failed) = (state.law.servers(), end != CallEnd::Answered);
-                servers.attribute(server.key, self.caller.0, self.pinned, failed, now);
-            }
-            let queue_full = state
-                .law
-                .finish(call, end, waited.as_secs_f64(), &mut gate, now);
-            if end == CallEnd::Answered {
-                state.reports.on_answer(now);
-            }
-            if !state.waiters.is_empty() {
-                state.deliver();
-            }
-            queue_full
-        });
-        self.call = None;
-        queue_full == Some(true)
+        if let Some(server) = self.server.as_ref().filter(|_| said) {
+            let (servers, failed) = (state.law.servers(), end != CallEnd::Answered);
+            servers.attribute(server.key, self.caller.0, self.pinned, failed, now);
+        }
+        let mut gate = &*control.replica;
+        let queue_full = (state.law).finish(call, end, waited.as_secs_f64(), &mut gate, now);
+        if end == CallEnd::Answered {
+            state.reports.on_answer(now);
+        }
+        if !state.waiters.is_empty() {
+            state.deliver();
+        }
+        queue_full
     }
 
     fn tell<T>(
@@ -115,7 +121,9 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         if self.call.is_some() {
-            self.finish(CallEnd::Abandoned, Duration::ZERO, clock::now());
+            let lane = self.lane.clone();
+            let mut lock = LaneLock::new(&lane);
+            self.finish(&mut lock, CallEnd::Abandoned, Duration::ZERO, clock::now());
         }
     }
 }

@@ -41,14 +41,14 @@ fn asking(rank: Rank) -> Asking<'static> {
 }
 
 fn slot(lane: &Lane) -> Slot {
-    let Admission::Now(slot) = lane.admit(asking(Rank::Low), clock::now()) else {
+    let Admission::Now(slot) = lane.lock().admit(asking(Rank::Low), clock::now()) else {
         panic!("no slot at once");
     };
     slot
 }
 
 fn place(lane: &Lane) -> Waiting {
-    let Admission::Wait(waiting) = lane.admit(asking(Rank::Low), clock::now()) else {
+    let Admission::Wait(waiting) = lane.lock().admit(asking(Rank::Low), clock::now()) else {
         panic!("no wait");
     };
     waiting
@@ -63,16 +63,22 @@ fn slots_from_before_a_reload_still_count() {
     let lane = shedder.lane("feed", None);
     assert_eq!(shedder.report().upstreams["shop"].in_flight, 2);
     for lane in [&lane, &old_lane] {
-        let refused = lane.admit(asking(Rank::Low), clock::now());
+        let refused = lane.lock().admit(asking(Rank::Low), clock::now());
         assert!(matches!(refused, Admission::Shed(shed) if shed.signal == Signal::InFlightCeiling));
     }
     let pay = shedder
         .lane("pay", None)
+        .lock()
         .admit(asking(Rank::Core), clock::now());
     assert!(matches!(pay, Admission::Now(_)));
     drop(pay);
     drop((old_lane, held));
-    slot(&lane).finish(CallEnd::Answered, Duration::ZERO, clock::now());
+    slot(&lane).finish(
+        &mut lane.lock(),
+        CallEnd::Answered,
+        Duration::ZERO,
+        clock::now(),
+    );
     assert_eq!(shedder.report().signals.in_flight, 0);
 }
 
@@ -81,7 +87,9 @@ fn a_baseline_outlives_a_change_of_priority() {
     let shedder = shedder("", "priority: low");
     let (lane, start) = (shedder.lane("feed", None), clock::now());
     for _ in 0..30 {
-        lane.force(asking(Rank::Low), start).0.finish(
+        let (mut slot, _) = lane.lock().force(asking(Rank::Low), start);
+        slot.finish(
+            &mut lane.lock(),
             CallEnd::Answered,
             Duration::ZERO,
             start + Duration::from_millis(40),
@@ -99,10 +107,12 @@ fn a_slot_granted_to_a_client_that_has_left_goes_to_the_next() {
     let mut slots: Vec<_> = (0..32).map(|_| slot(&lane)).collect();
     let (gone_early, gone_late, mut patient) = (place(&lane), place(&lane), place(&lane));
     drop(gone_early);
-    slots
-        .pop()
-        .unwrap()
-        .finish(CallEnd::NeverSent, Duration::ZERO, clock::now());
+    slots.pop().unwrap().finish(
+        &mut lane.lock(),
+        CallEnd::NeverSent,
+        Duration::ZERO,
+        clock::now(),
+    );
     assert!((&mut patient).now_or_never().is_none());
     drop(gone_late);
     slots.push(patient.now_or_never().unwrap().unwrap());
@@ -115,7 +125,7 @@ fn shadow_mode_predicts_a_ceiling_exactly() {
     let shedder = shedder("in_flight: 3", "mode: shadow");
     let lane = shedder.lane("feed", None);
     let forced: Vec<_> = (0..10)
-        .map(|_| lane.force(asking(Rank::Low), clock::now()))
+        .map(|_| lane.lock().force(asking(Rank::Low), clock::now()))
         .collect();
     assert_eq!(forced.iter().filter(|(_, shed)| shed.is_some()).count(), 7);
     assert_eq!(shedder.report().signals.in_flight, 10);

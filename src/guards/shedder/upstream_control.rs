@@ -1,9 +1,10 @@
-//! One upstream's share of the law, behind the one lock that its requests take.
+//! One upstream's share of the law, and the breakers of its routes, behind one lock.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use slab::Slab;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::Shed;
@@ -12,6 +13,7 @@ use super::addresses::Grant;
 use super::held_back::Refusals;
 use super::replica_control::ReplicaControl;
 use super::reports::Reports;
+use crate::admission::breaker::Board;
 use crate::admission::overload::Place;
 use crate::admission::overload::RouteId;
 use crate::admission::overload::UpstreamLaw;
@@ -36,6 +38,7 @@ pub(super) struct Woken {
 
 pub(super) struct State {
     pub(super) law: UpstreamLaw,
+    pub(super) boards: Slab<Box<Board>>,
     /// Whether the tick has it on its list.
     pub(super) awake: bool,
     pub(super) waiters: HashMap<Place, oneshot::Sender<Result<Grant, Shed>>>,
@@ -61,6 +64,7 @@ impl UpstreamControl {
             troubled: watch::Sender::new(false),
             state: Mutex::new(State {
                 law: UpstreamLaw::new(id, fastrand::u64(..)),
+                boards: Slab::new(),
                 addresses: Addresses::default(),
                 refusals: Refusals::default(),
                 awake: false,
@@ -71,15 +75,13 @@ impl UpstreamControl {
         }
     }
 
-    /// Locks it for a new request, which the tick must then look after.
-    pub(super) fn wake(self: &Arc<Self>) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
+    /// Puts it on the tick's list. `state` is its own.
+    pub(super) fn wake(self: &Arc<Self>, state: &mut State) {
         if !state.awake {
             state.awake = true;
             self.woken.controls.lock().push(self.clone());
             self.woken.bell.notify_one();
         }
-        state
     }
 }
 

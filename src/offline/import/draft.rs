@@ -247,3 +247,12 @@ pub(super) fn segment_covers(broad: &Segment, narrow: &Segment) -> bool {
         _ => broad.shape() == narrow.shape(),
     }
 }
+
+/// The methods that both allow, where an empty list allows any; none if there are none.
+pub(super) fn common_methods(a: &[String], b: &[String]) -> Option<Vec<String>> {
+    if a.is_empty() || b.is_empty() {
+        return Some([a, b].concat());
+    }
+    let both: Vec<_> = a.iter().filter(|it| b.contains(it)).cloned().collect();
+    (!both.is_empty()).then_some(both)
+}

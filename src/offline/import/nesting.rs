@@ -5,7 +5,7 @@
 
 use std::mem::take;
 
-use super::draft::{Draft, Route, covers};
+use super::draft::{Draft, Route, common_methods, covers};
 use super::report::Notes;
 use crate::policy::PathPattern;
 
@@ -42,7 +42,7 @@ fn share_out(rule: &Route, hosts: &mut [Route], added: &mut Vec<Route>) -> Vec<P
         .collect();
     let mut served = Vec::new();
     for (host, inside) in hosts.iter_mut().zip(inside) {
-        let Some(methods) = common(&host.methods, &rule.methods) else {
+        let Some(methods) = common_methods(&host.methods, &rule.methods) else {
             continue;
         };
         let is_covered = |own: &PathPattern| rule.paths.iter().any(|path| covers(path, own));
@@ -102,15 +102,6 @@ fn is_nearest(host: &Route, path: &PathPattern, hosts: &[Route]) -> bool {
             .iter()
             .filter(is_rival)
             .all(|other| depth(other) <= own)
-}
-
-/// The methods that both allow, where an empty list allows any; none if there are none.
-fn common(a: &[String], b: &[String]) -> Option<Vec<String>> {
-    if a.is_empty() || b.is_empty() {
-        return Some([a, b].concat());
-    }
-    let both: Vec<_> = a.iter().filter(|it| b.contains(it)).cloned().collect();
-    (!both.is_empty()).then_some(both)
 }
 
 /// A route has one bulkhead and one rate limit, and those of the rule on its paths come first.

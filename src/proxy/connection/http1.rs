@@ -9,6 +9,8 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1::{Builder, Parts};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -59,7 +61,9 @@ pub(super) async fn serve(mut wire: Wire, client: &Rc<Client>) -> io::Result<()>
 
 async fn serve_requests(wire: Wire, client: &Rc<Client>) -> (Wire, Pause) {
     let header_size = client.worker.gateway.policy().limits.header_size.bytes();
-    let service = service_fn(|request| handle(Active::begin(client), request));
+    let service = service_fn(|request: Request<Incoming>| {
+        handle(Active::begin(client), request.map(Into::into))
+    });
     let mut connection = Builder::new()
         // The worker's sweep bounds the time for headers, without a timer for each request.
         .header_read_timeout(None)

@@ -1,21 +1,19 @@
-//! Who the client is, and how the upstream is told of that and of the request's id.
+//! Who the client is, and how the upstream is told of that.
 
 use std::net::IpAddr;
 
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::added::Added;
 use super::headers::reads_as;
-use crate::fields::REQUEST_ID;
 use crate::fields::address;
 use crate::fields::for_parameter;
 use crate::fields::tokens;
+use crate::fields::{FORWARDED_FOR as FOR, FORWARDED_HOST, FORWARDED_PROTO};
 use crate::policy::Network;
 
-const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
-const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Who is at the other end of a connection.
 pub(crate) struct Peer {
@@ -57,7 +55,7 @@ pub(crate) fn is_claim(name: &str) -> bool {
 
 /// Whether a header says that a proxy has sent the request for someone else.
 pub(crate) fn names_a_client(name: &str) -> bool {
-    [FOR, PROTO, FORWARDED, REAL_IP]
+    [FOR, FORWARDED_PROTO, FORWARDED, REAL_IP]
         .iter()
         .any(|it| it.as_str() == name)
 }
@@ -69,15 +67,14 @@ pub(crate) fn extend(
     peer: &Peer,
     tls: bool,
     trusted: &[Network],
-    host: Option<&HeaderValue>,
+    added: &mut Added,
 ) -> IpAddr {
-    let proto = HeaderValue::from_static(if tls { "https" } else { "http" });
-    headers.entry(PROTO).or_insert(proto);
-    if let Some(host) = host {
-        headers.entry(HOST).or_insert_with(|| host.clone());
-    }
-    if !peer.is_trusted(trusted) {
-        headers.insert(FOR, peer.text.clone());
+    let is_trusted = peer.is_trusted(trusted);
+    let lacks = |name| !(is_trusted && headers.contains_key(name));
+    added.scheme = lacks(FORWARDED_PROTO).then_some(if tls { "https" } else { "http" });
+    added.repeats_host = lacks(FORWARDED_HOST);
+    if !is_trusted {
+        added.client = Some(peer.text.clone());
         return peer.address;
     }
     let chain: Vec<_> = if headers.contains_key(FOR) {
@@ -117,20 +114,5 @@ fn append(headers: &mut HeaderMap, name: HeaderName, item: &[u8]) {
         .collect();
     if let Ok(line) = HeaderValue::from_bytes(&items.join(&b", "[..])) {
         headers.insert(name, line);
-    }
-}
-
-/// Gives a request an id, unless it has one.
-pub(crate) fn identify(headers: &mut HeaderMap) {
-    let id = headers.entry(REQUEST_ID);
-    if !matches!(&id, http::header::Entry::Occupied(sent) if !sent.get().is_empty()) {
-        let mut digits = [0; 32];
-        let _ = hex::encode_to_slice(fastrand::u128(..).to_ne_bytes(), &mut digits);
-        if let Ok(fresh) = HeaderValue::from_bytes(&digits) {
-            match id {
-                http::header::Entry::Occupied(mut empty) => drop(empty.insert(fresh)),
-                http::header::Entry::Vacant(none) => drop(none.insert(fresh)),
-            }
-        }
     }
 }

@@ -99,12 +99,12 @@ pub(super) async fn admit(
     notes: &mut Notes,
     asked: Instant,
 ) -> Result<Call, Refusal> {
-    let mut now = asked;
+    let (mut lock, mut now) = (target.lane.lock(), asked);
     let Ruling {
         endpoint,
         permit,
         open,
-    } = target.breakers.admit(applicant.asked, now);
+    } = target.breakers.admit(&mut lock, applicant.asked, now);
     notes.endpoint = Some(endpoint.clone());
     notes.breaker = permit.is_probe().then_some(breakers::State::HalfOpen);
     if let Some(open) = open {
@@ -116,6 +116,7 @@ pub(super) async fn admit(
         let Some(bulkhead) = bulkhead else {
             continue;
         };
+        lock.release();
         *place = match (notes.class, route.mode) {
             (Class::Core, _) => Some(bulkhead.force()),
             (Class::Auxiliary, Mode::Shadow) => bulkhead.pretend(),
@@ -130,6 +131,7 @@ pub(super) async fn admit(
     let Applicant { rank, who, .. } = applicant;
     let mut swamped = applicant.pace.enter(rank, now).err();
     if swamped.is_some() && route.mode == Mode::Enforce {
+        lock.release();
         let had_turn = Box::pin(applicant.pace.wait(rank)).await;
         swamped = swamped.filter(|_| !had_turn);
         now = clock::now();
@@ -143,14 +145,14 @@ pub(super) async fn admit(
     };
     let slot = match route.mode {
         Mode::Shadow => {
-            let (slot, shed) = target.lane.force(asking, now);
+            let (slot, shed) = lock.force(asking, now);
             notes.would_refuse = notes
                 .would_refuse
                 .or(shed.as_ref().map(|_| Reason::Overload));
             notes.shed = shed;
             Ok(slot)
         }
-        Mode::Enforce => match target.lane.admit(asking, now) {
+        Mode::Enforce => match lock.admit(asking, now) {
             Admission::Now(slot) => Ok(slot),
             Admission::Shed(shed) => Err(shed),
             Admission::Wait(waiting) => {

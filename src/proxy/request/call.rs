@@ -135,7 +135,8 @@ impl Call {
     /// A half-open breaker must not wait for the end of a stream that started well.
     pub(super) fn settle_probe(&mut self, now: Instant) {
         if let Some(probe) = self.permit.take_if(|permit| permit.is_probe()) {
-            probe.settle(self.result(Outcome::Success, false, now), now);
+            let result = self.result(Outcome::Success, false, now);
+            (self.target.breakers).settle(&mut self.target.lane.lock(), probe, result, now);
         }
     }
 
@@ -175,9 +176,11 @@ impl Call {
             (None | Some(CallEnd::Answered), Outcome::Failure) => CallEnd::Failed,
             (end, _) => end.unwrap_or(CallEnd::Answered),
         };
-        let queue_full = self.slot.finish(end, self.waited, now);
+        let mut lock = self.target.lane.lock();
+        let queue_full = self.slot.finish(&mut lock, end, self.waited, now);
         if let Some(permit) = self.permit.take() {
-            permit.settle(self.result(outcome, queue_full, now), now);
+            let result = self.result(outcome, queue_full, now);
+            self.target.breakers.settle(&mut lock, permit, result, now);
         }
     }
 }

@@ -26,6 +26,7 @@ use crate::policy::Class;
 use crate::policy::Priority;
 use crate::proxy::context::sign_in;
 use crate::proxy::context::worker::Worker;
+use crate::proxy::message::added::Added;
 use crate::proxy::message::kind::Kind;
 use crate::server::Server;
 use crate::state::Courier;
@@ -150,6 +151,7 @@ impl Courier for Deliveries {
         (head.method, head.headers) = (parcel.method, parcel.headers);
         let mut request = Inbound {
             head,
+            added: Added::default(),
             upload: Upload::whole(parcel.body, now),
             awaits_continue: false,
             address: Ipv4Addr::UNSPECIFIED.into(),

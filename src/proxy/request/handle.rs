@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{Request, Response};
-use hyper::body::Incoming;
 
 use super::admit::Notes;
 use super::answer::Answer;
@@ -25,6 +24,7 @@ use crate::policy::Class;
 use crate::proxy::context::active::Active;
 use crate::proxy::context::port::Port;
 use crate::reason::Reason;
+use crate::upstream::Arriving;
 
 /// A switch stays off for a while, so clients need not ask every second.
 const SWITCHED_OFF: Refusal = Refusal::after(Reason::SwitchedOff, Duration::from_secs(30));
@@ -33,7 +33,7 @@ const SWITCHED_OFF: Refusal = Refusal::after(Reason::SwitchedOff, Duration::from
 /// measurable part of a request's cost.
 pub(crate) fn handle(
     active: Active,
-    request: Request<Incoming>,
+    request: Request<Arriving>,
 ) -> Pin<Box<impl Future<Output = Result<Response<Answer>, Infallible>>>> {
     let now = clock::now();
     let snapshot = active.client.worker.gateway.snapshot.load();
@@ -62,13 +62,16 @@ pub(crate) fn handle(
 impl Handling {
     fn route(
         active: Active,
-        request: Request<Incoming>,
+        request: Request<Arriving>,
         snapshot: &Snapshot,
         now: Instant,
     ) -> (Box<Self>, Result<Arc<Route>, Unforwarded>) {
         let client = &active.client;
         let (mut request, checked) =
             Inbound::read(request, client, &snapshot.policy.trusted_proxies, now);
+        if snapshot.reads_added_headers {
+            request.complete_head();
+        }
         let route = match (checked, client.port) {
             (Err(refusal), _) => Err(refusal.into()),
             (Ok(()), Port::Redirecting { tls_port }) => Err(Unforwarded::Redirect { tls_port }),
@@ -93,16 +96,15 @@ impl Handling {
             }
             Err(_) => (&snapshot.unrouted, &snapshot.response_headers),
         };
-        let accounts = Accounts::new(meters.observe(
-            &request.head,
-            request.address,
-            client.tls().is_some(),
-            now,
-        ));
+        let is_tls = client.tls().is_some();
+        let mut observation = meters.observe(&request.head, request.address, is_tls, now);
+        if let Some(id) = request.added.id() {
+            observation.given_id(id);
+        }
         (
             Box::new(Self {
                 request,
-                accounts,
+                accounts: Accounts::new(observation),
                 active,
                 tunnel: None,
                 response_headers: response_headers.clone(),
@@ -117,6 +119,10 @@ impl Handling {
             return Err(Refusal::TOO_LARGE);
         }
         edit::announce_prefix(&mut self.request, route);
+        // Edits may name the added headers, and cache keys and deferred requests hold them.
+        if route.request_headers.is_some() || !route.fallbacks.is_empty() {
+            self.request.complete_head();
+        }
         let gateway = &self.active.client.worker.gateway;
         let class = self.request.class(route);
         let mut notes = Notes::new(class);

@@ -10,7 +10,6 @@ use http::request::Parts;
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Method, Request, Version};
 use http_body::Body;
-use hyper::body::Incoming;
 
 use super::refusal::Refusal;
 use super::refusal::Unforwarded;
@@ -29,6 +28,7 @@ use crate::policy::Class;
 use crate::policy::Network;
 use crate::proxy::context::client::Client;
 use crate::proxy::context::sign_in::{SignIn, signs_in};
+use crate::proxy::message::added::Added;
 use crate::proxy::message::forwarded;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers;
@@ -36,11 +36,13 @@ use crate::proxy::message::kind::Kind;
 use crate::reason::Reason;
 use crate::routing;
 use crate::routing::DotSegment;
-use crate::upstream::Upload;
+use crate::upstream::{Arriving, Upload};
 
 pub(super) struct Inbound {
-    /// Without hop-by-hop headers, and with `Host`, `X-Forwarded-*` and `X-Request-Id`.
+    /// Without hop-by-hop headers, and with `Host`.
     pub(super) head: Parts,
+    /// The `X-Forwarded-*` and `X-Request-Id` that `head` lacks, until [`Self::complete_head`].
+    pub(super) added: Added,
     pub(super) upload: Upload,
     /// Whether the client may be holding its body back until it is asked for.
     pub(super) awaits_continue: bool,
@@ -67,35 +69,34 @@ pub(super) type Found<'a> = (&'a Arc<Route>, usize);
 impl Inbound {
     /// The request, and why it must be refused if it must.
     pub(super) fn read(
-        request: Request<Incoming>,
+        request: Request<Arriving>,
         client: &Client,
         trusted: &[Network],
         now: Instant,
     ) -> (Self, Result<(), Refusal>) {
         let (mut head, body) = request.into_parts();
-        let host = host(&head);
+        let host = unify_host(&mut head);
         let believed = client.peer().is_trusted(trusted);
         let awaits_continue = !body.is_end_stream() && head.headers.contains_key(EXPECT);
-        let (mut is_relayed, mut has_credentials) = (false, false);
+        let mut is_relayed = false;
         // hyper answers `Expect` itself, when the body is first asked for.
         let hop = headers::strip(&mut head.headers, |name| {
             let is_hearsay = !believed && forwarded::is_claim(name);
             is_relayed |= is_hearsay && forwarded::names_a_client(name);
-            has_credentials |= name.ends_with("authorization");
             is_hearsay || name == "expect" || headers::reads_as(name, "corelane-")
         });
         let (peer, sightings) = (client.peer().address, &client.worker.sightings);
         let unlisted = is_relayed && is_private(peer);
         sightings.set(sightings.get().with(unlisted.then_some(peer)));
-        let known_host = host.as_ref().ok().and_then(Option::as_ref);
+        let mut added = Added::default();
         let address = forwarded::extend(
             &mut head.headers,
             client.peer(),
             client.tls().is_some(),
             trusted,
-            known_host,
+            &mut added,
         );
-        forwarded::identify(&mut head.headers);
+        added.identify(&mut head.headers);
         if hop.trailers {
             head.headers
                 .insert(TE, HeaderValue::from_static("trailers"));
@@ -123,19 +124,16 @@ impl Inbound {
             _ if !head.uri.path().starts_with('/') => {
                 Err(Refusal::bad_request("The request target must be a path."))
             }
-            Ok(Some(host)) if head.uri.authority().is_some() => {
-                head.headers.insert(HOST, host);
-                Ok(())
-            }
-            host => host.map(drop),
+            host => host,
         };
         let upload = Upload::new(body, clean_trailers, now);
         let sockets = &client.worker.gateway.sockets;
-        let is_signing_in = has_credentials && signs_in(&head.headers);
-        let sign_in = (client.sign_ins).find(is_signing_in, head.version, address, sockets);
+        let sign_in =
+            (client.sign_ins).find(signs_in(&head.headers), head.version, address, sockets);
         (
             Self {
                 head,
+                added,
                 upload,
                 awaits_continue,
                 address,
@@ -149,6 +147,11 @@ impl Inbound {
             },
             verdict,
         )
+    }
+
+    /// Puts the added headers into `head`, for a step that reads or edits them.
+    pub(super) fn complete_head(&mut self) {
+        self.added.put_into(&mut self.head.headers);
     }
 
     /// The route that it would have with `method` and `headers`.
@@ -278,41 +281,38 @@ fn clean_trailers(trailers: &mut HeaderMap) {
     });
 }
 
-/// An HTTP/1.0 request may have none. hyper lets a missing or repeated `Host` through.
-fn host(head: &Parts) -> Result<Option<HeaderValue>, Refusal> {
+/// Leaves one valid `Host`, or for HTTP/1.0 perhaps none. hyper lets a missing or repeated one through.
+fn unify_host(head: &mut Parts) -> Result<(), Refusal> {
     const UNCLEAR: Refusal = Refusal::bad_request("The request must name exactly one valid host.");
-    let mut lines = head.headers.get_all(HOST).iter();
-    let host = match (head.uri.authority(), lines.next(), lines.next()) {
-        (None, None, _) if head.version == Version::HTTP_10 => return Ok(None),
-        (_, _, Some(_)) | (None, None, _) => return Err(UNCLEAR),
+    let mut lines = head.headers.get_all(HOST).iter().map(HeaderValue::as_bytes);
+    let authority = head.uri.authority().map(|it| it.as_str().as_bytes());
+    match (authority, lines.next(), lines.next()) {
+        (None, None, _) if head.version == Version::HTTP_10 => Ok(()),
+        (None, Some(line), None) if is_host(line) => Ok(()),
         (Some(authority), Some(line), _)
-            if head.version == Version::HTTP_2
-                && !line
-                    .as_bytes()
-                    .eq_ignore_ascii_case(authority.as_str().as_bytes()) =>
+            if head.version == Version::HTTP_2 && !line.eq_ignore_ascii_case(authority) =>
         {
-            return Err(UNCLEAR);
+            Err(UNCLEAR)
         }
         // RFC 9112, section 3.2.2: the host in the target outranks the header.
-        (Some(authority), ..) => HeaderValue::from_str(authority.as_str()).map_err(|_| UNCLEAR)?,
-        (None, Some(line), _) => line.clone(),
-    };
+        (Some(authority), _, None) if is_host(authority) => {
+            let host = HeaderValue::from_bytes(authority).or(Err(UNCLEAR))?;
+            head.headers.insert(HOST, host);
+            Ok(())
+        }
+        _ => Err(UNCLEAR),
+    }
+}
+
+fn is_host(host: &[u8]) -> bool {
     // A plain name needs no parsing, with or without a port.
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_');
-    let mut halves = host.as_bytes().splitn(2, |&byte| byte == b':');
+    let mut halves = host.splitn(2, |&byte| byte == b':');
     let usual = halves
         .next()
         .is_some_and(|name| !name.is_empty() && name.iter().all(plain))
         && halves.flatten().all(u8::is_ascii_digit);
-    let ipv6 = || {
-        host.as_bytes().starts_with(b"[")
-            && !host.as_bytes().contains(&b'@')
-            && Authority::try_from(host.as_bytes()).is_ok()
-    };
-    if !usual && !ipv6() {
-        return Err(UNCLEAR);
-    }
-    Ok(Some(host))
+    usual || (host.starts_with(b"[") && !host.contains(&b'@') && Authority::try_from(host).is_ok())
 }
 
 /// HTTP/2 may split `Cookie` into a field for each pair; HTTP/1.1 allows one line.

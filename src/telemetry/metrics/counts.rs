@@ -1,5 +1,6 @@
 //! One route's counts.
 
+use std::iter::zip;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
@@ -34,19 +35,20 @@ pub(in crate::telemetry) struct Counts {
 #[derive(Clone, Default)]
 pub(in crate::telemetry) struct RouteTally {
     pub(super) counters: Counters,
-    last_refusal: Option<Reason>,
+    /// With the uptime at which it was.
+    last_refusal: Option<(Duration, Reason)>,
     window: Window,
     /// Since it was last taken.
     activity: Activity,
 }
 
 impl RouteTally {
-    /// Counts a request that was settled in `second` of the uptime.
+    /// Counts a request that was settled at `uptime`.
     pub(in crate::telemetry) fn add(
         &mut self,
         facts: Facts,
         latency: Option<Duration>,
-        second: u64,
+        uptime: Duration,
     ) {
         let counters = &mut self.counters;
         counters.endings[facts.ending() as usize] += 1;
@@ -64,10 +66,27 @@ impl RouteTally {
             counters.seconds += seconds;
         }
         if facts.refused() {
-            self.last_refusal = facts.reason;
+            self.last_refusal = facts.reason.map(|reason| (uptime, reason));
         }
-        self.window.add(facts, latency, second);
+        self.window.add(facts, latency, uptime.as_secs());
         self.activity.count(facts, latency);
+    }
+
+    /// Counts all the requests of `other`.
+    pub(super) fn merge(&mut self, other: &Self) {
+        let (own, more) = (&mut self.counters, &other.counters);
+        let add = |own: &mut [u64], more: &[u64]| {
+            zip(own, more).for_each(|(own, more)| *own += more);
+        };
+        add(&mut own.endings, &more.endings);
+        add(&mut own.causes, &more.causes);
+        add(&mut own.would_refuse, &more.would_refuse);
+        add(&mut own.fallbacks, &more.fallbacks);
+        add(&mut own.durations, &more.durations);
+        own.seconds += more.seconds;
+        self.last_refusal = self.last_refusal.max(other.last_refusal);
+        self.window.merge(&other.window);
+        self.activity.add(&other.activity);
     }
 
     pub(in crate::telemetry) fn take_activity(&mut self) -> Option<Activity> {
@@ -88,7 +107,7 @@ impl RouteTally {
                 abandoned,
             },
             refusals,
-            last_refusal: self.last_refusal,
+            last_refusal: self.last_refusal.map(|(_, reason)| reason),
             failures,
             would_refuse: counted(Reason::ALL, counters.would_refuse).collect(),
             fallbacks: counted(FallbackKind::ALL, counters.fallbacks).collect(),

@@ -11,6 +11,7 @@ mod push;
 mod recent;
 mod requests;
 mod scrape;
+mod sheets;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub(super) use self::counts::Counts;
 pub use self::latencies::Latencies;
 pub(super) use self::push::Push;
 pub use self::requests::SMALL_POLICY;
+pub(super) use self::sheets::Sheets;
 pub use self::traffic::{Recent, Totals, Traffic};
 use super::identity::Identity;
 
@@ -61,16 +63,22 @@ pub(super) type Routes = BTreeMap<Option<String>, Arc<Exported>>;
 pub(super) struct Metrics {
     readers: RwLock<Vec<(Instrument, Reader)>>,
     routes: Arc<Mutex<Routes>>,
+    sheets: Arc<Sheets>,
     push: Option<Arc<Push>>,
     /// The length of the latest scrape. Growing to a large one would take its room twice.
     scraped: AtomicUsize,
 }
 
 impl Metrics {
-    pub(super) fn new(routes: Arc<Mutex<Routes>>, push: Option<Arc<Push>>) -> Self {
+    pub(super) fn new(
+        routes: Arc<Mutex<Routes>>,
+        sheets: Arc<Sheets>,
+        push: Option<Arc<Push>>,
+    ) -> Self {
         Self {
             readers: RwLock::default(),
             routes,
+            sheets,
             push,
             scraped: AtomicUsize::new(0),
         }
@@ -101,7 +109,7 @@ impl Metrics {
         for (instrument, read) in &*self.readers.read() {
             scrape::write_metric(&mut text, *instrument, read);
         }
-        scrape::write_durations(&mut text, &self.routes);
+        scrape::write_durations(&mut text, &self.routes, &self.sheets);
         self.scraped.store(text.len(), Relaxed);
         text
     }

@@ -25,6 +25,13 @@ impl Slot {
             ..Self::default()
         }
     }
+
+    fn add(&mut self, other: &Self) {
+        for (own, more) in self.counts.iter_mut().zip(other.counts) {
+            *own += more;
+        }
+        self.latencies.add(&other.latencies);
+    }
 }
 
 /// Only the seconds that had requests, so that a route which is seldom used costs little.
@@ -32,14 +39,24 @@ impl Slot {
 pub(super) struct Window(SmallVec<[Slot; 1]>);
 
 impl Window {
-    pub(super) fn add(&mut self, facts: Facts, latency: Option<Duration>, second: u64) {
+    fn slot(&mut self, second: u64) -> &mut Slot {
         let known = self.0.iter().rposition(|slot| slot.second == second);
         let at = known.unwrap_or_else(|| {
             self.0.retain(|slot| slot.second + SLOTS > second);
             self.0.push(Slot::empty(second));
             self.0.len() - 1
         });
-        let slot = &mut self.0[at];
+        &mut self.0[at]
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        for slot in &other.0 {
+            self.slot(slot.second).add(slot);
+        }
+    }
+
+    pub(super) fn add(&mut self, facts: Facts, latency: Option<Duration>, second: u64) {
+        let slot = self.slot(second);
         let applies = [
             true,
             facts.admitted(),
@@ -62,10 +79,7 @@ impl Window {
         let first = (uptime.as_secs() + 1).saturating_sub(SLOTS);
         let mut sum = Slot::empty(first);
         for slot in self.0.iter().filter(|slot| slot.second >= first) {
-            for (total, count) in sum.counts.iter_mut().zip(slot.counts) {
-                *total += count;
-            }
-            sum.latencies.add(&slot.latencies);
+            sum.add(slot);
         }
         let seconds = (uptime.as_secs_f64() - first as f64).max(1.0);
         let [

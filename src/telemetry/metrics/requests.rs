@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::counts::Counters;
-use super::{Exported, Routes};
+use super::{Exported, Routes, Sheets};
 use super::{Instrument, Metrics};
 use crate::policy::Class;
 use crate::reason::{Doing, FallbackKind, Reason};
@@ -90,8 +90,10 @@ fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) 
 /// Visits the routes that have series, and says whether the policy is small.
 pub(super) fn each_route(
     routes: &Mutex<Routes>,
+    sheets: &Sheets,
     mut visit: impl FnMut(&Exported, &Counters, bool),
 ) {
+    sheets.collect();
     let routes: Vec<_> = routes.lock().values().cloned().collect();
     let small = routes.len() <= SMALL_POLICY + 1;
     for exported in routes {
@@ -116,9 +118,9 @@ impl Metrics {
             rows,
         } in BREAKDOWNS
         {
-            let routes = self.routes.clone();
+            let (routes, sheets) = (self.routes.clone(), self.sheets.clone());
             self.export(Instrument::Counter(name, "", help), move |series| {
-                each_route(&routes, |exported, counters, small| {
+                each_route(&routes, &sheets, |exported, counters, small| {
                     for (value, count, expected) in rows(&exported.route, counters) {
                         if count > 0 || expected && (small || label == "outcome") {
                             let [class, priority, route] = exported.route.labels();
@@ -128,11 +130,11 @@ impl Metrics {
                 });
             });
         }
-        let routes = self.routes.clone();
+        let (routes, sheets) = (self.routes.clone(), self.sheets.clone());
         let help = "Requests that have arrived and whose response has not ended.";
         let instrument = Instrument::Gauge("corelane.requests_in_flight", "", help);
         self.export(instrument, move |series| {
-            each_route(&routes, |exported, _, _| {
+            each_route(&routes, &sheets, |exported, _, _| {
                 let in_flight = exported.counts.in_flight.load(Relaxed);
                 series(in_flight.into(), &exported.route.labels());
             });

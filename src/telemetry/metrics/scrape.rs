@@ -6,9 +6,8 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
-use super::Routes;
 use super::requests::each_route;
-use super::{BUCKETS, DURATION, DURATION_HELP, Instrument, Reader};
+use super::{BUCKETS, DURATION, DURATION_HELP, Instrument, Reader, Routes, Sheets};
 
 /// The encoder wants series as values, which take several times the room of their text. So it
 /// gets this many at a time.
@@ -45,14 +44,14 @@ pub(super) fn write_metric(text: &mut String, instrument: Instrument, read: &Rea
     all.flush();
 }
 
-pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>) {
+pub(super) fn write_durations(text: &mut String, routes: &Mutex<Routes>, sheets: &Sheets) {
     let mut all = Writer::new(
         text,
         MetricType::HISTOGRAM,
         spelt(DURATION, "s"),
         DURATION_HELP,
     );
-    each_route(routes, |exported, counters, _| {
+    each_route(routes, sheets, |exported, counters, _| {
         if exported.route.class.is_none() {
             return;
         }

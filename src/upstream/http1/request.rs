@@ -49,20 +49,24 @@ impl Sender {
             target,
             host,
             headers,
+            added,
             ..
         } = *request;
         self.left = body.size_hint().exact();
         for part in [method.as_str(), " ", target.as_str(), " HTTP/1.1\r\n"] {
             self.text.extend_from_slice(part.as_bytes());
         }
-        self.field(&HOST, host);
+        self.field(&HOST, host.as_bytes());
         let had_length = self.fields(headers);
+        for (name, value) in added.iter().flatten() {
+            self.field(name, value);
+        }
         let states_length =
             || had_length || matches!(*method, Method::POST | Method::PUT | Method::PATCH);
         match self.left {
             Some(0) if !states_length() => {}
-            Some(length) => self.field(&CONTENT_LENGTH, &length.into()),
-            None => self.field(&TRANSFER_ENCODING, &HeaderValue::from_static("chunked")),
+            Some(length) => self.field(&CONTENT_LENGTH, HeaderValue::from(length).as_bytes()),
+            None => self.field(&TRANSFER_ENCODING, b"chunked"),
         }
         self.text.extend_from_slice(b"\r\n");
         (self.body, self.has_more) = (Some(body), self.left != Some(0));
@@ -180,14 +184,14 @@ impl Sender {
             match *name {
                 CONTENT_LENGTH => has_length = true,
                 HOST | TRANSFER_ENCODING => {}
-                _ => self.field(name, value),
+                _ => self.field(name, value.as_bytes()),
             }
         }
         has_length
     }
 
-    fn field(&mut self, name: &HeaderName, value: &HeaderValue) {
-        for part in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
+    fn field(&mut self, name: &HeaderName, value: &[u8]) {
+        for part in [name.as_str().as_bytes(), b": ", value, b"\r\n"] {
             self.text.extend_from_slice(part);
         }
     }

@@ -199,10 +199,11 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
     let builder = hyper::server::conn::http1::Builder::new();
     tokio::spawn(builder.serve_connection(TokioIo::new(gateway), service));
     let (head, body) = requests.recv().await.unwrap().into_parts();
-    let upload = Upload::new(body, |_| {}, crate::clock::now());
+    let upload = Upload::new(body.into(), |_| {}, crate::clock::now());
 
     let mut link = shut_link().await;
     let request = Outgoing {
+        added: &[],
         method: &head.method,
         target: head.uri.path_and_query().unwrap(),
         host: &http::HeaderValue::from_static("shop"),
@@ -225,6 +226,7 @@ async fn a_request_that_its_batch_could_not_send_was_not_processed() {
     tokio::task::yield_now().await;
     let mut link = shut_link().await;
     let request = Outgoing {
+        added: &[],
         method: &http::Method::GET,
         target: &http::uri::PathAndQuery::from_static("/"),
         host: &http::HeaderValue::from_static("shop"),

@@ -3,6 +3,7 @@
 //! It streams, and a bounded copy may be kept so that it can be sent again. Only the newest
 //! [`Replay`] can read it: an abandoned attempt breaks rather than finishing behind our back.
 
+mod arriving;
 mod replay;
 mod source;
 
@@ -15,9 +16,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body;
-use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
 
+pub use self::arriving::Arriving;
 pub use self::replay::Replay;
 use self::source::{Room, Source, Unread};
 use crate::budget::Share;
@@ -50,7 +51,7 @@ pub enum Progress {
 
 impl Upload {
     /// A client's body, whose trailers pass through `clean`.
-    pub fn new(body: Incoming, clean: fn(&mut HeaderMap), now: Instant) -> Self {
+    pub fn new(body: Arriving, clean: fn(&mut HeaderMap), now: Instant) -> Self {
         if body.is_end_stream() {
             return Self(None);
         }
@@ -154,7 +155,7 @@ impl Upload {
     }
 
     /// What the client has yet to send, if that is known to be at most `limit`. No body is left.
-    pub fn take_rest(&mut self, limit: u64) -> Option<Incoming> {
+    pub fn take_rest(&mut self, limit: u64) -> Option<Arriving> {
         let modest =
             |(body, _): &mut Unread| body.size_hint().exact().is_some_and(|left| left <= limit);
         let (rest, _) = self.0.as_ref()?.borrow_mut().body.take_if(modest)?;

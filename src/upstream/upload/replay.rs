@@ -9,7 +9,8 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
 use super::Progress;
-use super::source::{BrokenOff, Source};
+use super::arriving::BrokenOff;
+use super::source::Source;
 
 /// One attempt's reading of an [`Upload`](super::Upload).
 pub struct Replay {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
-use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 
 use super::Progress;
+use super::arriving::{Arriving, BrokenOff};
 use crate::budget::Share;
 use crate::clock;
 use crate::stall::{self, Inflow};
@@ -21,12 +21,8 @@ const SMALL: usize = 64 << 10;
 /// Time for the worker to hear of a close that was sent right behind the body.
 const CLOSE_TIME: Duration = Duration::from_millis(10);
 
-#[derive(Debug, thiserror::Error)]
-#[error("the request body was broken off")]
-pub struct BrokenOff;
-
 /// The rest of a body, and what cleans its trailers.
-pub(super) type Unread = (Incoming, fn(&mut HeaderMap));
+pub(super) type Unread = (Arriving, fn(&mut HeaderMap));
 
 /// Whether more of a body may be kept.
 pub(super) enum Room {

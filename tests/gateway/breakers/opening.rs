@@ -136,3 +136,14 @@ async fn a_reload_keeps_an_unchanged_breaker_open_and_resets_a_changed_one() {
         assert_eq!(bench.call("200").await, reason, "{keys}");
     }
 }
+
+#[tokio::test]
+async fn a_breaker_follows_its_route_to_another_upstream_and_goes_on_from_there() {
+    let keys = "breakers: [{ window: 1h, error_count: 2, open_for: 1h }]";
+    let bench = Bench::start(keys).await;
+    bench.calls("500").await;
+    let moved = policy(&bench.upstream, keys).replace("shop", "store");
+    bench.gateway.reload(&moved).await;
+    bench.calls("200 500").await;
+    assert_eq!(bench.call("200").await, "breaker-open");
+}

@@ -192,3 +192,48 @@ async fn the_stripped_prefix_is_announced_in_one_spelling() {
         );
     }
 }
+
+#[tokio::test]
+async fn each_added_header_is_sent_once_whatever_else_reads_the_head() {
+    let url = serve(echo()).await;
+    for protocol in ["protocol: http1", "protocol: http2"] {
+        for (top, keys) in [
+            ("", "timeout: 5s"),
+            ("trusted_proxies: 127.0.0.1", "timeout: 5s"),
+            ("caller: { header: x-forwarded-for }", "timeout: 5s"),
+            ("propagate_priority: true", "timeout: 5s"),
+            ("", "request_headers: { set: { x-a: b } }"),
+        ] {
+            let plan = Plan::new(&[&url]).upstream(protocol).routes(keys);
+            let gateway = plan.top(top).start().await;
+            let seen = seen(gateway.request("GET", "/pay").header("host", "shop")).await;
+            let sent = |name: &str| seen["headers"][name].as_array().unwrap().clone();
+            let forwarded = ["proto", "host", "for"].map(|it| sent(&format!("x-forwarded-{it}")));
+            let case = format!("{protocol}, {top}, {keys}");
+            assert_eq!(forwarded, [["http"], ["shop"], ["127.0.0.1"]], "{case}");
+            assert_eq!(sent("x-request-id").len(), 1, "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn routes_limits_and_edits_see_the_added_headers() {
+    let upstream = serve(echo()).await;
+    let matching = policy(&upstream, "", "")
+        .replace("/tips/**", "/tips/**, headers: { x-forwarded-proto: http }");
+    let gateway = Gateway::start(&matching).await;
+    assert_eq!(gateway.get("/tips").await.status(), 200);
+
+    let keys = "rate_limit: { rate: 1/h, per: { header: x-forwarded-host } }";
+    gateway.reload(&policy(&upstream, "", keys)).await;
+    for (host, status) in [("a", 200), ("b", 200), ("a", 429)] {
+        let request = gateway.request("GET", "/tips").header("host", host);
+        assert_eq!(request.send().await.unwrap().status(), status, "{host}");
+    }
+
+    let keys = "request_headers: { set: { x-forwarded-proto: https }, remove: x-request-id }";
+    gateway.reload(&policy(&upstream, "", keys)).await;
+    let headers = seen(gateway.request("GET", "/tips")).await["headers"].take();
+    assert_eq!(headers["x-forwarded-proto"], json!(["https"]));
+    assert_eq!(headers["x-request-id"], json!(null));
+}

@@ -1,6 +1,7 @@
 //! Answers that need mending or cleaning on their way to the client.
 
 use super::kit::{CHUNKED, GET, Http2, OK, Script, request, soon, whole};
+use crate::support::Gateway;
 
 #[tokio::test]
 async fn a_space_before_a_headers_colon_is_removed() {
@@ -63,4 +64,19 @@ async fn no_form_of_load_report_reaches_the_client() {
         let names: Vec<_> = fields.keys().filter(|name| *name != "date").collect();
         assert_eq!(names, ["x-kept"]);
     }
+}
+
+#[tokio::test]
+async fn an_answer_over_http2_has_a_date_and_its_length_and_no_forbidden_header() {
+    let fallback = "fallback: [static: { status: 200, body: later, headers: { te: gzip } }]";
+    let upstream = Script::new();
+    let keys = format!("mode: shadow, timeout: 50ms, {fallback}");
+    let gateway = Gateway::start(&upstream.plan().text().replace("mode: shadow", &keys)).await;
+    let client = Http2::open(gateway.address).await;
+    let answer = client.ask(request("GET", "/tips"), "").await;
+    let headers = &answer.head.headers;
+    assert_eq!((&answer.body[..], headers.get("te")), (&b"later"[..], None));
+    assert_eq!(headers["content-length"], "5");
+    let date = jiff::fmt::rfc2822::parse(headers["date"].to_str().unwrap()).unwrap();
+    assert!(date.year() >= 2025 && headers["date"].as_bytes().ends_with(b" GMT"));
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::offline::import::draft::{Route, covers, segment_covers};
+use crate::admission::shapes::segments;
+use crate::offline::import::draft::{Route, common_methods, covers, segment_covers};
 use crate::policy::{PathPattern, Segment};
 
 /// In the original the first route that matches wins, and here the most specific.
@@ -17,10 +18,8 @@ pub(super) fn point_out(routes: &mut [Route]) {
 
 /// Says which requests `later` takes from `first`, if any.
 fn moved(first: &Route, later: &Route) -> Option<String> {
-    let shares_methods = first.methods.is_empty()
-        || later.methods.is_empty()
-        || later.methods.iter().any(|it| first.methods.contains(it));
-    if !shares_methods || !(first.hosts.is_empty() || first.hosts == later.hosts) {
+    common_methods(&first.methods, &later.methods)?;
+    if !(first.hosts.is_empty() || first.hosts == later.hosts) {
         return None;
     }
     let pairs = || (first.paths.iter()).flat_map(|own| later.paths.iter().map(move |it| (own, it)));
@@ -75,8 +74,7 @@ fn overlap(a: &PathPattern, b: &PathPattern) -> Option<String> {
 }
 
 fn spelled(path: &PathPattern) -> impl Iterator<Item = (&Segment, &str)> {
-    let texts = path.as_str().split('/').filter(|text| !text.is_empty());
-    path.segments.iter().zip(texts)
+    path.segments.iter().zip(segments(path.as_str()))
 }
 
 /// Here a host outranks a path, so a last route for all of one host would take that host's requests

@@ -19,19 +19,20 @@ pub(super) fn convert(config: &Node, filters_authenticate: bool, draft: &mut Dra
     if config.at("server.ssl").is_some() && !plain {
         draft.warnings.push("the source serves TLS (server.ssl), and this policy does NOT. Export the certificate and its key as PEM, and add `tls: { cert: FILE, key: FILE }`");
     }
+    if draft.routes.is_empty() {
+        if config.text("server.port").is_some() {
+            (draft.notes)
+                .dropped("server.port: the source is no gateway, so the port stays its service's");
+        }
+        return;
+    }
     let is_read = |node: &&Node| ["port", "address", "ssl"].iter().any(|key| node.is(key));
     for node in config.below("server").iter().filter(|node| !is_read(node)) {
-        if !draft.routes.is_empty() {
-            (draft.notes).dropped(format!("server.{}: not imported", node.key));
-        }
+        (draft.notes).dropped(format!("server.{}: not imported", node.key));
     }
     let Some(port) = config.text("server.port") else {
         return;
     };
-    if draft.routes.is_empty() {
-        return (draft.notes)
-            .dropped("server.port: the source is no gateway, so the port stays its service's");
-    }
     let is_free = |port: &u16| ![0, Admin::default().listen.0.port()].contains(port);
     let Some(port) = port.parse().ok().filter(is_free) else {
         return (draft.notes).dropped("server.port: not a fixed port that is free for clients");

@@ -99,6 +99,7 @@ impl Exchange<'_> {
             target,
             host: own_host.unwrap_or(&server.host),
             headers: &edit::for_upstream(self.request, self.route, &self.worker.gateway.signer),
+            added: &self.request.added.lines(&head.headers),
             tls: server.origin.tls,
             repeatable: self.repeatable,
         };
