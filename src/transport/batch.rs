@@ -12,6 +12,7 @@ use slab::Slab;
 use tokio::net::TcpStream;
 
 use super::buffered::{Buffered, SMALL};
+use super::held::{INBOX, OUTBOX};
 
 /// The most sockets that are read ahead at once. The tasks of any others read for themselves.
 const MAX_READS: usize = 128;
@@ -30,20 +31,23 @@ struct Batch {
     unsent: Vec<usize>,
     /// Writes of any size since the first of `unsent`.
     writes: usize,
-    /// What the reads of one batch go into, each behind the last.
-    room: Vec<u8>,
+    /// Keys of the sockets that may still have bytes in the inbox.
+    in_inbox: Vec<usize>,
     /// Wakes [`run_batches`].
     task: Option<Waker>,
 }
 
-/// Makes the batched reads and writes of the thread that it is spawned on, for ever.
+/// Makes the batched reads and writes of the thread that it is spawned on, for ever. A thread
+/// must run it only once.
 pub async fn run_batches() {
-    BATCH.with_borrow_mut(|batch| batch.room = vec![0; MAX_READS * SMALL]);
+    INBOX.set(vec![0; MAX_READS * SMALL]);
     poll_fn(|cx| {
         BATCH.with_borrow_mut(|batch| {
             batch.task.get_or_insert_with(|| cx.waker().clone());
             batch.send();
-            batch.read();
+            if !batch.readable.is_empty() {
+                INBOX.with_borrow_mut(|inbox| batch.read(inbox));
+            }
         });
         Poll::<()>::Pending
     })
@@ -99,21 +103,27 @@ impl Batch {
         let sockets = self.unsent.iter().filter_map(|key| self.sockets.get(*key));
         sockets.clone().for_each(|socket| socket.transmit());
         sockets.for_each(|socket| socket.send_in_background());
+        // `send_in_background` has moved every remainder out of it.
+        OUTBOX.with_borrow_mut(Vec::clear);
         self.unsent.clear();
         self.writes = 0;
     }
 
-    fn read(&mut self) {
+    fn read(&mut self, inbox: &mut [u8]) {
+        let find = |key: &usize| self.sockets.get(*key);
+        (self.in_inbox.iter().filter_map(find)).for_each(|socket| socket.leave_inbox(inbox));
         let (mut reads, mut end) = (Vec::with_capacity(self.readable.len()), 0);
-        let sockets = (self.readable.drain(..)).filter_map(|key| self.sockets.get(key));
+        let sockets = self.readable.iter().filter_map(find);
         for socket in sockets.filter(|socket| socket.takes_read_ahead()) {
-            let (start, read) = (end, socket.receive(&mut self.room[end..]));
+            let (start, read) = (end, socket.receive(&mut inbox[end..]));
             end += read.as_ref().unwrap_or(&0);
             reads.push((socket, read.map(|_| start..end)));
         }
         for (socket, read) in reads {
-            socket.was_read(read.map(|range| &self.room[range]));
+            socket.was_read(read);
         }
+        std::mem::swap(&mut self.in_inbox, &mut self.readable);
+        self.readable.clear();
     }
 }
 

@@ -3,12 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+
+use super::held::{Held, INBOX, OUTBOX};
 
 /// The most that is read ahead, and the most that waits to be sent.
 pub(super) const SMALL: usize = 8 << 10;
@@ -26,7 +29,8 @@ enum Input {
 pub(super) struct Buffered {
     pub(super) tcp: RefCell<TcpStream>,
     pub(super) batches_writes: Cell<bool>,
-    /// Whether `unsent` waits only for the next batch. If not, it is empty or the kernel has no room.
+    /// Whether `unsent` waits only for the next batch. If not, it is empty, the kernel has no room,
+    /// or a send has failed.
     pub(super) is_gathering: Cell<bool>,
     /// What Tokio wakes when the socket is ready. It tells the batch, and then the task.
     on_ready: Waker,
@@ -34,8 +38,8 @@ pub(super) struct Buffered {
     /// Whether its last read was large. Reading ahead would then make two system calls of one.
     is_bulk: Cell<bool>,
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
-    ahead: RefCell<Option<io::Result<Vec<u8>>>>,
-    unsent: RefCell<Vec<u8>>,
+    ahead: RefCell<Option<io::Result<Held>>>,
+    unsent: RefCell<Held>,
     reader: RefCell<Waker>,
     writer: RefCell<Waker>,
 }
@@ -61,9 +65,9 @@ impl Buffered {
         if let Some(ahead) = self.ahead.take() {
             let mut ahead = ahead?;
             let length = ahead.len().min(buffer.remaining());
-            buffer.put_slice(&ahead[..length]);
+            INBOX.with_borrow(|inbox| buffer.put_slice(&ahead.bytes(inbox)[..length]));
             if length < ahead.len() {
-                ahead.drain(..length);
+                ahead.advance(length);
                 self.ahead.replace(Some(Ok(ahead)));
             }
         } else if self.poll_tcp(buffer)?.is_pending() {
@@ -119,15 +123,23 @@ impl Buffered {
         (&*SockRef::from(&*self.tcp.borrow())).read(&mut room[..SMALL])
     }
 
-    pub(super) fn was_read(&self, read: io::Result<&[u8]>) {
+    /// `read` is a place in the inbox.
+    pub(super) fn was_read(&self, read: io::Result<Range<usize>>) {
         let would_block = (read.as_ref()).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
         // A short read has emptied the socket. Unless told so, Tokio would make one more to see.
-        if would_block || matches!(read, Ok(data) if (1..SMALL).contains(&data.len())) {
+        if would_block || matches!(&read, Ok(place) if (1..SMALL).contains(&place.len())) {
             let emptied = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
             let _ = self.tcp.borrow().try_io(Interest::READABLE, emptied);
         }
         if !would_block {
-            self.ahead.replace(Some(read.map(<[u8]>::to_vec)));
+            self.ahead.replace(Some(read.map(Held::at)));
+        }
+    }
+
+    /// Moves any unread bytes out of the inbox.
+    pub(super) fn leave_inbox(&self, inbox: &[u8]) {
+        if let Some(Ok(ahead)) = &mut *self.ahead.borrow_mut() {
+            ahead.move_out(inbox);
         }
     }
 
@@ -149,10 +161,17 @@ impl Buffered {
         {
             return None;
         }
-        unsent.reserve(length);
-        for part in parts {
-            unsent.extend_from_slice(part);
-        }
+        OUTBOX.with_borrow_mut(|outbox| {
+            let buffer = if unsent.is_empty() {
+                *unsent = Held::at(outbox.len()..outbox.len() + length);
+                outbox
+            } else {
+                unsent.move_out(outbox)
+            };
+            for part in parts {
+                buffer.extend_from_slice(part);
+            }
+        });
         self.writer.borrow_mut().clone_from(cx.waker());
         Some(length)
     }
@@ -167,8 +186,9 @@ impl Buffered {
         if unsent.is_empty() {
             return;
         }
-        match SockRef::from(&*self.tcp.borrow()).send(&unsent) {
-            Ok(sent) => drop(unsent.drain(..sent)),
+        let tcp = self.tcp.borrow();
+        match OUTBOX.with_borrow(|outbox| SockRef::from(&*tcp).send(unsent.bytes(outbox))) {
+            Ok(sent) => unsent.advance(sent),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The kernel tells of a reset only once, and the reader must not take it for an end.
             Err(error) => _ = self.ahead.borrow_mut().get_or_insert(Err(error)),
@@ -177,16 +197,9 @@ impl Buffered {
 
     /// Sends all that was kept. After an error the bytes remain, so the next try fails too.
     pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let mut unsent = self.unsent.borrow_mut();
-        while !unsent.is_empty() {
-            match ready!(Pin::new(&mut *self.tcp.borrow_mut()).poll_write(cx, &unsent))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                sent => drop(unsent.drain(..sent)),
-            }
-        }
-        // An idle connection should hold no buffer.
-        *unsent = Vec::new();
-        Poll::Ready(Ok(()))
+        let mut held = self.unsent.borrow_mut();
+        let unsent = OUTBOX.with_borrow(|outbox| held.move_out(outbox));
+        poll_drain(unsent, &mut *self.tcp.borrow_mut(), cx)
     }
 
     /// Sends what was kept, for a task that believes it was sent. If that fails or has to wait, the
@@ -198,4 +211,20 @@ impl Buffered {
             self.writer.borrow().wake_by_ref();
         }
     }
+}
+
+/// Writes out all of `buffer`, and then frees it, since an idle connection should hold none.
+pub fn poll_drain(
+    buffer: &mut Vec<u8>,
+    writer: &mut (impl AsyncWrite + Unpin),
+    cx: &mut Context,
+) -> Poll<io::Result<()>> {
+    while !buffer.is_empty() {
+        match ready!(Pin::new(&mut *writer).poll_write(cx, buffer))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            written => drop(buffer.drain(..written)),
+        }
+    }
+    *buffer = Vec::new();
+    Poll::Ready(Ok(()))
 }

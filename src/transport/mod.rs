@@ -6,6 +6,7 @@
 
 mod batch;
 mod buffered;
+mod held;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ use tokio_util::either::Either;
 
 pub use self::batch::run_batches;
 use self::buffered::Buffered;
+pub use self::buffered::poll_drain;
 
 /// A connection, in the clear or over TLS.
 pub type Stream<T = Socket> = Either<T, Box<TlsStream<T>>>;

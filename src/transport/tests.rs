@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::batch::MAX_WRITES;
 use super::buffered::SMALL;
+use super::held::OUTBOX;
 use super::{Socket, run_batches};
 
 async fn start_batches() {
@@ -171,4 +172,63 @@ async fn nothing_is_read_ahead_after_a_large_read() {
     };
     let (read, ()) = tokio::join!(socket.read(&mut room), arrive);
     assert_eq!(read.unwrap(), SMALL + 1);
+}
+
+#[tokio::test]
+async fn what_a_task_leaves_unread_outlasts_the_batches_that_follow() {
+    start_batches().await;
+    let (mut slow, mut its_peer) = pair().await;
+    read_ahead(&mut slow, || its_peer.write_all(b"first").unwrap()).await;
+    assert_eq!(slow.read_u8().await.unwrap(), b'f');
+    let (mut other, mut peer) = pair().await;
+    read_ahead(&mut other, || peer.write_all(b"second").unwrap()).await;
+    let (mut rest, mut all) = ([0; 4], [0; 6]);
+    slow.read_exact(&mut rest).await.unwrap();
+    other.read_exact(&mut all).await.unwrap();
+    assert_eq!((&rest, &all), (b"irst", b"second"));
+}
+
+#[tokio::test]
+async fn the_writes_of_sockets_that_take_turns_are_not_mixed() {
+    start_batches().await;
+    let mut pairs = [pair().await, pair().await];
+    for round in 0..3 {
+        for piece in 0..=round {
+            for ((socket, _), mark) in pairs.iter_mut().zip([1, 2]) {
+                socket.write_all(&[mark, round, piece]).await.unwrap();
+            }
+        }
+        yield_now().await;
+        for ((_, peer), mark) in pairs.iter_mut().zip([1, 2]) {
+            let sent: Vec<_> = (0..=round).flat_map(|it| [mark, round, it]).collect();
+            assert_eq!(receive(peer, sent.len()), sent);
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_peer_gets_its_own_bytes_when_keys_are_reused_and_a_batch_overflows() {
+    start_batches().await;
+    let mut pairs = Vec::new();
+    for _ in 0..MAX_WRITES + 8 {
+        pairs.push(pair().await);
+    }
+    let (mut gone, mut its_peer) = pair().await;
+    let listener = net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let heir = TcpStream::connect(listener.local_addr().unwrap());
+    let heir = heir.await.unwrap();
+    gone.write_all(b"gone").await.unwrap();
+    drop(gone);
+    let heir = Socket::from(heir);
+    heir.batch_writes(true);
+    pairs.insert(0, (heir, listener.accept().unwrap().0));
+    for ((socket, _), mark) in pairs.iter_mut().zip(0..) {
+        socket.write_all(&[mark; 4]).await.unwrap();
+    }
+    yield_now().await;
+    assert_eq!(receive(&mut its_peer, 4), b"gone");
+    for ((_, peer), mark) in pairs.iter_mut().zip(0..) {
+        assert_eq!(receive(peer, 4), [mark; 4]);
+    }
+    assert!(OUTBOX.with_borrow(Vec::is_empty));
 }

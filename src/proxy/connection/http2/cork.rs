@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::resets::Resets;
 use super::screen::Screen;
 use crate::proxy::connection::wire::Wire;
+use crate::transport::poll_drain;
 
 /// A write waits while this much is gathered.
 const FULL: usize = 64 << 10;
@@ -50,14 +51,7 @@ impl Cork {
 
     pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         let Corked { wire, gathered, .. } = &mut *self.0.borrow_mut();
-        while !gathered.is_empty() {
-            match ready!(Pin::new(&mut *wire).poll_write(cx, gathered))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => drop(gathered.drain(..written)),
-            }
-        }
-        // An idle connection should hold no buffer.
-        *gathered = Vec::new();
+        ready!(poll_drain(gathered, wire, cx))?;
         Pin::new(wire).poll_flush(cx)
     }
 }
