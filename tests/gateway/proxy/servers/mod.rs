@@ -51,7 +51,11 @@ async fn a_refused_connection_goes_to_the_next_server_until_its_own_is_back() {
         ejected(&gateway).await == [false, false]
     })
     .await;
-    assert_eq!(answers(&gateway, PAYMENT, 40).await, ["back", "up"]);
+    // While it warms up, its share is small enough for any fixed number of calls to miss it.
+    eventually("it gets payments again", async || {
+        answers(&gateway, PAYMENT, 40).await == ["back", "up"]
+    })
+    .await;
 }
 
 #[tokio::test]
