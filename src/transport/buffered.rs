@@ -1,13 +1,12 @@
 //! One socket, with what has been read ahead from it and what has yet to be sent.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IoSlice, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
-use socket2::SockRef;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -40,6 +39,9 @@ pub(super) struct Buffered {
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
     ahead: RefCell<Option<io::Result<Held>>>,
     unsent: RefCell<Held>,
+    /// Why the connection broke, if a write was the one to be told. The kernel says so only once,
+    /// and the reader must not take what follows for a proper end.
+    broken: Cell<Option<ErrorKind>>,
     reader: RefCell<Waker>,
     writer: RefCell<Waker>,
 }
@@ -55,6 +57,7 @@ impl Buffered {
             is_bulk: Cell::new(false),
             ahead: RefCell::default(),
             unsent: RefCell::default(),
+            broken: Cell::new(None),
             reader: RefCell::new(Waker::noop().clone()),
             writer: RefCell::new(Waker::noop().clone()),
         }
@@ -74,8 +77,12 @@ impl Buffered {
             self.reader.borrow_mut().clone_from(cx.waker());
             return Poll::Pending;
         }
-        self.is_bulk.set(buffer.filled().len() - before >= SMALL);
-        Poll::Ready(Ok(()))
+        let length = buffer.filled().len() - before;
+        self.is_bulk.set(length >= SMALL);
+        Poll::Ready(match self.broken.get() {
+            Some(cause) if length == 0 && buffer.remaining() > 0 => Err(cause.into()),
+            _ => Ok(()),
+        })
     }
 
     fn poll_tcp(&self, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
@@ -120,15 +127,15 @@ impl Buffered {
 
     /// The bare system call. Its result must go to [`Self::was_read`] before Tokio runs again.
     pub(super) fn receive(&self, room: &mut [u8]) -> io::Result<usize> {
-        (&*SockRef::from(&*self.tcp.borrow())).read(&mut room[..SMALL])
+        Ok(recv(&*self.tcp.borrow(), &mut room[..SMALL], RecvFlags::empty())?.0)
     }
 
     /// `read` is a place in the inbox.
     pub(super) fn was_read(&self, read: io::Result<Range<usize>>) {
-        let would_block = (read.as_ref()).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        let would_block = (read.as_ref()).is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
         // A short read has emptied the socket. Unless told so, Tokio would make one more to see.
         if would_block || matches!(&read, Ok(place) if (1..SMALL).contains(&place.len())) {
-            let emptied = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+            let emptied = || Err::<(), _>(ErrorKind::WouldBlock.into());
             let _ = self.tcp.borrow().try_io(Interest::READABLE, emptied);
         }
         if !would_block {
@@ -147,7 +154,7 @@ impl Buffered {
         match &*self.ahead.borrow() {
             Some(Ok(ahead)) => Ok(ahead.len()),
             Some(Err(error)) => Err(error.kind().into()),
-            None => SockRef::from(&*self.tcp.borrow()).peek(&mut [MaybeUninit::uninit()]),
+            None => Ok(recv(&*self.tcp.borrow(), &mut [0], RecvFlags::PEEK)?.0),
         }
     }
 
@@ -187,19 +194,26 @@ impl Buffered {
             return;
         }
         let tcp = self.tcp.borrow();
-        match OUTBOX.with_borrow(|outbox| SockRef::from(&*tcp).send(unsent.bytes(outbox))) {
+        match OUTBOX.with_borrow(|outbox| send(&*tcp, unsent.bytes(outbox), SendFlags::empty())) {
             Ok(sent) => unsent.advance(sent),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // The kernel tells of a reset only once, and the reader must not take it for an end.
-            Err(error) => _ = self.ahead.borrow_mut().get_or_insert(Err(error)),
+            Err(error) => _ = self.write_failed(error.into()),
         }
+    }
+
+    /// Keeps a write's error for the reader. A broken pipe follows a proper end, or an error that
+    /// has been told already.
+    pub(super) fn write_failed(&self, error: io::Error) -> io::Error {
+        if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::BrokenPipe) {
+            self.broken.set(Some(error.kind()));
+        }
+        error
     }
 
     /// Sends all that was kept. After an error the bytes remain, so the next try fails too.
     pub(super) fn poll_send(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         let mut held = self.unsent.borrow_mut();
         let unsent = OUTBOX.with_borrow(|outbox| held.move_out(outbox));
-        poll_drain(unsent, &mut *self.tcp.borrow_mut(), cx)
+        poll_drain(unsent, &mut *self.tcp.borrow_mut(), cx).map_err(|it| self.write_failed(it))
     }
 
     /// Sends what was kept, for a task that believes it was sent. If that fails or has to wait, the
@@ -221,7 +235,7 @@ pub fn poll_drain(
 ) -> Poll<io::Result<()>> {
     while !buffer.is_empty() {
         match ready!(Pin::new(&mut *writer).poll_write(cx, buffer))? {
-            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
             written => drop(buffer.drain(..written)),
         }
     }

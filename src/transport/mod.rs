@@ -92,11 +92,12 @@ impl AsyncWrite for Socket {
         }
         ready!(self.buffered.poll_send(cx))?;
         let tcp = &mut *self.buffered.tcp.borrow_mut();
-        match parts {
+        let written = match parts {
             // `send` skips the file layer that `writev` goes through.
             [data] => Pin::new(tcp).poll_write(cx, data),
             _ => Pin::new(tcp).poll_write_vectored(cx, parts),
-        }
+        };
+        written.map_err(|error| self.buffered.write_failed(error))
     }
 
     fn is_write_vectored(&self) -> bool {

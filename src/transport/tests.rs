@@ -160,6 +160,32 @@ async fn a_reset_that_a_batch_meets_reaches_both_the_reader_and_the_writer() {
 }
 
 #[tokio::test]
+async fn a_reset_that_a_write_meets_comes_after_the_bytes_before_it() {
+    start_batches().await;
+    for (is_batched, is_read_ahead) in [(true, true), (true, false), (false, true), (false, false)]
+    {
+        let (mut socket, mut peer) = pair().await;
+        socket.batch_writes(is_batched);
+        let mut answer = || peer.write_all(b"half").unwrap();
+        if is_read_ahead {
+            read_ahead(&mut socket, answer).await;
+        } else {
+            answer();
+        }
+        reset(peer);
+        while socket.buffered.tcp.borrow().peer_addr().is_ok() {
+            std::thread::yield_now();
+        }
+        assert_eq!(socket.write_all(b"more").await.is_ok(), is_batched);
+        yield_now().await;
+        let mut received = Vec::new();
+        let end = socket.read_to_end(&mut received).await;
+        assert_eq!(received, b"half");
+        assert_eq!(end.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    }
+}
+
+#[tokio::test]
 async fn nothing_is_read_ahead_after_a_large_read() {
     start_batches().await;
     let (mut socket, mut peer) = pair().await;
