@@ -15,6 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 
 pub use self::authorities::Authorities;
@@ -54,10 +55,22 @@ pub fn identity(
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .context("it holds no unencrypted PEM private key")?;
-    let identity = CertifiedKey::from_der(chain, key, &provider());
-    Ok(Arc::new(
-        identity.context("it does not go with the certificate")?,
-    ))
+    let key = (provider().key_provider.load_private_key(key).ok())
+        .context("its key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")?;
+    // rustls's own check refuses version 1, which `openssl x509 -req` makes and many servers take.
+    let stated = first_of(&chain)?.public_key().raw;
+    ensure!(
+        key.public_key().is_none_or(|own| own.as_ref() == stated),
+        "it does not go with the certificate"
+    );
+    Ok(Arc::new(CertifiedKey::new(chain, key)))
+}
+
+fn first_of<'a>(chain: &'a [CertificateDer]) -> anyhow::Result<X509Certificate<'a>> {
+    let first = chain.first().context("it holds no certificate")?;
+    let (_, parsed) = (x509_parser::parse_x509_certificate(first).ok())
+        .context("its first certificate is not X.509")?;
+    Ok(parsed)
 }
 
 /// What a certificate says of itself.
@@ -72,9 +85,7 @@ pub struct Subject {
 impl Subject {
     /// That of a chain's first certificate. Clients find their own way past an expired later one.
     pub fn of(chain: &[CertificateDer]) -> anyhow::Result<Self> {
-        let first = chain.first().context("it holds no certificate")?;
-        let (_, parsed) = (x509_parser::parse_x509_certificate(first).ok())
-            .context("its first certificate is not X.509")?;
+        let parsed = first_of(chain)?;
         let alternatives = parsed.subject_alternative_name()?;
         let names = alternatives.iter().flat_map(|it| &it.value.general_names);
         let names = names.filter_map(|name| match name {

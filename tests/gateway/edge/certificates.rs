@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
@@ -73,6 +74,40 @@ fn two(second: &Pair) -> Setup {
         Pair::new(&["a.test"], 90).save(plan(&["a", "b"]).setup(), "a"),
         "b",
     )
+}
+
+#[tokio::test]
+async fn a_key_that_cannot_be_used_is_rejected_with_the_cause() {
+    let own = Pair::new(&["b.test"], 90);
+    let damaged = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n";
+    for (key, said) in [
+        (Pair::new(&["b.test"], 90).key, "does not go with"),
+        (own.cert.clone(), "holds no unencrypted PEM private key"),
+        (damaged.to_owned(), "is not RSA of 2048 to 4096 bits"),
+    ] {
+        let cert = own.cert.clone();
+        let ran = two(&Pair { cert, key })
+            .run(&["check", "policy.yaml"])
+            .await;
+        assert!(
+            ran.code == 1 && ran.stderr.contains("tls[1].key"),
+            "{ran:?}"
+        );
+        assert!(ran.stderr.contains(said), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_taken() {
+    let mut pair = Pair::new(&["b.test"], 90);
+    let mut der = (CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap()).to_vec();
+    let version_3 = [0xa0, 3, 2, 1, 2];
+    let at = der.windows(5).position(|it| it == version_3).unwrap();
+    der[at + 4] = 0;
+    let text = BASE64_STANDARD.encode(der);
+    pair.cert = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
+    let gateway = pair.save(plan(&["b"]).setup(), "b").start().await;
+    assert!(shows(&gateway, "b.test", &pair).await);
 }
 
 #[tokio::test]
