@@ -14,7 +14,7 @@ use corelane::admission::overload::{CallEnd, Rank};
 use corelane::admission::shapes::Asked;
 use corelane::clock;
 use corelane::events::Events;
-use corelane::guards::breakers::{Breakers, Finished};
+use corelane::guards::breakers::{Breakers, FinishedCall};
 use corelane::guards::caller::Who;
 use corelane::guards::shedder::{Admission, Asking, Lane, Shedder};
 use corelane::policy::{Per, Source};
@@ -54,7 +54,7 @@ impl Route {
             path: head.uri.path(),
             grpc: false,
         };
-        let finished = Finished {
+        let finished = FinishedCall {
             outcome: Outcome::Success,
             latency: LATENCY,
             path_known: Some(true),

@@ -17,10 +17,10 @@ pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-pro
 pub static ADDED: [HeaderName; 4] = [FORWARDED_PROTO, FORWARDED_HOST, FORWARDED_FOR, REQUEST_ID];
 
 /// The name and value of one of [`ADDED`]; none if the request already has that header.
-pub type Line<'a> = Option<(&'static HeaderName, &'a [u8])>;
+pub type AddedHeader<'a> = Option<(&'static HeaderName, &'a [u8])>;
 
 /// A line in the form that a header map takes.
-pub fn map_entry(line: Line) -> Option<(HeaderName, HeaderValue)> {
+pub fn map_entry(line: AddedHeader) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = line?;
     Some((name.clone(), HeaderValue::from_bytes(value).ok()?))
 }

@@ -53,7 +53,7 @@ pub struct Memory {
 }
 
 /// One worker's count of the work that may have taken memory since it last measured.
-pub struct Meter {
+pub struct MemoryMeter {
     memory: Arc<Memory>,
     workers: usize,
     left: Cell<usize>,
@@ -125,7 +125,7 @@ pub fn handing_back<T>(job: impl FnOnce() -> T) -> T {
     result
 }
 
-impl Meter {
+impl MemoryMeter {
     /// The meter of one of `workers`.
     pub fn new(memory: Arc<Memory>, workers: usize) -> Self {
         Self {

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use crate::admin;
 use crate::admin::Admin;
-use crate::events::Kind;
+use crate::events::EventKind;
 use crate::gateway::Gateway;
 use crate::gateway::Loaded;
 use crate::proxy::Proxy;
@@ -66,7 +66,7 @@ impl Process {
         gateway
             .state
             .events()
-            .emit(Kind::Gateway, "gateway", message, figures);
+            .emit(EventKind::Gateway, "gateway", message, figures);
         Ok(Self {
             gateway,
             url,
@@ -88,7 +88,7 @@ impl Process {
         gateway
             .state
             .events()
-            .emit(Kind::Gateway, "gateway", message, json!({}));
+            .emit(EventKind::Gateway, "gateway", message, json!({}));
         let drain = async {
             tokio::time::sleep(shutdown.delay.0).await;
             tokio::time::timeout(shutdown.timeout.0, proxy.drain())

@@ -1,5 +1,6 @@
 //! Holds the imports of `src` to the floors in `docs/architecture.md`, and keeps circles out of
-//! every folder. A file may use its own folder's `mod.rs`, and that may use its files.
+//! every folder. A file may use its own folder's `mod.rs`, and that may use its files. It also
+//! keeps the names of types apart.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -185,4 +186,20 @@ fn no_folder_has_a_circle_and_one_would_be_found() {
         .unwrap()
         .push_str("\nuse super::{Upload, Lease as Held};");
     assert!(circles(tree.imports()).contains_key(&outgoing));
+}
+
+/// A section of the policy may share its name with what is made from it, such as a route.
+#[test]
+fn no_two_types_have_one_name() {
+    let mut homes = BTreeMap::new();
+    for (module, code) in &Tree::read().0 {
+        for line in code.lines().filter(|line| !line.starts_with(' ')) {
+            let mut words = line.split(|it: char| !it.is_alphanumeric());
+            if words.any(|word| ["struct", "enum", "trait", "type"].contains(&word)) {
+                let name = words.next().unwrap().to_owned();
+                let other = homes.insert((module[0] == "policy", name), module.clone());
+                assert_eq!(other, None, "{module:?} repeats a name: {line}");
+            }
+        }
+    }
 }

@@ -3,7 +3,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use corelane::upstream::http1::response::{self, Malformed, Step};
+use corelane::upstream::http1::response::{self, Malformed, BodyPiece};
 
 /// What was understood, as text, with `wire` arriving `step` bytes at a time. None if it ends early.
 fn read(wire: &[u8], is_head: bool, step: usize) -> Result<Option<String>, Malformed> {
@@ -24,12 +24,12 @@ fn read(wire: &[u8], is_head: bool, step: usize) -> Result<Option<String>, Malfo
     let (mut body, mut trailers) = (Vec::new(), None);
     loop {
         match head.framing.next(&mut input)? {
-            Some(Step::Frame(frame)) => match frame.into_data() {
+            Some(BodyPiece::Frame(frame)) => match frame.into_data() {
                 Ok(data) => body.extend(data),
                 Err(frame) => trailers = frame.into_trailers().ok(),
             },
             None if more(&mut input) => {}
-            Some(Step::End) | None => break,
+            Some(BodyPiece::End) | None => break,
         }
     }
     while more(&mut input) {}

@@ -17,7 +17,7 @@ pub struct Change {
     pub name: String,
     /// For a switch, `off` or `on`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<Position>,
+    pub state: Option<SwitchPosition>,
     /// How long it lasts, such as `2h`. Default: until it is changed.
     #[serde(default, rename = "for")]
     pub lasts: Option<String>,
@@ -42,7 +42,7 @@ pub struct Change {
 /// Where a switch is put.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Position {
+pub enum SwitchPosition {
     /// Its routes answer with their fallbacks.
     Off,
     /// Its routes are served, unless the level holds them off.
@@ -96,7 +96,7 @@ pub struct Access {
 
 /// The body of every error.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct ErrorBody {
     /// What is wrong, in a sentence.
     pub error: String,
 }

@@ -8,34 +8,34 @@ use axum::{Extension, Json};
 use http::StatusCode;
 
 use super::AdminState;
-use super::api::{Access, Affected, Change, Changed, Position};
-use super::listener::Caller;
-use super::problem::{Body, Problem};
+use super::api::{Access, Affected, Change, Changed, SwitchPosition};
+use super::listener::AdminPeer;
+use super::problem::{ApiError, Body};
 use crate::events::timestamp;
-use crate::gateway::{Gateway, RouteStatus, Scope, Status};
+use crate::gateway::{Gateway, ReplicaScope, RouteStatus, Status};
 use crate::policy::{NO_LEVEL, Policy, Time, unknown};
 use crate::state::{Receipt, Rejected, Signature, Wish};
 
 const MAX_BY: usize = 100;
 const MAX_REASON: usize = 300;
 
-type Answer = Result<(StatusCode, Json<Changed>), Problem>;
+type ChangeResult = Result<(StatusCode, Json<Changed>), ApiError>;
 
 pub(super) async fn switch(
     State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
-    Extension(caller): Extension<Caller>,
+    Extension(caller): Extension<AdminPeer>,
     Body(change): Body<Change>,
-) -> Answer {
+) -> ChangeResult {
     let Some(position) = change.state else {
-        return Err(Problem::bad("add `state`: \"off\" or \"on\""));
+        return Err(ApiError::bad("add `state`: \"off\" or \"on\""));
     };
     if change.at.is_some() || change.cancel {
-        return Err(Problem::bad("only a level can be scheduled"));
+        return Err(ApiError::bad("only a level can be scheduled"));
     }
     let wish = Wish::Switch {
         name: change.name.clone(),
-        off: position == Position::Off,
+        off: position == SwitchPosition::Off,
     };
     carry_out(&admin, access, caller, &change, &wish).await
 }
@@ -43,11 +43,11 @@ pub(super) async fn switch(
 pub(super) async fn level(
     State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
-    Extension(caller): Extension<Caller>,
+    Extension(caller): Extension<AdminPeer>,
     Body(change): Body<Change>,
-) -> Answer {
+) -> ChangeResult {
     if change.state.is_some() {
-        return Err(Problem::bad(
+        return Err(ApiError::bad(
             "a level has no `state`; the level `none` ends the plan",
         ));
     }
@@ -55,9 +55,9 @@ pub(super) async fn level(
     let wish = match (change.at, change.cancel) {
         (None, false) => Wish::Level(name),
         (None, true) if change.lasts.is_none() => Wish::Cancel(name),
-        (_, true) => return Err(Problem::bad("`cancel` takes neither `at` nor `for`")),
+        (_, true) => return Err(ApiError::bad("`cancel` takes neither `at` nor `for`")),
         (Some(at), false) if at > timestamp() => Wish::Schedule(name, at),
-        (Some(at), false) => return Err(Problem::bad(format!("{at:.0} has passed"))),
+        (Some(at), false) => return Err(ApiError::bad(format!("{at:.0} has passed"))),
     };
     carry_out(&admin, access, caller, &change, &wish).await
 }
@@ -65,10 +65,10 @@ pub(super) async fn level(
 async fn carry_out(
     admin: &AdminState,
     access: Access,
-    caller: Caller,
+    caller: AdminPeer,
     change: &Change,
     wish: &Wish,
-) -> Answer {
+) -> ChangeResult {
     let (state, signature) = (&admin.gateway.state, sign(change, caller)?);
     let outcome = async {
         if change.dry_run {
@@ -80,12 +80,14 @@ async fn carry_out(
         access.may_change()?;
     }
     // The order does not wait for the figures, which are of the last seconds either way.
-    let (outcome, views) = tokio::join!(outcome, admin.gateway.views(&Scope::All));
+    let (outcome, views) = tokio::join!(outcome, admin.gateway.views(&ReplicaScope::All));
     let (effect, receipt) = outcome.map_err(|why| rejection(why, wish, &admin.gateway.policy()))?;
     let describe = move |gateway: &Arc<Gateway>| {
         affected(
             effect.routes,
-            &gateway.status_of(&Scope::All, &views).unwrap_or_default(),
+            &gateway
+                .status_of(&ReplicaScope::All, &views)
+                .unwrap_or_default(),
         )
     };
     let routes = admin.in_turn(&admin.status_turn, describe).await?;
@@ -106,16 +108,16 @@ async fn carry_out(
     Ok((status, Json(changed)))
 }
 
-fn sign(change: &Change, caller: Caller) -> Result<Signature, Problem> {
+fn sign(change: &Change, caller: AdminPeer) -> Result<Signature, ApiError> {
     let at = timestamp();
     let until = |text: &str| match text.parse::<Time>() {
-        Ok(Time(time)) if time.is_zero() => Err(Problem::bad("`for` must be above 0")),
+        Ok(Time(time)) if time.is_zero() => Err(ApiError::bad("`for` must be above 0")),
         Ok(Time(time)) => change
             .at
             .unwrap_or(at)
             .checked_add(time)
-            .map_err(Problem::bad),
-        Err(why) => Err(Problem::bad(format!("`for`: {why}"))),
+            .map_err(ApiError::bad),
+        Err(why) => Err(ApiError::bad(format!("`for`: {why}"))),
     };
     Ok(Signature {
         by: author(change.by.as_deref(), caller)?,
@@ -126,23 +128,23 @@ fn sign(change: &Change, caller: Caller) -> Result<Signature, Problem> {
 }
 
 /// Whoever the caller says that they are, or else their address.
-pub(super) fn author(by: Option<&str>, caller: Caller) -> Result<String, Problem> {
+pub(super) fn author(by: Option<&str>, caller: AdminPeer) -> Result<String, ApiError> {
     Ok(one_line("by", by, MAX_BY)?.unwrap_or_else(|| caller.0.ip().to_string()))
 }
 
-fn one_line(key: &str, text: Option<&str>, most: usize) -> Result<Option<String>, Problem> {
+fn one_line(key: &str, text: Option<&str>, most: usize) -> Result<Option<String>, ApiError> {
     let words: Vec<_> = text.unwrap_or_default().split_whitespace().collect();
     let line = words.join(" ");
     if line.chars().count() > most || line.contains(char::is_control) {
         let rule = format!("`{key}` has at most {most} characters, and no control characters");
-        return Err(Problem::bad(rule));
+        return Err(ApiError::bad(rule));
     }
     Ok(Some(line).filter(|line| !line.is_empty()))
 }
 
-fn rejection(why: Rejected, wish: &Wish, policy: &Policy) -> Problem {
+fn rejection(why: Rejected, wish: &Wish, policy: &Policy) -> ApiError {
     if let Rejected::Conflict(why) = why {
-        return Problem::new(StatusCode::CONFLICT, why);
+        return ApiError::new(StatusCode::CONFLICT, why);
     }
     let (status, why) = match wish {
         Wish::Switch { name, .. } if policy.routes.contains_key(name) => {
@@ -160,7 +162,7 @@ fn rejection(why: Rejected, wish: &Wish, policy: &Policy) -> Problem {
             )
         }
     };
-    Problem::new(status, why)
+    ApiError::new(status, why)
 }
 
 /// The routes that were `turned` off or on, those that are the most work first.

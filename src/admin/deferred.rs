@@ -9,14 +9,14 @@ use serde::Deserialize;
 use super::AdminState;
 use super::api::Access;
 use super::changes::author;
-use super::listener::Caller;
-use super::problem::{Body, Problem};
+use super::listener::AdminPeer;
+use super::problem::{ApiError, Body};
 use crate::policy::unknown;
 use crate::state::{Action, Listing, MAX_PAGE, Reviewed, Selection};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Filter {
+pub(super) struct DeferredQuery {
     route: Option<String>,
     dead: Option<bool>,
     #[serde(default)]
@@ -26,8 +26,8 @@ pub(super) struct Filter {
 
 pub(super) async fn list(
     State(admin): State<AdminState>,
-    filter: Result<Query<Filter>, QueryRejection>,
-) -> Result<Json<Listing>, Problem> {
+    filter: Result<Query<DeferredQuery>, QueryRejection>,
+) -> Result<Json<Listing>, ApiError> {
     let Query(filter) = filter?;
     let (route, limit) = (filter.route.as_deref(), filter.limit.unwrap_or(MAX_PAGE));
     check_route(&admin, route)?;
@@ -36,37 +36,37 @@ pub(super) async fn list(
         .state
         .queue()
         .list(route, filter.dead, filter.offset, limit);
-    listing.await.map(Json).map_err(Problem::unavailable)
+    listing.await.map(Json).map_err(ApiError::unavailable)
 }
 
 pub(super) async fn retry(
     State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
-    Extension(caller): Extension<Caller>,
+    Extension(caller): Extension<AdminPeer>,
     Body(selection): Body<Selection>,
-) -> Result<Json<Reviewed>, Problem> {
+) -> Result<Json<Reviewed>, ApiError> {
     review(admin, access, caller, Action::Retry, selection).await
 }
 
 pub(super) async fn drop(
     State(admin): State<AdminState>,
     Extension(access): Extension<Access>,
-    Extension(caller): Extension<Caller>,
+    Extension(caller): Extension<AdminPeer>,
     Body(selection): Body<Selection>,
-) -> Result<Json<Reviewed>, Problem> {
+) -> Result<Json<Reviewed>, ApiError> {
     review(admin, access, caller, Action::Drop, selection).await
 }
 
 async fn review(
     admin: AdminState,
     access: Access,
-    caller: Caller,
+    caller: AdminPeer,
     action: Action,
     selection: Selection,
-) -> Result<Json<Reviewed>, Problem> {
+) -> Result<Json<Reviewed>, ApiError> {
     access.may_change()?;
     if selection.all != selection.ids.is_empty() || (selection.route.is_some() && !selection.all) {
-        return Err(Problem::bad(
+        return Err(ApiError::bad(
             "give either `ids`, or `all` with an optional `route`",
         ));
     }
@@ -81,12 +81,12 @@ async fn review(
             .review(action, &selection, &by)
             .await
     };
-    let reviewed = tokio::spawn(review).await.map_err(Problem::unavailable)?;
-    reviewed.map(Json).map_err(Problem::unavailable)
+    let reviewed = tokio::spawn(review).await.map_err(ApiError::unavailable)?;
+    reviewed.map(Json).map_err(ApiError::unavailable)
 }
 
 /// A misspelt route must not look like an empty queue.
-fn check_route(admin: &AdminState, route: Option<&str>) -> Result<(), Problem> {
+fn check_route(admin: &AdminState, route: Option<&str>) -> Result<(), ApiError> {
     let policy = admin.gateway.policy();
     let Some(route) = route.filter(|route| !policy.routes.contains_key(*route)) else {
         return Ok(());
@@ -102,7 +102,7 @@ fn check_route(admin: &AdminState, route: Option<&str>) -> Result<(), Problem> {
     if known.iter().any(|known| known == route) {
         return Ok(());
     }
-    Err(Problem::new(
+    Err(ApiError::new(
         StatusCode::NOT_FOUND,
         unknown("route", route, known),
     ))

@@ -27,7 +27,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The address of whoever sent a request.
 #[derive(Clone, Copy)]
-pub(super) struct Caller(pub(super) SocketAddr);
+pub(super) struct AdminPeer(pub(super) SocketAddr);
 
 /// Closes the connection that a request came on, when cancelled.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ pub(super) async fn serve(
         }
         let _ = stream.set_nodelay(true);
 
-        let (tls, router, caller) = (tls.clone(), router.clone(), Caller(address));
+        let (tls, router, caller) = (tls.clone(), router.clone(), AdminPeer(address));
         open.push_back(tokio::spawn(async move {
             let Some(tls) = tls else {
                 return answer(stream, router, caller).await;
@@ -65,7 +65,7 @@ pub(super) async fn serve(
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, caller: Caller) {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, caller: AdminPeer) {
     let router = TowerToHyperService::new(router);
     let closed = CancellationToken::new();
     let hang_up = HangUp(closed.clone());

@@ -18,7 +18,7 @@ use axum::{Router, middleware};
 use http::StatusCode;
 use tokio::sync::Semaphore;
 
-use self::problem::Problem;
+use self::problem::ApiError;
 use self::tokens::Tokens;
 use crate::gateway::Gateway;
 use crate::memory;
@@ -55,7 +55,7 @@ impl AdminState {
         &self,
         turn: &Arc<Semaphore>,
         work: impl FnOnce(&Arc<Gateway>) -> T + Send + 'static,
-    ) -> Result<T, Problem> {
+    ) -> Result<T, ApiError> {
         self.holding(turn.clone().acquire_owned().await, work).await
     }
 
@@ -64,13 +64,13 @@ impl AdminState {
         &self,
         turn: impl Send + 'static,
         work: impl FnOnce(&Arc<Gateway>) -> T + Send + 'static,
-    ) -> Result<T, Problem> {
+    ) -> Result<T, ApiError> {
         let gateway = self.gateway.clone();
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             memory::handing_back(|| work(&gateway))
         });
-        done.await.map_err(Problem::unavailable)
+        done.await.map_err(ApiError::unavailable)
     }
 }
 
@@ -93,7 +93,7 @@ pub fn serve(
 }
 
 fn router(gateway: Arc<Gateway>, tokens: Tokens) -> Router {
-    let refuse = |status, why: &'static str| async move || Problem::new(status, why);
+    let refuse = |status, why: &'static str| async move || ApiError::new(status, why);
     let api = Router::new()
         .route("/access", get(tokens::access))
         .route("/status", get(reading::status))

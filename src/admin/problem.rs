@@ -8,14 +8,14 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
-use super::api::Failure;
+use super::api::ErrorBody;
 
 /// How long a caller has to send its body.
 const BODY_TIME: std::time::Duration = std::time::Duration::from_secs(10);
 
-pub(super) struct Problem(StatusCode, String);
+pub(super) struct ApiError(StatusCode, String);
 
-impl Problem {
+impl ApiError {
     pub(super) fn new(status: StatusCode, why: impl std::fmt::Display) -> Self {
         Self(status, why.to_string())
     }
@@ -29,13 +29,13 @@ impl Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(Failure { error: self.1 })).into_response()
+        (self.0, Json(ErrorBody { error: self.1 })).into_response()
     }
 }
 
-impl From<QueryRejection> for Problem {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self::bad(rejection.body_text())
     }
@@ -45,16 +45,16 @@ impl From<QueryRejection> for Problem {
 pub(super) struct Body<T>(pub(super) T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
         let bytes = tokio::time::timeout(BODY_TIME, Bytes::from_request(request, state))
             .await
-            .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?
-            .map_err(|rejection| Problem::new(rejection.status(), rejection.body_text()))?;
+            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?
+            .map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
         match Json::from_bytes(&bytes) {
             Ok(Json(body)) => Ok(Self(body)),
-            Err(rejection) => Err(Problem::bad(rejection.body_text())),
+            Err(rejection) => Err(ApiError::bad(rejection.body_text())),
         }
     }
 }

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::AdminState;
-use super::problem::Problem;
-use crate::events::{self, Kind, timestamp};
-use crate::gateway::{Gateway, Scope};
+use super::problem::ApiError;
+use crate::events::{self, EventKind, timestamp};
+use crate::gateway::{Gateway, ReplicaScope};
 use crate::policy::{Time, unknown};
 
 const DEFAULT_EVENTS: usize = 1000;
@@ -27,25 +27,25 @@ pub(super) async fn ready(State(admin): State<AdminState>) -> (StatusCode, &'sta
 }
 
 #[derive(Deserialize)]
-pub(super) struct Whose {
+pub(super) struct ReplicaQuery {
     #[serde(default)]
-    replica: Scope,
+    replica: ReplicaScope,
 }
 
 pub(super) async fn status(
     State(admin): State<AdminState>,
-    whose: Result<Query<Whose>, QueryRejection>,
-) -> Result<Response, Problem> {
+    whose: Result<Query<ReplicaQuery>, QueryRejection>,
+) -> Result<Response, ApiError> {
     let scope = whose?.0.replica;
     let views = admin.gateway.views(&scope).await;
     let status = admin.in_turn(&admin.status_turn, move |gateway| {
         match (gateway.status_of(&scope, &views), &scope) {
             (Some(status), _) => Ok(Json(status).into_response()),
-            (None, Scope::Replica(name)) if views.is_empty() => Err(Problem::new(
+            (None, ReplicaScope::Replica(name)) if views.is_empty() => Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 unknown("replica", name, gateway.state.running_replicas()),
             )),
-            (None, _) => Err(Problem::unavailable("that replica does not answer")),
+            (None, _) => Err(ApiError::unavailable("that replica does not answer")),
         }
     });
     status.await?
@@ -53,27 +53,29 @@ pub(super) async fn status(
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Span {
+pub(super) struct PeriodQuery {
     since: Option<String>,
     until: Option<String>,
     #[serde(default)]
-    replica: Scope,
+    replica: ReplicaScope,
 }
 
-impl Span {
+impl PeriodQuery {
     /// Its start and end in Unix time, if it has them.
-    fn bounds(&self, now: Timestamp) -> Result<[Option<i64>; 2], Problem> {
+    fn bounds(&self, now: Timestamp) -> Result<[Option<i64>; 2], ApiError> {
         let read = |key, text: &Option<String>| {
             text.as_ref()
-                .map(|text| Ok::<_, Problem>(moment(key, text, now)?.as_second()))
+                .map(|text| Ok::<_, ApiError>(moment(key, text, now)?.as_second()))
                 .transpose()
         };
         let (since, until) = (read("since", &self.since)?, read("until", &self.until)?);
         match since {
-            None if until.is_some() => Err(Problem::bad("`until` needs `since`")),
-            Some(since) if since > now.as_second() => Err(Problem::bad("`since` is in the future")),
+            None if until.is_some() => Err(ApiError::bad("`until` needs `since`")),
+            Some(since) if since > now.as_second() => {
+                Err(ApiError::bad("`since` is in the future"))
+            }
             Some(since) if until.is_some_and(|until| until <= since) => {
-                Err(Problem::bad("`until` must be after `since`"))
+                Err(ApiError::bad("`until` must be after `since`"))
             }
             _ => Ok([since, until]),
         }
@@ -82,8 +84,8 @@ impl Span {
 
 pub(super) async fn history(
     State(admin): State<AdminState>,
-    span: Result<Query<Span>, QueryRejection>,
-) -> Result<Response, Problem> {
+    span: Result<Query<PeriodQuery>, QueryRejection>,
+) -> Result<Response, ApiError> {
     let (Query(span), now) = (span?, timestamp());
     let ([since, until], scope) = (span.bounds(now)?, span.replica);
     let Some(since) = since else {
@@ -99,14 +101,14 @@ pub(super) async fn history(
 
 pub(super) async fn report(
     State(admin): State<AdminState>,
-    span: Result<Query<Span>, QueryRejection>,
-) -> Result<Response, Problem> {
+    span: Result<Query<PeriodQuery>, QueryRejection>,
+) -> Result<Response, ApiError> {
     let Query(span) = span?;
     let [Some(since), until] = span.bounds(timestamp())? else {
-        return Err(Problem::bad("add `since`, such as 6h"));
+        return Err(ApiError::bad("add `since`, such as 6h"));
     };
-    if matches!(span.replica, Scope::Replica(_)) {
-        return Err(Problem::bad("a report is of all replicas"));
+    if matches!(span.replica, ReplicaScope::Replica(_)) {
+        return Err(ApiError::bad("a report is of all replicas"));
     }
     let turn = admin.history_turn.clone().acquire_owned().await;
     let report = admin.gateway.report(since, until).await;
@@ -120,7 +122,7 @@ pub(super) async fn report(
 pub(super) struct EventFilter {
     after: Option<u64>,
     since: Option<String>,
-    kind: Option<Kind>,
+    kind: Option<EventKind>,
     subject: Option<String>,
     text: Option<String>,
     #[serde(default)]
@@ -131,10 +133,10 @@ pub(super) struct EventFilter {
 pub(super) async fn events(
     State(admin): State<AdminState>,
     filter: Result<Query<EventFilter>, QueryRejection>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let Query(filter) = filter?;
     if filter.fold && filter.after.is_some() {
-        return Err(Problem::bad(
+        return Err(ApiError::bad(
             "`fold` gives the latest events, and takes no `after`",
         ));
     }
@@ -164,10 +166,10 @@ pub(super) async fn events(
 }
 
 /// A moment, given as itself or by how long ago it was.
-fn moment(key: &str, text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
+fn moment(key: &str, text: &str, now: Timestamp) -> Result<Timestamp, ApiError> {
     let ago = || now.checked_sub(text.parse::<Time>().ok()?.0).ok();
     text.parse().ok().or_else(ago).ok_or_else(|| {
-        Problem::bad(format!(
+        ApiError::bad(format!(
             "`{key}` is a duration such as 10m, or a time such as 2026-11-11T09:30:00+08:00, not `{text}`"
         ))
     })

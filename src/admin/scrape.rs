@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::AdminState;
 use super::listener::HangUp;
-use super::problem::Problem;
+use super::problem::ApiError;
 
 /// The most answers in memory. Further callers wait.
 pub(super) const MAX_SCRAPES: usize = 8;
@@ -34,7 +34,7 @@ impl AsRef<[u8]> for Scrape {
 pub(super) async fn metrics(
     State(admin): State<AdminState>,
     Extension(hang_up): Extension<HangUp>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let room = admin.scrapes.clone().acquire_owned().await;
     let text = admin.in_turn(&admin.metrics_turn, |gateway| {
         gateway.telemetry.prometheus()
@@ -42,7 +42,7 @@ pub(super) async fn metrics(
     let (unread, read) = oneshot::channel();
     let scrape = Scrape {
         text: text.await?,
-        _room: room.map_err(Problem::unavailable)?,
+        _room: room.map_err(ApiError::unavailable)?,
         _unread: unread,
     };
     tokio::spawn(async move {

@@ -13,7 +13,7 @@ use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::api::{Access, TOKEN_VARIABLE};
-use super::problem::Problem;
+use super::problem::ApiError;
 use crate::state::{ADMIN_TOKEN, Folder, secret_from_env};
 
 const READ_TOKEN_VARIABLE: &str = "CORELANE_ADMIN_READ_TOKEN";
@@ -63,7 +63,7 @@ pub(super) async fn guard(
 ) -> Response {
     let Some(access) = tokens.access(request.headers()) else {
         let why = "send the admin token as `Authorization: Bearer TOKEN`";
-        let problem = Problem::new(StatusCode::UNAUTHORIZED, why);
+        let problem = ApiError::new(StatusCode::UNAUTHORIZED, why);
         return ([(WWW_AUTHENTICATE, "Bearer")], problem).into_response();
     };
     request.extensions_mut().insert(access);
@@ -75,9 +75,9 @@ pub(super) async fn access(Extension(access): Extension<Access>) -> Json<Access>
 }
 
 impl Access {
-    pub(super) fn may_change(self) -> Result<(), Problem> {
+    pub(super) fn may_change(self) -> Result<(), ApiError> {
         if self.read_only {
-            return Err(Problem::new(
+            return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "this token can only read",
             ));

@@ -24,7 +24,7 @@ pub struct Limiter {
     count: NonZeroU32,
     burst: NonZeroU32,
     epoch: Instant,
-    table: Arc<Table>,
+    table: Arc<CallerTable>,
     /// The number of replicas and the limiter for that, which is replaced when the number changes.
     /// A rate of more than one a nanosecond has none.
     share: ArcSwap<(u32, Option<KeyedLimiter>)>,
@@ -32,7 +32,7 @@ pub struct Limiter {
 
 type KeyedLimiter = RateLimiter<u64, SharedTable, GivenTime, NoOpMiddleware<Nanos>>;
 
-struct Table {
+struct CallerTable {
     max_keys: usize,
     /// For each caller, the time at which its burst will be whole again.
     callers: DashMap<u64, Nanos>,
@@ -42,7 +42,7 @@ struct Table {
     pruned: AtomicU64,
 }
 
-struct SharedTable(Arc<Table>);
+struct SharedTable(Arc<CallerTable>);
 
 /// The latest time that a check has been given, in nanoseconds from the epoch.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Limiter {
         max_keys: usize,
         now: Instant,
     ) -> Self {
-        let table = Table {
+        let table = CallerTable {
             max_keys,
             callers: DashMap::with_shard_amount(8),
             tracked: AtomicUsize::new(0),
@@ -106,7 +106,7 @@ impl Limiter {
     }
 }
 
-impl Table {
+impl CallerTable {
     /// A caller whose burst is whole is the same as an unknown one. A full table is searched for
     /// those at most once a second.
     fn make_room(&self, elapsed: Duration) {

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail};
 
 use crate::policy::{
     Bulkhead, Class, Fallback, HeaderEdits, Method, Mode, OverCapacity, PathPattern, Per, Policy,
-    RateLimit, Route, Sample, Scope, Source,
+    RateLimit, Route, SampleRequest, Scope, Source,
 };
 use crate::routing::{self, Router};
 
@@ -25,13 +25,14 @@ pub(super) struct Explain {
     headers: Vec<String>,
 }
 
-type Line = (&'static str, String);
+type ExplainLine = (&'static str, String);
 
 impl Explain {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let policy = Source::read(&self.policy)?.policy()?;
         let headers = self.headers.iter().map(String::as_str);
-        let request = Sample::new(self.method, &self.url, headers).map_err(|why| anyhow!(why))?;
+        let request =
+            SampleRequest::new(self.method, &self.url, headers).map_err(|why| anyhow!(why))?;
         let (method, host) = (&request.method, request.host().unwrap_or_default());
         let found = Router::new(&policy).find(method, host, request.target(), &request.headers);
         let found = match found {
@@ -77,7 +78,7 @@ impl Explain {
 }
 
 /// Values are left out, since they are often credentials.
-fn edits(label: &'static str, common: &HeaderEdits, own: &HeaderEdits) -> Option<Line> {
+fn edits(label: &'static str, common: &HeaderEdits, own: &HeaderEdits) -> Option<ExplainLine> {
     let all = common.with(own)?;
     let set = all.set.keys().map(|name| format!("set {}", name.0));
     let removed = all.remove.iter().map(|name| format!("remove {}", name.0));
@@ -88,8 +89,8 @@ fn forwarding(
     policy: &Policy,
     route: &Route,
     pattern: &PathPattern,
-    request: &Sample,
-) -> anyhow::Result<Vec<Line>> {
+    request: &SampleRequest,
+) -> anyhow::Result<Vec<ExplainLine>> {
     let (method, target) = (&request.method, request.target().parse()?);
     let upstream = &policy.upstreams[&*route.upstream];
     let mut lines = vec![
@@ -149,7 +150,7 @@ fn class(route: &Route) -> String {
     }
 }
 
-fn guards(policy: &Policy, name: &str, route: &Route) -> Vec<Line> {
+fn guards(policy: &Policy, name: &str, route: &Route) -> Vec<ExplainLine> {
     let switch = route.effective_switch(name).unwrap_or(name);
     let level = policy
         .levels

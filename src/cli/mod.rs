@@ -32,9 +32,9 @@ enum Command {
     /// Show the route, class and effective settings for a request
     Explain(explain::Explain),
     #[command(flatten)]
-    Operate(operate::Command),
+    Operate(operate::OperateCommand),
     #[command(flatten)]
-    Offline(offline::Command),
+    Offline(offline::OfflineCommand),
     /// Print the JSON Schema of a policy, for editors
     Schema,
     /// Print a completion script for a shell

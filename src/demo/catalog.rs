@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 
 /// One kind of request.
-pub(super) struct Endpoint {
+pub(super) struct ShopEndpoint {
     /// Its route in `policies/shop.yaml`.
     pub(super) route: &'static str,
     pub(super) method: Method,
@@ -34,7 +34,7 @@ pub(super) const GUEST: &str = "guest";
 
 /// A calm day keeps about 11 workers busy, most of them with what matters least.
 #[rustfmt::skip]
-pub(super) static ENDPOINTS: [Endpoint; COUNT] = [
+pub(super) static ENDPOINTS: [ShopEndpoint; COUNT] = [
     endpoint("pay",          Method::POST, "/pay",                  12,  60, r#"{"paid":true}"#),
     endpoint("risk",         Method::POST, "/risk/decision",        12,  30, r#"{"decision":"allow"}"#),
     endpoint("intelligence", Method::GET,  "/risk/intelligence",    10,  50, r#"{"reputation":"good"}"#),
@@ -51,8 +51,8 @@ const fn endpoint(
     rate: u32,
     work_ms: u64,
     answer: &'static str,
-) -> Endpoint {
-    Endpoint {
+) -> ShopEndpoint {
+    ShopEndpoint {
         route,
         method,
         path,

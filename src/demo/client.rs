@@ -15,18 +15,18 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
 use super::catalog::{ENDPOINTS, PAY, RISK};
-use super::scores::Outcome;
+use super::scores::ShopperOutcome;
 use crate::reason::FallbackKind;
 use crate::sockets::reachable;
 
-type Sender = SendRequest<Full<Bytes>>;
+type ShopSender = SendRequest<Full<Bytes>>;
 
-pub(super) struct Client {
+pub(super) struct ShopClient {
     address: SocketAddr,
-    connections: [Mutex<Option<Sender>>; 2],
+    connections: [Mutex<Option<ShopSender>>; 2],
 }
 
-impl Client {
+impl ShopClient {
     /// A client of the gateway that listens at `url`, which may name every interface.
     pub(super) fn new(url: &str) -> anyhow::Result<Self> {
         Ok(Self {
@@ -39,12 +39,17 @@ impl Client {
         format!("http://{}", self.address)
     }
 
-    pub(super) async fn ask(&self, endpoint: usize, (customer, id): (&str, u64)) -> Outcome {
+    pub(super) async fn ask(&self, endpoint: usize, (customer, id): (&str, u64)) -> ShopperOutcome {
         let asked = self.send(endpoint, customer, id).await;
-        asked.unwrap_or(Outcome::Failed)
+        asked.unwrap_or(ShopperOutcome::Failed)
     }
 
-    async fn send(&self, endpoint: usize, customer: &str, id: u64) -> anyhow::Result<Outcome> {
+    async fn send(
+        &self,
+        endpoint: usize,
+        customer: &str,
+        id: u64,
+    ) -> anyhow::Result<ShopperOutcome> {
         let mut sender = self.connection(matches!(endpoint, PAY | RISK)).await?;
         let endpoint = &ENDPOINTS[endpoint];
         let body = if endpoint.method.is_safe() {
@@ -63,7 +68,7 @@ impl Client {
         Ok(outcome)
     }
 
-    async fn connection(&self, core: bool) -> anyhow::Result<Sender> {
+    async fn connection(&self, core: bool) -> anyhow::Result<ShopSender> {
         let mut kept = self.connections[usize::from(core)].lock().await;
         if let Some(sender) = kept.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(sender.clone());
@@ -78,15 +83,15 @@ impl Client {
 }
 
 /// A fallback never counts as served, whatever its status.
-fn judge<B>(response: &Response<B>) -> Outcome {
+fn judge<B>(response: &Response<B>) -> ShopperOutcome {
     let header = |name| response.headers().get(name);
     let is_named =
         |kind: &_| header("corelane-fallback").is_some_and(|it| it == FallbackKind::as_str(*kind));
     match FallbackKind::ALL.into_iter().find(is_named) {
-        Some(kind) => Outcome::Fallback(kind),
+        Some(kind) => ShopperOutcome::Fallback(kind),
         None if header("corelane-reason").is_some() && header("retry-after").is_some() => {
-            Outcome::Refused
+            ShopperOutcome::Refused
         }
-        None => Outcome::of(response.status()),
+        None => ShopperOutcome::of(response.status()),
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::load::{Load, Sheet};
+use super::load::{ScoreSheet, Shoppers};
 use super::scores::Scores;
 use super::script::{ACTS, Act};
 use super::shop::Shop;
-use super::view::{Moment, Scene, View};
+use super::view::{DemoView, Scene, ShopMoment};
 use crate::events::timestamp;
 use crate::gateway::Gateway;
 use crate::policy::NO_LEVEL;
@@ -20,9 +20,9 @@ const OPERATOR: &str = "the demo";
 
 pub(super) struct Director<'a> {
     gateway: &'a Arc<Gateway>,
-    load: &'a Load,
+    load: &'a Shoppers,
     shops: [&'a Shop; 2],
-    view: &'a View,
+    view: &'a DemoView,
     seconds: Interval,
     /// The second before the latest. One second alone has too few requests for steady figures.
     previous: Option<Scores>,
@@ -31,9 +31,9 @@ pub(super) struct Director<'a> {
 impl<'a> Director<'a> {
     pub(super) fn new(
         gateway: &'a Arc<Gateway>,
-        load: &'a Load,
+        load: &'a Shoppers,
         shops: [&'a Shop; 2],
-        view: &'a View,
+        view: &'a DemoView,
     ) -> Self {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -50,14 +50,14 @@ impl<'a> Director<'a> {
 
     /// Returns only when nobody is watching any more.
     pub(super) async fn run(mut self) {
-        self.view.show(Scene::Second(Box::new(Moment {
+        self.view.show(Scene::Second(Box::new(ShopMoment {
             status: self.gateway.status(),
-            ..Moment::default()
+            ..ShopMoment::default()
         })));
         for (index, act) in ACTS.iter().enumerate().cycle() {
             self.set_stage(act).await;
             self.view.show(Scene::Begin(index));
-            let sheet = Sheet::default();
+            let sheet = ScoreSheet::default();
             *self.load.sheet.lock() = Some(sheet.clone());
             let mut second = 0;
             while Arc::strong_count(&sheet) > 1 {
@@ -115,7 +115,7 @@ impl<'a> Director<'a> {
         if let Some(previous) = &previous {
             scores.add(previous);
         }
-        self.view.show(Scene::Second(Box::new(Moment {
+        self.view.show(Scene::Second(Box::new(ShopMoment {
             second,
             scores,
             span: 1 + usize::from(previous.is_some()),

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::time::{sleep_until, timeout_at};
 
 use super::catalog::{CHECKOUT, CHECKOUTS, COUNT, COUPONS, ENDPOINTS, GUEST};
-use super::client::Client;
-use super::scores::{Outcome, PATIENCE, Scores, Side};
+use super::client::ShopClient;
+use super::scores::{PATIENCE, Scores, ShopperOutcome, Side};
 use super::shop::Shop;
 use crate::clock;
 
@@ -25,10 +25,10 @@ const CHECKOUT_RATE: f64 = 10.0;
 const MAX_LAG: Duration = Duration::from_millis(250);
 
 /// Scores that requests add to when they end. Each holds a reference until then.
-pub(super) type Sheet = Arc<Mutex<Scores>>;
+pub(super) type ScoreSheet = Arc<Mutex<Scores>>;
 
-pub(super) struct Load {
-    client: Client,
+pub(super) struct Shoppers {
+    client: ShopClient,
     /// The copy without a gateway. It is called with no network between, which can only flatter it.
     bare: Arc<Shop>,
     /// The multiple of a calm day's traffic.
@@ -36,15 +36,15 @@ pub(super) struct Load {
     /// Whether a scraper floods the coupons, which checkouts need.
     pub(super) scraped: Mutex<bool>,
     /// Where requests that start now are scored.
-    pub(super) sheet: Mutex<Option<Sheet>>,
+    pub(super) sheet: Mutex<Option<ScoreSheet>>,
     /// Requests that ended since this was last taken.
     pub(super) latest: Mutex<Scores>,
     /// The longest delay of an arrival since this was last taken.
     pub(super) lag: Mutex<Duration>,
 }
 
-impl Load {
-    pub(super) fn new(client: Client, bare: Arc<Shop>) -> Self {
+impl Shoppers {
+    pub(super) fn new(client: ShopClient, bare: Arc<Shop>) -> Self {
         Self {
             client,
             bare,
@@ -98,7 +98,7 @@ impl Load {
         endpoint: usize,
         id: u64,
         due: Instant,
-        sheet: Option<Sheet>,
+        sheet: Option<ScoreSheet>,
     ) {
         let ask = async {
             let steps = if endpoint == CHECKOUTS {
@@ -109,16 +109,19 @@ impl Load {
             for &step in steps {
                 let outcome = match side {
                     Side::With => self.client.ask(step, (customer(), id)).await,
-                    Side::Without => Outcome::of(self.bare.clone().handle(step).await),
+                    Side::Without => ShopperOutcome::of(self.bare.clone().handle(step).await),
                 };
-                if outcome != Outcome::Served {
+                if outcome != ShopperOutcome::Served {
                     return outcome;
                 }
             }
-            Outcome::Served
+            ShopperOutcome::Served
         };
         let answered = timeout_at((due + PATIENCE).into(), ask).await;
-        let (outcome, took) = (answered.unwrap_or(Outcome::TimedOut), clock::now() - due);
+        let (outcome, took) = (
+            answered.unwrap_or(ShopperOutcome::TimedOut),
+            clock::now() - due,
+        );
         self.latest.lock().record(side, endpoint, outcome, took);
         if let Some(sheet) = sheet {
             sheet.lock().record(side, endpoint, outcome, took);

@@ -21,12 +21,12 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::runtime::Handle;
 
-use self::client::Client;
+use self::client::ShopClient;
 use self::director::Director;
 pub use self::folder::running;
-use self::load::Load;
+use self::load::Shoppers;
 use self::shop::Shop;
-use self::view::{Links, View};
+use self::view::{DemoView, Links};
 use crate::process::Process;
 use crate::vitals;
 
@@ -43,10 +43,10 @@ pub async fn play(town: &Handle, stop: impl Future<Output = ()>) -> anyhow::Resu
         ("lite", shop::serve(shop::lite(), town)?),
     ];
     let process = Process::start(&policy::load(folder.path(), &upstreams)?).await?;
-    let client = Client::new(&process.url)?;
+    let client = ShopClient::new(&process.url)?;
     let links = Links::new(&client.url(), &process.admin, folder.path());
-    let view = View::open(links).context("cannot start the display")?;
-    let load = Arc::new(Load::new(client, bare.clone()));
+    let view = DemoView::open(links).context("cannot start the display")?;
+    let load = Arc::new(Shoppers::new(client, bare.clone()));
     let customers = town.spawn(load.clone().run());
     let director = Director::new(&process.gateway, &load, [&guarded, &bare], &view);
     let ending = tokio::select! {

@@ -20,7 +20,7 @@ pub(super) enum Side {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outcome {
+pub(super) enum ShopperOutcome {
     /// The shop's own answer, in time.
     Served,
     Fallback(FallbackKind),
@@ -30,7 +30,7 @@ pub(super) enum Outcome {
     TimedOut,
 }
 
-impl Outcome {
+impl ShopperOutcome {
     pub(super) fn of(status: StatusCode) -> Self {
         if status.is_success() {
             Self::Served
@@ -53,7 +53,7 @@ impl Outcome {
 /// Some requests. None covers more than one act, which bounds it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scorebook {
-    counts: BTreeMap<Outcome, usize>,
+    counts: BTreeMap<ShopperOutcome, usize>,
     /// Of those that were served or timed out. A quick refusal must not improve the figure.
     waits: Vec<Duration>,
 }
@@ -71,13 +71,13 @@ impl Scorebook {
     }
 
     /// The percentage with such an outcome, rounded down so that 100 means all.
-    pub(super) fn percent(&self, counts: impl Fn(Outcome) -> bool) -> Option<usize> {
+    pub(super) fn percent(&self, counts: impl Fn(ShopperOutcome) -> bool) -> Option<usize> {
         let such = self.counts.iter().filter(|(outcome, _)| counts(**outcome));
         (100 * such.map(|(_, count)| count).sum::<usize>()).checked_div(self.total())
     }
 
     pub(super) fn served(&self) -> Option<usize> {
-        self.percent(|outcome| outcome == Outcome::Served)
+        self.percent(|outcome| outcome == ShopperOutcome::Served)
     }
 
     pub(super) fn p99(&self) -> Option<Duration> {
@@ -86,9 +86,9 @@ impl Scorebook {
     }
 
     /// What became of those that were not served, the commonest first.
-    pub(super) fn rest(&self) -> Vec<(Outcome, usize)> {
+    pub(super) fn rest(&self) -> Vec<(ShopperOutcome, usize)> {
         let mut rest: Vec<_> = self.counts.clone().into_iter().collect();
-        rest.retain(|(outcome, _)| *outcome != Outcome::Served);
+        rest.retain(|(outcome, _)| *outcome != ShopperOutcome::Served);
         rest.sort_by_key(|(_, count)| Reverse(*count));
         rest
     }
@@ -99,10 +99,16 @@ impl Scorebook {
 pub(super) struct Scores([[Scorebook; CHECKOUTS + 1]; 2]);
 
 impl Scores {
-    pub(super) fn record(&mut self, side: Side, endpoint: usize, outcome: Outcome, took: Duration) {
+    pub(super) fn record(
+        &mut self,
+        side: Side,
+        endpoint: usize,
+        outcome: ShopperOutcome,
+        took: Duration,
+    ) {
         let book = &mut self.0[side as usize][endpoint];
         *book.counts.entry(outcome).or_default() += 1;
-        if matches!(outcome, Outcome::Served | Outcome::TimedOut) {
+        if matches!(outcome, ShopperOutcome::Served | ShopperOutcome::TimedOut) {
             book.waits.push(took);
         }
     }
@@ -130,7 +136,7 @@ impl Scores {
 mod tests {
     use super::*;
 
-    fn book(requests: &[(usize, Outcome, u64)]) -> Scorebook {
+    fn book(requests: &[(usize, ShopperOutcome, u64)]) -> Scorebook {
         let mut scores = Scores::default();
         for &(count, outcome, ms) in requests {
             for _ in 0..count {
@@ -142,17 +148,20 @@ mod tests {
 
     #[test]
     fn one_lost_request_in_a_thousand_is_not_100_percent() {
-        let book = book(&[(999, Outcome::Served, 50), (1, Outcome::Failed, 1)]);
+        let book = book(&[
+            (999, ShopperOutcome::Served, 50),
+            (1, ShopperOutcome::Failed, 1),
+        ]);
         assert_eq!(book.served(), Some(99));
     }
 
     #[test]
     fn timeouts_worsen_the_p99_and_refusals_do_not_improve_it() {
-        let served = (98, Outcome::Served, 50);
-        let p99 = |other| book(&[served, (9000, Outcome::Refused, 1), other]).p99();
-        assert_eq!(p99((2, Outcome::TimedOut, 3000)), Some(PATIENCE));
+        let served = (98, ShopperOutcome::Served, 50);
+        let p99 = |other| book(&[served, (9000, ShopperOutcome::Refused, 1), other]).p99();
+        assert_eq!(p99((2, ShopperOutcome::TimedOut, 3000)), Some(PATIENCE));
         assert_eq!(
-            p99((2, Outcome::Failed, 1)),
+            p99((2, ShopperOutcome::Failed, 1)),
             Some(Duration::from_millis(50))
         );
     }

@@ -1,7 +1,7 @@
 //! The acts, as data.
 
 use super::catalog::{CHECKOUTS, COUPONS, PAY, RISK};
-use super::shop::Fault;
+use super::shop::ShopFault;
 
 pub(super) struct Act {
     pub(super) name: &'static str,
@@ -12,7 +12,7 @@ pub(super) struct Act {
     pub(super) traffic: f64,
     /// Whether a scraper floods the shop while customers check out.
     pub(super) scraped: bool,
-    pub(super) fault: Option<Fault>,
+    pub(super) fault: Option<ShopFault>,
     /// The level that an operator sets for it.
     pub(super) level: Option<&'static str>,
     pub(super) question: Question,
@@ -62,7 +62,7 @@ pub(super) static ACTS: [Act; 10] = [
         name: "Slow lookup",
         story: "intelligence goes from 50 ms to 8 s",
         seconds: 14,
-        fault: Some(Fault::SlowLookup),
+        fault: Some(ShopFault::SlowLookup),
         question: Question::Served(RISK, "risk decisions"),
         ..CALM
     },
@@ -99,7 +99,7 @@ pub(super) static ACTS: [Act; 10] = [
         name: "Outage",
         story: "every coupon request fails",
         seconds: 9,
-        fault: Some(Fault::CouponsFail),
+        fault: Some(ShopFault::CouponsFail),
         question: Question::Answered(COUPONS, "coupon requests"),
         ..CALM
     },

@@ -25,7 +25,7 @@ const SLOW_LOOKUP: Duration = Duration::from_secs(8);
 
 /// What is wrong with the shop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum ShopFault {
     SlowLookup,
     CouponsFail,
 }
@@ -34,7 +34,7 @@ pub(super) struct Shop {
     workers: Semaphore,
     /// One for each request that is being worked on or waits.
     places: Arc<Semaphore>,
-    fault: Mutex<Option<Fault>>,
+    fault: Mutex<Option<ShopFault>>,
 }
 
 /// How full a shop is.
@@ -55,7 +55,7 @@ impl Default for Shop {
 }
 
 impl Shop {
-    pub(super) fn suffer(&self, fault: Option<Fault>) {
+    pub(super) fn suffer(&self, fault: Option<ShopFault>) {
         *self.fault.lock() = fault;
     }
 
@@ -77,8 +77,10 @@ impl Shop {
             let usual = ENDPOINTS[endpoint].work;
             let fault = *self.fault.lock();
             let (time, status) = match (fault, endpoint) {
-                (Some(Fault::SlowLookup), INTELLIGENCE) => (SLOW_LOOKUP, StatusCode::OK),
-                (Some(Fault::CouponsFail), COUPONS) => (usual, StatusCode::INTERNAL_SERVER_ERROR),
+                (Some(ShopFault::SlowLookup), INTELLIGENCE) => (SLOW_LOOKUP, StatusCode::OK),
+                (Some(ShopFault::CouponsFail), COUPONS) => {
+                    (usual, StatusCode::INTERNAL_SERVER_ERROR)
+                }
                 _ => (usual.mul_f64(0.7 + 0.6 * fastrand::f64()), StatusCode::OK),
             };
             tokio::time::sleep(time).await;
@@ -145,7 +147,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn work_outlasts_its_customer_and_the_backlog_is_bounded() {
         let shop = Arc::<Shop>::default();
-        shop.suffer(Some(Fault::SlowLookup));
+        shop.suffer(Some(ShopFault::SlowLookup));
         for _ in 0..WORKERS + BACKLOG {
             let left = timeout(Duration::ZERO, shop.clone().handle(INTELLIGENCE)).await;
             assert!(left.is_err());

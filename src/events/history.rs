@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Kind};
+use super::{Event, EventKind};
 
 /// How many events are kept. The oldest makes way for a new one.
 pub const KEPT: usize = 10_000;
@@ -20,7 +20,7 @@ pub struct Query {
     /// Leave out what happened before this.
     pub since: Option<Timestamp>,
     /// Only this kind.
-    pub kind: Option<Kind>,
+    pub kind: Option<EventKind>,
     /// Only this subject.
     pub subject: Option<String>,
     /// Only those whose subject or message holds this, in any case.
@@ -142,7 +142,7 @@ mod tests {
         Event {
             id: 0,
             time: Timestamp::from_second(second).unwrap(),
-            kind: Kind::Breaker,
+            kind: EventKind::Breaker,
             subject: format!("route-{}", second % 2),
             message: "opened".into(),
             figures: serde_json::Value::Null,

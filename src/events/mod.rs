@@ -22,7 +22,7 @@ const MAX_MESSAGE: usize = 2000;
 /// What an event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum EventKind {
     /// A breaker changed state.
     Breaker,
     /// The verdict on a core route turned bad, or well again.
@@ -49,7 +49,7 @@ pub enum Kind {
     Gateway,
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let word = self.to_possible_value().unwrap_or_default();
         f.pad(word.get_name())
@@ -64,7 +64,7 @@ pub struct Event {
     /// When it happened.
     pub time: Timestamp,
     /// What it is about.
-    pub kind: Kind,
+    pub kind: EventKind,
     /// The route, upstream or switch.
     pub subject: String,
     /// What happened, in a sentence.
@@ -77,10 +77,10 @@ pub struct Event {
 
 /// Where events go. Clones share one history.
 #[derive(Clone, Default)]
-pub struct Events(Arc<Shared>);
+pub struct Events(Arc<EventLog>);
 
 #[derive(Default)]
-struct Shared {
+struct EventLog {
     replica: String,
     history: Mutex<History>,
     grown: Notify,
@@ -94,7 +94,7 @@ pub fn timestamp() -> Timestamp {
 impl Events {
     /// The history of the process called `replica`, which continues `earlier`.
     pub fn new(replica: &str, earlier: Vec<Event>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(EventLog {
             replica: replica.to_owned(),
             history: Mutex::new(History::continuing(earlier)),
             grown: Notify::new(),
@@ -104,7 +104,13 @@ impl Events {
     /// Records an event and logs it, without waiting for anything. `subject` is the route,
     /// upstream or switch; `message` is a sentence; `figures` is a JSON object of the numbers.
     /// Figures that include an `error` make the log line a warning, whatever the kind.
-    pub fn emit(&self, kind: Kind, subject: &str, message: String, figures: serde_json::Value) {
+    pub fn emit(
+        &self,
+        kind: EventKind,
+        subject: &str,
+        message: String,
+        figures: serde_json::Value,
+    ) {
         self.emit_at(timestamp(), kind, subject, message, figures);
     }
 
@@ -113,7 +119,7 @@ impl Events {
     pub fn emit_at(
         &self,
         time: Timestamp,
-        kind: Kind,
+        kind: EventKind,
         subject: &str,
         mut message: String,
         figures: serde_json::Value,
@@ -121,7 +127,7 @@ impl Events {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let routine = matches!(
             kind,
-            Kind::Switch | Kind::Level | Kind::Reload | Kind::Gateway
+            EventKind::Switch | EventKind::Level | EventKind::Reload | EventKind::Gateway
         );
         if routine && figures["error"].is_null() {
             tracing::info!(%kind, subject, %figures, "{message}");

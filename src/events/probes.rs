@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Event, Kind, Page, Repeats};
+use super::{Event, EventKind, Page, Repeats};
 
 impl Page {
     /// The latest `limit` events, of which each breaker's run of probes leaves only its last.
@@ -20,7 +20,7 @@ impl Page {
                 figures["endpoint"].as_str(),
             );
             let failed = figures["from"] == "half-open" && figures["to"] == "open";
-            if event.kind != Kind::Breaker {
+            if event.kind != EventKind::Breaker {
                 events.push(event.clone());
             } else if failed || figures["to"] == "half-open" {
                 let last = *runs.entry(breaker).or_insert_with(|| {
@@ -58,7 +58,7 @@ impl Page {
 mod tests {
     use serde_json::json;
 
-    use crate::events::{Events, Kind, Query};
+    use crate::events::{EventKind, Events, Query};
 
     #[test]
     fn an_hour_of_probes_is_one_line_below_which_the_cause_stays() {
@@ -72,7 +72,7 @@ mod tests {
             );
             events.emit_at(
                 time.unwrap(),
-                Kind::Breaker,
+                EventKind::Breaker,
                 route,
                 format!("{from}>{to}"),
                 figures,

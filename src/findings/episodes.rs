@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::events::{Event, Kind};
+use crate::events::{Event, EventKind};
 
 /// The same trouble again within this long is the same episode.
 const GAP: SignedDuration = SignedDuration::from_secs(60);
@@ -16,7 +16,7 @@ const GAP: SignedDuration = SignedDuration::from_secs(60);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Episode {
     /// The kind of its events.
-    pub kind: Kind,
+    pub kind: EventKind,
     /// The route, upstream or cluster.
     pub subject: String,
     /// What its first event said, or for a core route the verdict that held longest.
@@ -30,28 +30,34 @@ pub struct Episode {
 }
 
 /// What an event says of a trouble.
-enum Turn {
+enum Development {
     Begins,
     Ends,
 }
 
-fn turn(event: &Event) -> Option<Turn> {
+fn turn(event: &Event) -> Option<Development> {
     let figures = &event.figures;
     let begins = match event.kind {
-        Kind::Core | Kind::Shedding | Kind::CoreOverCapacity => figures["state"] != "stopped",
-        Kind::Breaker => figures["to"] != "closed",
-        Kind::Server => figures["ejected"].as_bool()?,
-        Kind::Cluster => !figures["error"].is_null(),
-        Kind::Signal
-        | Kind::Switch
-        | Kind::Level
-        | Kind::Reload
-        | Kind::Deferred
-        | Kind::Gateway => {
+        EventKind::Core | EventKind::Shedding | EventKind::CoreOverCapacity => {
+            figures["state"] != "stopped"
+        }
+        EventKind::Breaker => figures["to"] != "closed",
+        EventKind::Server => figures["ejected"].as_bool()?,
+        EventKind::Cluster => !figures["error"].is_null(),
+        EventKind::Signal
+        | EventKind::Switch
+        | EventKind::Level
+        | EventKind::Reload
+        | EventKind::Deferred
+        | EventKind::Gateway => {
             return None;
         }
     };
-    Some(if begins { Turn::Begins } else { Turn::Ends })
+    Some(if begins {
+        Development::Begins
+    } else {
+        Development::Ends
+    })
 }
 
 /// What a trouble is with. An upstream's shedding names an endpoint too, but only as its cause.
@@ -80,18 +86,18 @@ pub fn episodes(
         let Some(turn) = turn(event) else { continue };
         let key = (&event.replica, topic(event));
         match (turn, open.get(&key).copied()) {
-            (Turn::Begins, None) => {
+            (Development::Begins, None) => {
                 spells.push((key.1.clone(), Episode::begun_by(event)));
                 open.insert(key, spells.len() - 1);
             }
-            (Turn::Begins, Some(spell)) if event.figures["mostly"] == true => {
+            (Development::Begins, Some(spell)) if event.figures["mostly"] == true => {
                 spells[spell].1.cause.clone_from(&event.message);
             }
-            (Turn::Ends, Some(spell)) => {
+            (Development::Ends, Some(spell)) => {
                 spells[spell].1.end = Some(event.time);
                 open.remove(&key);
             }
-            (Turn::Begins, Some(_)) | (Turn::Ends, None) => {}
+            (Development::Begins, Some(_)) | (Development::Ends, None) => {}
         }
     }
     for ((replica, _), spell) in open {
@@ -146,7 +152,7 @@ mod tests {
             Arc::new(Event {
                 id: 0,
                 time: at(second),
-                kind: Kind::Shedding,
+                kind: EventKind::Shedding,
                 subject: "shop".into(),
                 message: state.into(),
                 figures: json!({ "state": state, "upstream": "shop", "endpoint": second }),

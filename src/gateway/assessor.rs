@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::admission::Seconds;
 use crate::admission::overload::Output;
-use crate::events::{Events, Kind};
+use crate::events::{EventKind, Events};
 use crate::findings::{
     Capacity, CapacityStatus, Evidence, Judge, RouteVerdict, Sighting, Usual, Verdict,
 };
@@ -189,7 +189,7 @@ impl Watched {
             let figures = json!({ "state": "started", "verdict": verdict, "mostly": mostly });
             events.emit_at(
                 now,
-                Kind::Core,
+                EventKind::Core,
                 route,
                 verdict.sentence(route, why),
                 figures,
@@ -203,7 +203,7 @@ impl Watched {
             let message = format!("the core route `{route}` is no longer in trouble");
             events.emit_at(
                 self.troubled_at,
-                Kind::Core,
+                EventKind::Core,
                 route,
                 message,
                 json!({ "state": "stopped" }),

@@ -83,7 +83,7 @@ pub(super) struct Materials {
     pub(super) bodies: BTreeMap<String, Bytes>,
 }
 
-struct Reader<'a> {
+struct FileReader<'a> {
     policy: &'a Policy,
     files: &'a mut Files,
     /// The digests of the files read, since it was last taken.
@@ -94,7 +94,7 @@ struct Reader<'a> {
 impl Materials {
     /// Reads them, noting each file in `files`.
     pub(super) fn read(policy: &Policy, files: &mut Files) -> Result<Self, Problem> {
-        let mut reader = Reader {
+        let mut reader = FileReader {
             policy,
             files,
             digests: Vec::new(),
@@ -136,7 +136,7 @@ impl Materials {
     }
 }
 
-impl Reader<'_> {
+impl FileReader<'_> {
     fn parse<T>(
         &mut self,
         place: &[&str],
@@ -215,7 +215,7 @@ impl Reader<'_> {
             .map(|(cert, key)| self.identity(place, cert, key))
             .transpose()?;
         Ok(UpstreamTls {
-            config: tls::Client::new(roots, identity.map(|(identity, _)| identity))
+            config: tls::Connector::new(roots, identity.map(|(identity, _)| identity))
                 .map_err(|cause| Problem::new(place, cause.to_string()))?,
             files: std::mem::take(&mut self.digests),
         })

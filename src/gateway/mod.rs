@@ -28,7 +28,7 @@ pub use self::certificates::CertificateStatus;
 use self::history::Timeline;
 pub use self::history::{Chart, Report, RouteCounts};
 use self::materials::{Files, Materials};
-pub use self::snapshot::{Responder, Route, Snapshot, Step, Target};
+pub use self::snapshot::{FallbackStep, Responder, Route, Snapshot, Target};
 pub use self::status::*;
 use crate::budget::Budget;
 use crate::events::timestamp;

@@ -10,7 +10,7 @@ use tokio::task::JoinError;
 use super::snapshot::Parts;
 use super::watch::Watch;
 use super::{Files, Gateway, Loaded};
-use crate::events::{Kind, timestamp};
+use crate::events::{EventKind, timestamp};
 use crate::memory;
 use crate::policy::{Invalid, Policy, Source};
 
@@ -141,7 +141,7 @@ impl Reloader {
         self.gateway
             .state
             .events()
-            .emit(Kind::Reload, &subject, message, figures);
+            .emit(EventKind::Reload, &subject, message, figures);
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::{CertificateStatus, Materials};
 use crate::clock;
-use crate::fallback::cache::{Cache, Store};
+use crate::fallback::cache::{Cache, CacheStore};
 use crate::fallback::fixed::Fixed;
 use crate::fields::ADDED;
 use crate::guards::breakers::Breakers;
@@ -41,7 +41,7 @@ pub struct Snapshot {
     pub unrouted: Arc<Meters>,
     pub(super) upstreams: BTreeMap<String, Backend>,
     /// The cached answers, if any route has that fallback.
-    pub store: Option<Arc<Store>>,
+    pub store: Option<Arc<CacheStore>>,
 }
 
 pub(super) struct Backend {
@@ -72,7 +72,7 @@ pub struct Route {
     /// Its own upstream.
     pub target: Arc<Target>,
     /// What each of `spec.fallback` needs.
-    pub fallbacks: Vec<Step>,
+    pub fallbacks: Vec<FallbackStep>,
     /// Its instruments.
     pub meters: Arc<Meters>,
     switch: Option<Switch>,
@@ -115,7 +115,7 @@ pub struct Target {
 }
 
 /// One fallback.
-pub enum Step {
+pub enum FallbackStep {
     /// A fixed answer.
     Static(Box<Fixed>),
     /// An earlier answer.
@@ -135,7 +135,7 @@ impl Route {
     /// Its cached fallback.
     pub fn cache(&self) -> Option<&Arc<Cache>> {
         self.fallbacks.iter().find_map(|step| match step {
-            Step::Cached(cache) => Some(cache),
+            FallbackStep::Cached(cache) => Some(cache),
             _ => None,
         })
     }
@@ -164,7 +164,7 @@ struct Builder<'a> {
     materials: &'a Materials,
     previous: Option<&'a Snapshot>,
     upstreams: BTreeMap<String, Backend>,
-    store: Option<Arc<Store>>,
+    store: Option<Arc<CacheStore>>,
     common: Arc<Common>,
     now: Instant,
 }
@@ -261,11 +261,11 @@ impl Builder<'_> {
             is_alternate: false,
         });
         let step = |(index, fallback): (usize, &Fallback)| match fallback {
-            Fallback::Static(answer) => Step::Static(Box::new(Fixed::new(
+            Fallback::Static(answer) => FallbackStep::Static(Box::new(Fixed::new(
                 answer,
                 self.materials.bodies.get(name).cloned(),
             ))),
-            Fallback::Cached(cached) => Step::Cached(Cache::new(
+            Fallback::Cached(cached) => FallbackStep::Cached(Cache::new(
                 name,
                 &spec,
                 cached,
@@ -273,9 +273,9 @@ impl Builder<'_> {
                 old.and_then(|old| old.cache()),
             )),
             Fallback::Upstream(alternate) => {
-                Step::Upstream(self.alternate(name, &spec, index, alternate))
+                FallbackStep::Upstream(self.alternate(name, &spec, index, alternate))
             }
-            Fallback::Defer(_) => Step::Defer,
+            Fallback::Defer(_) => FallbackStep::Defer,
         };
         let fallbacks = spec.fallback.iter().enumerate().map(step).collect();
         let limit = |old| {
@@ -332,7 +332,7 @@ impl Builder<'_> {
             .previous
             .and_then(|previous| previous.route(name)?.fallbacks.get(index));
         let old_breakers = match old_step {
-            Some(Step::Upstream(old)) if old.upstream.name == backend.upstream.name => {
+            Some(FallbackStep::Upstream(old)) if old.upstream.name == backend.upstream.name => {
                 Some(&old.breakers)
             }
             _ => None,
@@ -360,9 +360,10 @@ impl Builder<'_> {
         })
     }
 
-    fn store(&mut self) -> &Arc<Store> {
+    fn store(&mut self) -> &Arc<CacheStore> {
         let old = self.previous.and_then(|previous| previous.store.as_ref());
-        self.store
-            .get_or_insert_with(|| Store::new(&self.common.limits, old, self.parts.state.events()))
+        self.store.get_or_insert_with(|| {
+            CacheStore::new(&self.common.limits, old, self.parts.state.events())
+        })
     }
 }

@@ -28,11 +28,11 @@ const WRITER_PATIENCE: Duration = Duration::from_mins(1);
 pub(super) struct Watch {
     watcher: Option<RecommendedWatcher>,
     folders: BTreeSet<PathBuf>,
-    shared: Arc<Shared>,
+    shared: Arc<WatchState>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct WatchState {
     stirred: Notify,
     /// Each file, links resolved, and when a writer that still has it open last wrote to it.
     writers: Mutex<BTreeMap<PathBuf, Option<Instant>>>,
@@ -40,7 +40,7 @@ struct Shared {
 
 impl Watch {
     pub(super) fn new() -> Self {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<WatchState>::default();
         let listener = shared.clone();
         let handler = move |event: notify::Result<Event>| {
             if let Ok(event) = event {
@@ -125,7 +125,7 @@ async fn reread(files: &Files) -> Files {
         .unwrap_or_default()
 }
 
-impl Shared {
+impl WatchState {
     fn note(&self, event: &Event) {
         let written = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
         let closed = event.kind == EventKind::Access(AccessKind::Close(AccessMode::Write));

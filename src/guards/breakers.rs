@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::shedder::{Lane, LaneLock};
-use crate::admission::breaker::{Board, Change, Pass, Settings, View, Which};
-pub use crate::admission::breaker::{Finished, Refusal as Open, State};
+use crate::admission::breaker::{Board, BreakerChange, BreakerView, Pass, Settings, Which};
+pub use crate::admission::breaker::{BreakerRefusal as Open, BreakerState, FinishedCall};
 use crate::admission::shapes::{Asked, Shape};
 use crate::clock;
-use crate::events::{Events, Kind, timestamp};
+use crate::events::{EventKind, Events, timestamp};
 use crate::policy::{Class, Mode, Route};
 
 /// The most breakers of one route whose opening is remembered. The oldest makes way.
@@ -29,7 +29,7 @@ pub struct Breakers {
     /// The endpoint of the request that was deferred last.
     deferring: AtomicU64,
     /// Why each breaker last went from closed to open, by its index and endpoint.
-    openings: Mutex<Vec<(Name, Opening)>>,
+    openings: Mutex<Vec<(BreakerName, Opening)>>,
     rules: Rules,
     /// One moment on both clocks, which turns an `Instant` into time since the epoch.
     origin: (Instant, Duration),
@@ -54,7 +54,7 @@ struct Rules {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BreakerStatus {
     /// Its state.
-    pub state: State,
+    pub state: BreakerState,
     /// How often it has opened.
     pub opened: u64,
     /// How often it has become half-open.
@@ -99,7 +99,7 @@ pub struct Ruling {
 }
 
 /// A breaker's index, and its endpoint if it has one.
-type Name = (usize, Option<Arc<str>>);
+type BreakerName = (usize, Option<Arc<str>>);
 
 /// Leave to make one call. Dropping it unsettled means that the call never happened.
 #[must_use = "dropping a permit gives it back"]
@@ -184,7 +184,13 @@ impl Breakers {
     }
 
     /// Records the result of the call that it gave `permit` for.
-    pub fn settle(&self, lock: &mut LaneLock, mut permit: Permit, result: Finished, now: Instant) {
+    pub fn settle(
+        &self,
+        lock: &mut LaneLock,
+        mut permit: Permit,
+        result: FinishedCall,
+        now: Instant,
+    ) {
         if let Some(pass) = permit.pass.take() {
             self.decide(lock, now, |board, now, changed| {
                 board.settle(pass, result, now, changed);
@@ -233,7 +239,7 @@ impl Breakers {
         &self,
         lock: &mut LaneLock,
         now: Instant,
-        decision: impl FnOnce(&mut Board, Duration, &mut dyn FnMut(Which, Change)) -> T,
+        decision: impl FnOnce(&mut Board, Duration, &mut dyn FnMut(Which, BreakerChange)) -> T,
     ) -> T {
         let now = self.origin.1 + now.saturating_duration_since(self.origin.0);
         let mut changes = Vec::new();
@@ -252,8 +258,11 @@ impl Breakers {
     }
 
     #[cold]
-    fn note_opening(&self, name: &Name, change: &Change) {
-        let Some(why) = change.cause().filter(|_| change.from == State::Closed) else {
+    fn note_opening(&self, name: &BreakerName, change: &BreakerChange) {
+        let Some(why) = change
+            .cause()
+            .filter(|_| change.from == BreakerState::Closed)
+        else {
             return;
         };
         let mut openings = self.openings.lock();
@@ -272,7 +281,7 @@ impl Breakers {
     }
 
     #[cold]
-    fn report(&self, (index, endpoint): Name, change: &Change) {
+    fn report(&self, (index, endpoint): BreakerName, change: &BreakerChange) {
         let rules = &self.rules;
         let which = match (&endpoint, rules.settings.len()) {
             (Some(endpoint), _) => format!("The breaker of {endpoint}"),
@@ -299,13 +308,13 @@ impl Breakers {
             figures["open_for_ms"] = millis(wait).into();
         }
         self.events
-            .emit(Kind::Breaker, &rules.route, message, figures);
+            .emit(EventKind::Breaker, &rules.route, message, figures);
     }
 
-    fn describe(&self, index: usize, endpoint: Option<Shape>, view: View) -> BreakerStatus {
+    fn describe(&self, index: usize, endpoint: Option<Shape>, view: BreakerView) -> BreakerStatus {
         let name = (index, endpoint.map(|shape| shape.text));
         let openings = self.openings.lock();
-        let is_well = view.state == State::Closed && view.share >= 1.0;
+        let is_well = view.state == BreakerState::Closed && view.share >= 1.0;
         let opening = openings
             .iter()
             .find(|(other, _)| !is_well && *other == name);

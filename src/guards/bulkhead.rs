@@ -16,16 +16,16 @@ struct Inner {
     spec: policy::Bulkhead,
     in_flight: u32,
     /// By ticket number, so the oldest is first and any can leave.
-    queue: BTreeMap<u64, oneshot::Sender<Place>>,
+    queue: BTreeMap<u64, oneshot::Sender<BulkheadPlace>>,
     next_ticket: u64,
 }
 
 /// A place inside, given back when dropped.
 #[must_use = "dropping a place frees it"]
-pub struct Place(Arc<Bulkhead>);
+pub struct BulkheadPlace(Arc<Bulkhead>);
 
 /// A place in the queue, given up when dropped.
-struct Ticket<'a>(&'a Bulkhead, u64);
+struct QueueTicket<'a>(&'a Bulkhead, u64);
 
 /// A bulkhead, as `status` shows it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Bulkhead {
     }
 
     /// Takes a place, waiting in the queue if there is one with room.
-    pub async fn enter(self: &Arc<Self>) -> Option<Place> {
+    pub async fn enter(self: &Arc<Self>) -> Option<BulkheadPlace> {
         let (_ticket, place, wait) = {
             let mut inner = self.0.lock();
             if inner.has_room() && inner.queue.is_empty() {
@@ -68,13 +68,13 @@ impl Bulkhead {
             inner.next_ticket += 1;
             let number = inner.next_ticket;
             inner.queue.insert(number, sender);
-            (Ticket(self, number), place, inner.spec.wait().0)
+            (QueueTicket(self, number), place, inner.spec.wait().0)
         };
         tokio::time::timeout(wait, place).await.ok()?.ok()
     }
 
     /// For shadow mode: takes a place at once unless both the bulkhead and its queue would be full.
-    pub fn pretend(self: &Arc<Self>) -> Option<Place> {
+    pub fn pretend(self: &Arc<Self>) -> Option<BulkheadPlace> {
         let mut inner = self.0.lock();
         let room = inner
             .spec
@@ -85,7 +85,7 @@ impl Bulkhead {
     }
 
     /// For core requests: takes a place even if there is none.
-    pub fn force(self: &Arc<Self>) -> Place {
+    pub fn force(self: &Arc<Self>) -> BulkheadPlace {
         self.seat(&mut self.0.lock())
     }
 
@@ -99,9 +99,9 @@ impl Bulkhead {
         }
     }
 
-    fn seat(self: &Arc<Self>, inner: &mut Inner) -> Place {
+    fn seat(self: &Arc<Self>, inner: &mut Inner) -> BulkheadPlace {
         inner.in_flight += 1;
-        Place(self.clone())
+        BulkheadPlace(self.clone())
     }
 
     fn admit_queued(self: &Arc<Self>) {
@@ -125,14 +125,14 @@ impl Inner {
     }
 }
 
-impl Drop for Place {
+impl Drop for BulkheadPlace {
     fn drop(&mut self) {
         self.0.0.lock().in_flight -= 1;
         self.0.admit_queued();
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for QueueTicket<'_> {
     fn drop(&mut self) {
         self.0.0.lock().queue.remove(&self.1);
     }

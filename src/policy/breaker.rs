@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::units::scalar;
 use super::{Percent, Policy, Problem, Time};
-use crate::admission::breaker::{Recovery, Settings, Span, Triggers};
+use crate::admission::breaker::{Recovery, Settings, Triggers, WindowSpan};
 
 /// The most calls, or steps of time, in one window.
 pub const MAX_WINDOW_SLOTS: u32 = 100_000;
@@ -131,12 +131,12 @@ impl Breaker {
     /// The numbers that apply, with every default filled in.
     pub fn settings(&self) -> Settings {
         let span = match self.effective_window() {
-            Window::Calls(count) => Span::Calls(count),
+            Window::Calls(count) => WindowSpan::Calls(count),
             Window::Time(Time(length)) => {
                 let step = self.step.map_or(length / DEFAULT_STEPS, |step| step.0);
                 let steps = length.as_nanos() / step.as_nanos().max(1);
                 let steps = u32::try_from(steps).unwrap_or(u32::MAX);
-                Span::Time { step, steps }
+                WindowSpan::Time { step, steps }
             }
         };
         Settings {

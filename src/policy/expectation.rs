@@ -42,7 +42,7 @@ impl Expected {
 
 /// A request that a user describes: `POST /pay`, or `GET https://shop.example/ | x-beta: 1`.
 #[derive(Clone, Debug)]
-pub struct Sample {
+pub struct SampleRequest {
     /// Its method.
     pub method: http::Method,
     /// Its path and query, and its host if that matters.
@@ -51,7 +51,7 @@ pub struct Sample {
     pub headers: HeaderMap,
 }
 
-impl Sample {
+impl SampleRequest {
     /// `url` is a path, or a URL with or without its scheme; each header is `Name: value`.
     pub fn new<'a>(
         method: Method,
@@ -86,7 +86,7 @@ impl Sample {
     }
 }
 
-impl FromStr for Sample {
+impl FromStr for SampleRequest {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -43,7 +43,7 @@ impl Fallback {
 #[serde(default, deny_unknown_fields)]
 pub struct Static {
     /// Default: 200.
-    pub status: Status,
+    pub status: FinalStatus,
     /// The body, as text.
     pub body: Option<Text>,
     /// A file that holds the body, read when the policy loads.
@@ -56,10 +56,10 @@ pub struct Static {
 
 /// The status of a final answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status(pub StatusCode);
-scalar!(Status, "a status from 200 to 599", "integer");
+pub struct FinalStatus(pub StatusCode);
+scalar!(FinalStatus, "a status from 200 to 599", "integer");
 
-impl Status {
+impl FinalStatus {
     /// Why an answer with this status can have no body, if it cannot.
     pub(super) fn why_no_body(self) -> Option<String> {
         let status = self.0.as_u16();
@@ -68,7 +68,7 @@ impl Status {
     }
 }
 
-impl FromStr for Status {
+impl FromStr for FinalStatus {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -190,7 +190,7 @@ impl Source {
 
 /// One of the file's routes, under the same keys as in the file, so that errors name them.
 #[derive(Deserialize)]
-struct Routes<T> {
+struct OneRoute<T> {
     routes: BTreeMap<String, T>,
 }
 
@@ -209,9 +209,9 @@ fn extract(layers: Figment) -> Result<Policy, Problem> {
         let responds = (route.as_dict()).is_some_and(|keys| keys.contains_key("respond"));
         let keys = Dict::from([("routes".into(), Dict::from([(name, route)]).into())]);
         if responds {
-            policy.responders.extend(read::<Routes<_>>(keys)?.routes);
+            policy.responders.extend(read::<OneRoute<_>>(keys)?.routes);
         } else {
-            policy.routes.extend(read::<Routes<_>>(keys)?.routes);
+            policy.routes.extend(read::<OneRoute<_>>(keys)?.routes);
         }
     }
     Ok(policy)

@@ -7,7 +7,7 @@ use http::header::LOCATION;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
-use super::{Header, HeaderEdits, Match, Route, Static, Status, Text, Value};
+use super::{FinalStatus, Header, HeaderEdits, Match, Route, Static, Text, Value};
 
 /// A route that the gateway answers itself. It is never shed.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub struct Responder {
 #[serde(default, deny_unknown_fields)]
 pub struct Respond {
     /// Default: 200.
-    pub status: Status,
+    pub status: FinalStatus,
     /// The body, which is sent as JSON if it is JSON, and otherwise as plain text.
     pub body: Option<Text>,
     /// Its headers, such as `Location` or `Content-Type`.

@@ -10,12 +10,12 @@ use super::{
 const MAX_WORKERS: u16 = 1024;
 
 /// Collects problems under one part of the policy.
-struct Place<'a> {
+struct Validator<'a> {
     path: Vec<&'a str>,
     problems: &'a mut Vec<Problem>,
 }
 
-impl Place<'_> {
+impl Validator<'_> {
     fn report(&mut self, keys: &[&str], message: impl Into<String>) {
         self.problems
             .push(Problem::new(self.path.iter().chain(keys), message));
@@ -42,7 +42,7 @@ impl Place<'_> {
 
 pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let mut place = Place {
+    let mut place = Validator {
         path: Vec::new(),
         problems: &mut problems,
     };
@@ -82,7 +82,7 @@ pub(super) fn problems(policy: &Policy) -> Vec<Problem> {
     problems
 }
 
-fn gateway(place: &mut Place, policy: &Policy) {
+fn gateway(place: &mut Validator, policy: &Policy) {
     place.require(
         policy.matches().next().is_some(),
         &["routes"],
@@ -117,7 +117,7 @@ fn gateway(place: &mut Place, policy: &Policy) {
     }
 }
 
-fn edge(place: &mut Place, policy: &Policy) {
+fn edge(place: &mut Validator, policy: &Policy) {
     let certified = policy.tls.as_ref().is_none_or(|all| !all.is_empty());
     place.require(
         certified,
@@ -141,7 +141,7 @@ fn edge(place: &mut Place, policy: &Policy) {
     }
 }
 
-fn conditions(place: &mut Place, spec: &Match) {
+fn conditions(place: &mut Validator, spec: &Match) {
     place.require(
         !spec.path.is_empty(),
         &["match", "path"],
@@ -158,7 +158,7 @@ fn conditions(place: &mut Place, spec: &Match) {
     }
 }
 
-fn upstream(place: &mut Place, spec: &Upstream) {
+fn upstream(place: &mut Validator, spec: &Upstream) {
     place.require(
         !spec.servers.is_empty(),
         &["servers"],
@@ -195,7 +195,7 @@ fn upstream(place: &mut Place, spec: &Upstream) {
     bulkhead(place, spec.bulkhead.as_ref());
 }
 
-fn bulkhead(place: &mut Place, spec: Option<&Bulkhead>) {
+fn bulkhead(place: &mut Validator, spec: Option<&Bulkhead>) {
     let pointless = spec
         .is_some_and(|spec| spec.queue == 0 && spec.max_wait.is_some_and(|wait| !wait.0.is_zero()));
     place.require(
@@ -205,7 +205,7 @@ fn bulkhead(place: &mut Place, spec: Option<&Bulkhead>) {
     );
 }
 
-fn route(place: &mut Place, spec: &Route, policy: &Policy) {
+fn route(place: &mut Validator, spec: &Route, policy: &Policy) {
     place.upstream_exists(&["upstream"], &spec.upstream, policy);
     place.require(
         !spec.timeout.0.is_zero(),
@@ -240,7 +240,7 @@ fn route(place: &mut Place, spec: &Route, policy: &Policy) {
 }
 
 /// A rewritten path can only use what every matched path captures.
-fn template(place: &mut Place, keys: &[&str], template: &PathPattern, route: &Route) {
+fn template(place: &mut Validator, keys: &[&str], template: &PathPattern, route: &Route) {
     for path in route.matches.path.iter() {
         if let Some(missing) = template.lacks(path) {
             place.report(keys, missing);
@@ -248,7 +248,7 @@ fn template(place: &mut Place, keys: &[&str], template: &PathPattern, route: &Ro
     }
 }
 
-fn core_promise(place: &mut Place, spec: &Route) {
+fn core_promise(place: &mut Validator, spec: &Route) {
     let refusing = [
         ("fallback", !spec.fallback.is_empty()),
         ("bulkhead", spec.bulkhead.is_some()),
@@ -272,7 +272,7 @@ fn core_promise(place: &mut Place, spec: &Route) {
     }
 }
 
-fn fallbacks(place: &mut Place, spec: &Route, policy: &Policy) {
+fn fallbacks(place: &mut Validator, spec: &Route, policy: &Policy) {
     for (index, fallback) in spec.fallback.iter().enumerate() {
         let at = index.to_string();
         let earlier = &spec.fallback[..index];
@@ -312,7 +312,7 @@ fn fallbacks(place: &mut Place, spec: &Route, policy: &Policy) {
     }
 }
 
-fn fixed_answer(place: &mut Place, keys: &[&str], answer: &Static) {
+fn fixed_answer(place: &mut Validator, keys: &[&str], answer: &Static) {
     /// Set by the gateway: one frames the body, and the other keeps it out of caches.
     const RESERVED: [&str; 2] = ["content-length", "cache-control"];
     let one = answer.body.is_none() || answer.file.is_none();

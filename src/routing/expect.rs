@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Router;
-use crate::policy::{Expected, Policy, Problem, Sample};
+use crate::policy::{Expected, Policy, Problem, SampleRequest};
 
 /// A problem for each request in `expect` that would not get its class.
 pub fn unmet_expectations(policy: &Policy) -> Vec<Problem> {
@@ -37,7 +37,7 @@ struct Checker<'a> {
 impl Checker<'_> {
     /// A request with no host is tried on every one. A host outranks a path, so a route that is
     /// added for one host is the likeliest to take a payment unnoticed.
-    fn verdict(&self, sample: &Sample, expected: Expected) -> Result<(), String> {
+    fn verdict(&self, sample: &SampleRequest, expected: Expected) -> Result<(), String> {
         let hosts = match sample.host() {
             Some(host) => &BTreeSet::from([host]),
             None => &self.hosts,

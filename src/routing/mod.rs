@@ -23,10 +23,10 @@ use crate::policy::{Match, Mixed, Policy, Segment};
 /// The routes of one policy.
 #[derive(Default)]
 pub struct Router {
-    exact_hosts: HashMap<String, Node>,
+    exact_hosts: HashMap<String, PathNode>,
     /// Keyed by what follows the `*`, dot included.
-    wildcard_hosts: HashMap<String, Node>,
-    any_host: Node,
+    wildcard_hosts: HashMap<String, PathNode>,
+    any_host: PathNode,
     conditions: Vec<Match>,
     /// The position from which routes have `respond`.
     first_responder: usize,
@@ -43,11 +43,11 @@ pub struct Found {
 }
 
 #[derive(Default)]
-struct Node {
-    literals: HashMap<Vec<u8>, Node>,
+struct PathNode {
+    literals: HashMap<Vec<u8>, PathNode>,
     /// Most specific first.
-    mixed: Vec<(Mixed, Node)>,
-    any: Option<Box<Node>>,
+    mixed: Vec<(Mixed, PathNode)>,
+    any: Option<Box<PathNode>>,
     /// Routes that end here, most specific first.
     here: Vec<Found>,
     /// Routes that end here in `**`, most specific first.
@@ -102,7 +102,7 @@ impl Router {
     }
 
     fn search(&self, host: &str, path: &str, accepts: &impl Fn(&Found) -> bool) -> Option<Found> {
-        let search = |root: &Node| root.find(path::raw_segments(path), accepts);
+        let search = |root: &PathNode| root.find(path::raw_segments(path), accepts);
         if !self.has_hosts() {
             return search(&self.any_host);
         }
@@ -150,7 +150,7 @@ fn host_name(host: &str) -> Cow<'_, str> {
     }
 }
 
-impl Node {
+impl PathNode {
     fn insert(&mut self, route: usize, matches: &Match) {
         for (pattern, path) in matches.path.iter().enumerate() {
             let node = path

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Counters that only grow, and the quota at the time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Accounts {
+pub(super) struct CgroupCounters {
     /// The tightest quota over the group and its ancestors, in cores.
     pub(super) quota: Option<f64>,
     /// Seconds of CPU used by the group that has that quota.
@@ -41,18 +41,18 @@ impl Cgroup {
     }
 
     /// Reads the accounts. Quotas are read each time, since a pod can be resized in place.
-    pub(super) fn accounts(&self) -> Accounts {
+    pub(super) fn accounts(&self) -> CgroupCounters {
         let v2 = self.unified.iter().filter_map(|folder| version_2(folder));
         let v1 = self.cpu.iter().enumerate();
         let v1 = v1.filter_map(|(depth, folder)| version_1(folder, self.cpuacct.get(depth)));
-        let cores = |accounts: &Accounts| accounts.quota.unwrap_or(f64::INFINITY);
+        let cores = |accounts: &CgroupCounters| accounts.quota.unwrap_or(f64::INFINITY);
         let tightest = v2.chain(v1).min_by(|a, b| cores(a).total_cmp(&cores(b)));
         let own = self
             .unified
             .first()
             .map(|folder| folder.join("cpu.pressure"));
         let mut files = own.iter().chain([&self.machine_pressure]);
-        Accounts {
+        CgroupCounters {
             waited: files.find_map(|file| waited(&fs::read_to_string(file).ok()?)),
             ..tightest.unwrap_or_default()
         }
@@ -81,7 +81,7 @@ fn folders(root: &Path, groups: &str, mounts: &str, controller: &str) -> Option<
     })
 }
 
-fn version_2(folder: &Path) -> Option<Accounts> {
+fn version_2(folder: &Path) -> Option<CgroupCounters> {
     let max = read(folder, "cpu.max");
     let (quota, period) = max.split_once(' ')?;
     let quota = number(quota)? / number(period)?;
@@ -90,7 +90,7 @@ fn version_2(folder: &Path) -> Option<Accounts> {
     Some(with_quota(quota, used, &stat))
 }
 
-fn version_1(folder: &Path, cpuacct: Option<&PathBuf>) -> Option<Accounts> {
+fn version_1(folder: &Path, cpuacct: Option<&PathBuf>) -> Option<CgroupCounters> {
     let quota = number(&read(folder, "cpu.cfs_quota_us"))?;
     let quota = quota / number(&read(folder, "cpu.cfs_period_us"))?;
     let nanos = cpuacct.and_then(|folder| number(&read(folder, "cpuacct.usage")));
@@ -101,8 +101,8 @@ fn version_1(folder: &Path, cpuacct: Option<&PathBuf>) -> Option<Accounts> {
     ))
 }
 
-fn with_quota(quota: f64, used: Option<f64>, stat: &str) -> Accounts {
-    Accounts {
+fn with_quota(quota: f64, used: Option<f64>, stat: &str) -> CgroupCounters {
+    CgroupCounters {
         quota: Some(quota),
         used,
         periods: field(stat, "nr_periods"),
@@ -134,7 +134,7 @@ fn read(folder: &Path, name: &str) -> String {
 mod tests {
     use super::*;
 
-    fn accounts(files: &[(&str, &str)]) -> Accounts {
+    fn accounts(files: &[(&str, &str)]) -> CgroupCounters {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
@@ -144,7 +144,7 @@ mod tests {
         Cgroup::find(root.path()).accounts()
     }
 
-    const HALF_A_CORE: Accounts = Accounts {
+    const HALF_A_CORE: CgroupCounters = CgroupCounters {
         quota: Some(0.5),
         used: Some(3.0),
         periods: Some(80.0),
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn no_quota_and_no_cgroup_are_both_unknown() {
-        assert_eq!(accounts(&[]), Accounts::default());
+        assert_eq!(accounts(&[]), CgroupCounters::default());
         let unlimited = accounts(&[
             ("proc/self/cgroup", "1:cpu:/\n"),
             (
@@ -204,6 +204,6 @@ mod tests {
             ("cg/cpu.cfs_quota_us", "-1\n"),
             ("cg/cpu.cfs_period_us", "100000\n"),
         ]);
-        assert_eq!(unlimited, Accounts::default());
+        assert_eq!(unlimited, CgroupCounters::default());
     }
 }

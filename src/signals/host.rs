@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use sysinfo::System;
 
-use super::cgroup::{Accounts, Cgroup};
+use super::cgroup::{Cgroup, CgroupCounters};
 
 /// The host since the reading before. Shares run from 0 to 1, and what is unknown is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,8 +30,14 @@ impl HostReading {
     }
 
     /// Puts the cgroup's figures, from two of its accounts `seconds` apart, over the machine's.
-    fn within(self, before: &Accounts, after: &Accounts, seconds: f64, cores: f64) -> Self {
-        let growth = |of: fn(&Accounts) -> Option<f64>| {
+    fn within(
+        self,
+        before: &CgroupCounters,
+        after: &CgroupCounters,
+        seconds: f64,
+        cores: f64,
+    ) -> Self {
+        let growth = |of: fn(&CgroupCounters) -> Option<f64>| {
             Some(of(after)? - of(before)?).filter(|growth| *growth >= 0.0)
         };
         let share = |part: f64, whole: f64| {
@@ -56,13 +62,13 @@ impl HostReading {
 }
 
 /// Takes readings.
-pub struct Host {
+pub struct HostSensor {
     system: Option<System>,
     cgroup: Cgroup,
-    last: (Accounts, Instant),
+    last: (CgroupCounters, Instant),
 }
 
-impl Host {
+impl HostSensor {
     /// Starts counting from `now`.
     pub fn new(now: Instant) -> Self {
         let mut system = System::new().ok();
@@ -109,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_quota_replaces_the_machine_as_the_whole() {
-        let at = |seconds: f64| Accounts {
+        let at = |seconds: f64| CgroupCounters {
             quota: Some(0.5),
             used: Some(0.375 * seconds),
             periods: Some(10.0 * seconds),
@@ -126,7 +132,7 @@ mod tests {
             (Some(0.75), Some(0.5), Some(0.25))
         );
         assert!(reading.is_short_of_cpu());
-        let none = Accounts::default();
+        let none = CgroupCounters::default();
         assert_eq!(machine.within(&none, &none, 2.0, 64.0), machine);
         assert!(!machine.is_short_of_cpu());
     }

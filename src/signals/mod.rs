@@ -7,6 +7,6 @@ pub mod prometheus;
 mod scrape;
 mod worker;
 
-pub use self::host::{Host, HostReading};
+pub use self::host::{HostReading, HostSensor};
 pub use self::scrape::Scraper;
 pub use self::worker::{WorkerProbe, WorkerReading};

@@ -8,7 +8,7 @@ const MAX_UTILIZATION: f64 = 3.0;
 
 /// Why a report cannot be used. It never quotes the header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
+pub enum BadReport {
     /// Another form, such as `BIN`.
     #[error("it does not start with TEXT or JSON")]
     Form,
@@ -32,12 +32,12 @@ struct Figures {
 }
 
 /// The higher of a report's CPU and application utilisation.
-pub fn utilization(header: &[u8]) -> Result<f64, Malformed> {
-    let header = str::from_utf8(header).map_err(|_| Malformed::Syntax)?;
+pub fn utilization(header: &[u8]) -> Result<f64, BadReport> {
+    let header = str::from_utf8(header).map_err(|_| BadReport::Syntax)?;
     let figures = match header.trim().split_once([' ', '\t']) {
         Some((form, list)) if form.eq_ignore_ascii_case("TEXT") => from_text(list)?,
         Some((form, object)) if form.eq_ignore_ascii_case("JSON") => from_json(object)?,
-        _ => return Err(Malformed::Form),
+        _ => return Err(BadReport::Form),
     };
     let shares = [figures.cpu_utilization, figures.application_utilization];
     let shares = shares.into_iter().flatten();
@@ -45,30 +45,30 @@ pub fn utilization(header: &[u8]) -> Result<f64, Malformed> {
         .clone()
         .any(|share| !(0.0..=MAX_UTILIZATION).contains(&share))
     {
-        return Err(Malformed::Range);
+        return Err(BadReport::Range);
     }
-    shares.reduce(f64::max).ok_or(Malformed::Missing)
+    shares.reduce(f64::max).ok_or(BadReport::Missing)
 }
 
-fn from_json(object: &str) -> Result<Figures, Malformed> {
+fn from_json(object: &str) -> Result<Figures, BadReport> {
     // serde would also fill a struct from an array.
     let figures = object
         .trim_start()
         .starts_with('{')
         .then(|| serde_json::from_str(object).ok());
-    figures.flatten().ok_or(Malformed::Syntax)
+    figures.flatten().ok_or(BadReport::Syntax)
 }
 
-fn from_text(list: &str) -> Result<Figures, Malformed> {
+fn from_text(list: &str) -> Result<Figures, BadReport> {
     let mut figures = Figures::default();
     for pair in list.split(',').filter(|pair| !pair.trim().is_empty()) {
-        let (name, value) = pair.split_once(['=', ':']).ok_or(Malformed::Syntax)?;
+        let (name, value) = pair.split_once(['=', ':']).ok_or(BadReport::Syntax)?;
         let figure = match name.trim() {
             "cpu_utilization" => &mut figures.cpu_utilization,
             "application_utilization" => &mut figures.application_utilization,
             _ => continue,
         };
-        *figure = Some(value.trim().parse().map_err(|_| Malformed::Range)?);
+        *figure = Some(value.trim().parse().map_err(|_| BadReport::Range)?);
     }
     Ok(figures)
 }
@@ -93,18 +93,18 @@ mod tests {
     #[test]
     fn a_bad_report_says_what_is_wrong() {
         for (header, problem) in [
-            ("", Malformed::Form),
-            ("BIN CTMzMzMzM9M/", Malformed::Form),
-            ("cpu_utilization=0.99", Malformed::Form),
-            ("TEXT busy", Malformed::Syntax),
-            ("JSON [0.99, 0.99]", Malformed::Syntax),
-            ("JSON {", Malformed::Syntax),
-            ("TEXT cpu_utilization=NaN", Malformed::Range),
-            ("TEXT cpu_utilization=inf", Malformed::Range),
-            ("TEXT cpu_utilization=-1", Malformed::Range),
-            ("TEXT cpu_utilization=45", Malformed::Range),
-            ("TEXT cpu_utilization=high", Malformed::Range),
-            ("TEXT mem_utilization=0.99", Malformed::Missing),
+            ("", BadReport::Form),
+            ("BIN CTMzMzMzM9M/", BadReport::Form),
+            ("cpu_utilization=0.99", BadReport::Form),
+            ("TEXT busy", BadReport::Syntax),
+            ("JSON [0.99, 0.99]", BadReport::Syntax),
+            ("JSON {", BadReport::Syntax),
+            ("TEXT cpu_utilization=NaN", BadReport::Range),
+            ("TEXT cpu_utilization=inf", BadReport::Range),
+            ("TEXT cpu_utilization=-1", BadReport::Range),
+            ("TEXT cpu_utilization=45", BadReport::Range),
+            ("TEXT cpu_utilization=high", BadReport::Range),
+            ("TEXT mem_utilization=0.99", BadReport::Missing),
         ] {
             assert_eq!(utilization(header.as_bytes()), Err(problem), "{header}");
         }

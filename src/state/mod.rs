@@ -21,9 +21,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-pub use self::archive::{Archive, Batch, Grain, KEPT_SECONDS, Stored};
+pub use self::archive::{Archive, ArchiveBatch, Grain, KEPT_SECONDS, Stored};
 pub use self::cluster::Views;
-use self::cluster::{Cluster, Link};
+use self::cluster::{Cluster, RedisLink};
 use self::deferred::Surroundings;
 use self::journal::Journal;
 pub use self::packed::Packed;
@@ -48,7 +48,7 @@ pub struct State {
     switches: Arc<Switchboard>,
     journal: Arc<Journal>,
     cluster: Option<Arc<Cluster>>,
-    queue: Arc<Queue>,
+    queue: Arc<DeferredQueue>,
     archive: Archive,
 }
 
@@ -60,7 +60,10 @@ impl State {
             Some(written) => policy.path(written),
             None => Folder::default_path()?,
         };
-        let link = policy.cluster.as_ref().map(|spec| Link::new(spec, policy));
+        let link = policy
+            .cluster
+            .as_ref()
+            .map(|spec| RedisLink::new(spec, policy));
         let (link, given_key) = (link.transpose()?, given_key()?);
         let name = policy.cluster.as_ref().map_or("", |spec| &spec.name);
         let (replica, replicas) = (replica_name()?, Arc::new(AtomicU32::new(1)));
@@ -82,7 +85,7 @@ impl State {
             replica: replica.clone(),
             replicas: replicas.clone(),
         };
-        let queue = Queue::new(surroundings, policy);
+        let queue = DeferredQueue::new(surroundings, policy);
         let cluster =
             link.map(|link| Cluster::new(name, &replica, link, &restored, replicas.clone()));
         // In this order, so that a replica with the wrong key is never listed.
@@ -154,7 +157,7 @@ impl State {
     }
 
     /// The deferred requests.
-    pub fn queue(&self) -> &Queue {
+    pub fn queue(&self) -> &DeferredQueue {
         &self.queue
     }
 
@@ -234,9 +237,9 @@ impl State {
     }
 
     /// The current state. It waits for nothing.
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> StateReport {
         let now = timestamp();
-        Report {
+        StateReport {
             replica: self.replica.clone(),
             cluster: self.cluster.as_deref().map(Cluster::report),
             deferred: self.queue.report(now),

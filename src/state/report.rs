@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// The lasting state at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct StateReport {
     /// This process's name: its host's, and a suffix that is new at each start.
     pub replica: String,
     /// Every switch of the policy by name, then any that is off but no longer in the policy.

@@ -117,17 +117,21 @@ impl Facts {
 pub(super) struct Detail {
     pub(super) method: Method,
     /// A deferred delivery has no client.
-    pub(super) client: Option<Client>,
+    pub(super) client: Option<RequestDetails>,
     pub(super) trace: Option<Trace>,
     pub(super) queued: Duration,
-    pub(super) breaker: Option<breakers::State>,
+    pub(super) breaker: Option<breakers::BreakerState>,
     pub(super) endpoint: Option<Arc<str>>,
     pub(super) shed: Option<Shed>,
     pub(super) attempts: SmallVec<[Attempt; 1]>,
 }
 
 impl Detail {
-    pub(super) fn new(method: &Method, client: Option<Client>, trace: Option<Trace>) -> Box<Self> {
+    pub(super) fn new(
+        method: &Method,
+        client: Option<RequestDetails>,
+        trace: Option<Trace>,
+    ) -> Box<Self> {
         Box::new(Self {
             method: method.clone(),
             client,
@@ -154,7 +158,7 @@ pub(super) struct Attempt {
 
 /// The parts of a client's request that may be recorded. They share the request's bytes, and are
 /// turned into text only if they are needed.
-pub(super) struct Client {
+pub(super) struct RequestDetails {
     pub(super) address: IpAddr,
     pub(super) tls: bool,
     version: Version,
@@ -164,7 +168,7 @@ pub(super) struct Client {
     pub(super) id: Option<HeaderValue>,
 }
 
-impl Client {
+impl RequestDetails {
     pub(super) fn new(head: &http::request::Parts, address: IpAddr, tls: bool) -> Self {
         Self {
             address,
@@ -227,9 +231,9 @@ fn clipped(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn client(target: &str, host: &str) -> Client {
+    fn client(target: &str, host: &str) -> RequestDetails {
         let request = http::Request::get(target).header("host", host).body(());
-        Client::new(
+        RequestDetails::new(
             &request.unwrap().into_parts().0,
             [127, 0, 0, 1].into(),
             false,

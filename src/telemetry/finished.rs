@@ -3,11 +3,11 @@
 use std::time::{Instant, SystemTime};
 
 use super::facts::{Detail, Facts};
-use super::identity::Identity;
+use super::identity::RouteLabels;
 
 /// A request that is over.
-pub(super) struct Finished<'a> {
-    pub(super) route: &'a Identity,
+pub(super) struct FinishedRequest<'a> {
+    pub(super) route: &'a RouteLabels,
     pub(super) facts: Facts,
     pub(super) detail: &'a Detail,
     pub(super) started: Instant,
@@ -15,7 +15,7 @@ pub(super) struct Finished<'a> {
     pub(super) ended_on: SystemTime,
 }
 
-impl Finished<'_> {
+impl FinishedRequest<'_> {
     /// The calendar time of a moment in the request.
     pub(super) fn calendar(&self, moment: Instant) -> SystemTime {
         self.ended_on - self.ended.saturating_duration_since(moment)

@@ -7,7 +7,7 @@ use crate::reason::FallbackKind;
 
 /// A route as the policy describes it. Every label comes from here, and none from a request.
 #[derive(Clone)]
-pub(super) struct Identity {
+pub(super) struct RouteLabels {
     pub(super) name: Arc<str>,
     /// None for requests that have no route, or one with `respond`.
     pub(super) class: Option<Class>,
@@ -18,7 +18,7 @@ pub(super) struct Identity {
     pub(super) fallbacks: Vec<FallbackKind>,
 }
 
-impl Identity {
+impl RouteLabels {
     pub(super) fn of(name: &str, route: &Route) -> Self {
         Self {
             name: name.into(),

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use opentelemetry::metrics::BoundHistogram;
 
 use super::facts::Facts;
-use super::identity::Identity;
+use super::identity::RouteLabels;
 use super::logs::RequestLogs;
-use super::metrics::{Counts, Push, Sheets, Traffic};
+use super::metrics::{LiveCounts, Push, Sheets, TrafficReport};
 use super::rate_cap::RateCap;
 use super::traces::Tracer;
 use crate::clock;
 
 /// What all routes have in common.
-pub(super) struct Shared {
+pub(super) struct CommonMeters {
     pub(super) epoch: Instant,
     pub(super) push: Option<Arc<Push>>,
     pub(super) sheets: Arc<Sheets>,
@@ -26,7 +26,7 @@ pub(super) struct Shared {
     pub(super) core_failures: RateCap,
 }
 
-impl Shared {
+impl CommonMeters {
     pub(super) fn new(push: Option<Arc<Push>>, tracer: Option<Tracer>) -> Self {
         Self {
             epoch: clock::now(),
@@ -45,18 +45,18 @@ impl Shared {
 
 /// The instruments of one route.
 pub struct Meters {
-    pub(super) route: Identity,
-    pub(super) counts: Arc<Counts>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) route: RouteLabels,
+    pub(super) counts: Arc<LiveCounts>,
+    pub(super) shared: Arc<CommonMeters>,
     pub(super) logs: RequestLogs,
     durations: OnceLock<Option<BoundHistogram<f64>>>,
 }
 
 impl Meters {
     pub(super) fn new(
-        route: Identity,
-        counts: Arc<Counts>,
-        shared: &Arc<Shared>,
+        route: RouteLabels,
+        counts: Arc<LiveCounts>,
+        shared: &Arc<CommonMeters>,
         logs: RequestLogs,
     ) -> Self {
         Self {
@@ -69,10 +69,10 @@ impl Meters {
     }
 
     /// The route's traffic, as of the last [`Telemetry::collect`](super::Telemetry::collect).
-    pub fn traffic(&self) -> Traffic {
+    pub fn traffic(&self) -> TrafficReport {
         let tally = self.counts.tally.lock().clone();
         let traffic = tally.map(|tally| tally.traffic(self.shared.uptime(clock::now())));
-        Traffic {
+        TrafficReport {
             in_flight: self.counts.in_flight.load(Relaxed),
             ..traffic.unwrap_or_default()
         }

@@ -27,12 +27,12 @@ use parking_lot::Mutex;
 pub use self::logs::{LogGuard, start_logging};
 pub use self::meters::Meters;
 pub use self::metrics::{
-    Activity, Instrument, Latencies, Outcomes, Recent, SMALL_POLICY, Series, Totals, Traffic,
+    Activity, Instrument, Latencies, Outcomes, Recent, SMALL_POLICY, Series, Totals, TrafficReport,
 };
 pub use self::observation::Observation;
 use self::{
-    identity::Identity, logs::RequestLogs, meters::Shared, metrics::Exported, metrics::Metrics,
-    metrics::Push, metrics::Routes, traces::Tracer,
+    identity::RouteLabels, logs::RequestLogs, meters::CommonMeters, metrics::Exported,
+    metrics::Metrics, metrics::Push, metrics::Routes, traces::Tracer,
 };
 use crate::clock;
 use crate::policy::{Policy, Priority, Problem, Route};
@@ -44,7 +44,7 @@ const FLUSH_TIME: Duration = Duration::from_millis(1500);
 pub struct Telemetry {
     metrics: Metrics,
     first_policy: Once,
-    shared: Arc<Shared>,
+    shared: Arc<CommonMeters>,
     routes: Arc<Mutex<Routes>>,
     /// Those that a reload has removed, until their last request has been counted.
     removed: Mutex<Vec<Arc<Exported>>>,
@@ -65,7 +65,7 @@ impl Telemetry {
     /// Sets up exporters from the `OTEL_*` variables. Called on the control runtime.
     pub fn start() -> anyhow::Result<Arc<Self>> {
         let env = otlp::Env::of_process();
-        let shared = Arc::new(Shared::new(
+        let shared = Arc::new(CommonMeters::new(
             Push::new(&env)?.map(Arc::new),
             Tracer::new(&env)?,
         ));
@@ -101,20 +101,20 @@ impl Telemetry {
 
     /// The instruments of a route. Asked once per load, after `configure`; counts carry over.
     pub fn route(&self, name: &str, route: &Route) -> Arc<Meters> {
-        self.meters(Some(name), Identity::of(name, route))
+        self.meters(Some(name), RouteLabels::of(name, route))
     }
 
     /// The instruments of a route with `respond`, likewise.
     pub fn responder(&self, name: &str) -> Arc<Meters> {
-        self.meters(Some(name), Identity::classless(name))
+        self.meters(Some(name), RouteLabels::classless(name))
     }
 
     /// The instruments of requests that have no route. Asked once per load, after `configure`.
     pub fn unrouted(&self) -> Arc<Meters> {
-        self.meters(None, Identity::classless("(none)"))
+        self.meters(None, RouteLabels::classless("(none)"))
     }
 
-    fn meters(&self, name: Option<&str>, route: Identity) -> Arc<Meters> {
+    fn meters(&self, name: Option<&str>, route: RouteLabels) -> Arc<Meters> {
         let logs = self.logs.lock().clone();
         let key = name.map(str::to_owned);
         let mut routes = self.routes.lock();

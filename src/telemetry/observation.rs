@@ -9,9 +9,9 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::Meters;
-use super::facts::Client;
+use super::facts::RequestDetails;
 use super::facts::{Attempt, Detail, Facts};
-use super::finished::Finished;
+use super::finished::FinishedRequest;
 use super::trace::Trace;
 use crate::admission::Outcome;
 use crate::clock;
@@ -53,7 +53,11 @@ impl Meters {
                 Some(tracer) => Some(tracer.begin(&head.headers, self.shared.uptime(now))),
                 None => Trace::of_caller(&head.headers),
             };
-            Detail::new(&head.method, Some(Client::new(head, client, tls)), trace)
+            Detail::new(
+                &head.method,
+                Some(RequestDetails::new(head, client, tls)),
+                trace,
+            )
         });
         Observation::of_request(self.clone(), detail, now)
     }
@@ -114,7 +118,7 @@ impl Observation {
     }
 
     /// A breaker was not closed when it was asked.
-    pub fn breaker(&mut self, state: breakers::State) {
+    pub fn breaker(&mut self, state: breakers::BreakerState) {
         if let Some(detail) = &mut self.detail {
             detail.breaker = Some(state);
         }
@@ -271,7 +275,7 @@ impl Drop for Observation {
         let Some(detail) = self.detail.as_deref().filter(|_| wanted) else {
             return;
         };
-        let finished = Finished {
+        let finished = FinishedRequest {
             route: &meters.route,
             facts: self.facts,
             detail,

@@ -11,7 +11,7 @@ const LENGTH: usize = 55;
 
 /// A span, as another service knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Context {
+pub(super) struct TraceParent {
     pub(super) trace: u128,
     pub(super) span: u64,
     pub(super) sampled: bool,
@@ -19,7 +19,7 @@ pub(super) struct Context {
     pub(super) random: bool,
 }
 
-impl Context {
+impl TraceParent {
     /// The caller's span. Two headers are as good as none.
     pub(super) fn of_caller(headers: &HeaderMap) -> Option<Self> {
         let mut values = headers.get_all(TRACEPARENT).iter();
@@ -67,17 +67,17 @@ fn field<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
 
 /// A request's place in a trace.
 pub(super) struct Trace {
-    pub(super) own: Context,
+    pub(super) own: TraceParent,
     /// The caller's span and its `tracestate`.
     pub(super) parent: Option<(u64, Option<HeaderValue>)>,
     /// For a deferred delivery, the span that accepted the request.
-    pub(super) link: Option<Context>,
+    pub(super) link: Option<TraceParent>,
 }
 
 impl Trace {
     /// With tracing off, the caller's trace, for the access log.
     pub(super) fn of_caller(headers: &HeaderMap) -> Option<Self> {
-        Context::of_caller(headers).map(|own| Self {
+        TraceParent::of_caller(headers).map(|own| Self {
             own,
             parent: None,
             link: None,
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_header_survives_a_round_trip() {
-        let context = Context::parse(GOOD.as_bytes()).unwrap();
+        let context = TraceParent::parse(GOOD.as_bytes()).unwrap();
         assert_eq!((context.span, context.sampled), (0xa1, true));
         assert_eq!(context.text(), GOOD.as_bytes());
     }
@@ -110,8 +110,8 @@ mod tests {
     fn a_later_version_is_read_as_far_as_it_is_known() {
         let later = format!("07{}-more", &GOOD[2..]);
         assert_eq!(
-            Context::parse(later.as_bytes()),
-            Context::parse(GOOD.as_bytes())
+            TraceParent::parse(later.as_bytes()),
+            TraceParent::parse(GOOD.as_bytes())
         );
     }
 
@@ -128,7 +128,7 @@ mod tests {
             GOOD.replace("a1", "é"),
             format!("00-{:032}{}", 0, &GOOD[35..]),
         ] {
-            assert_eq!(Context::parse(bad.as_bytes()), None, "{bad}");
+            assert_eq!(TraceParent::parse(bad.as_bytes()), None, "{bad}");
         }
     }
 }

@@ -27,7 +27,7 @@ const MAX_VERDICT_WAIT: Duration = Duration::from_millis(250);
 
 /// Makes TLS connections to the servers of one upstream.
 #[derive(Clone)]
-pub struct Client {
+pub struct Connector {
     connector: TlsConnector,
     identity: Arc<Identity>,
 }
@@ -40,7 +40,7 @@ struct Identity {
     wanted: AtomicBool,
 }
 
-impl Client {
+impl Connector {
     /// One that trusts `authorities`, and shows `identity` to a server that asks.
     pub fn new(
         authorities: Arc<Authorities>,

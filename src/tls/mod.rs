@@ -19,7 +19,7 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 
 pub use self::authorities::Authorities;
-pub use self::client::{Client, rejects_client, rejects_protocols};
+pub use self::client::{Connector, rejects_client, rejects_protocols};
 
 /// The ALPN name of HTTP/1.1.
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -58,7 +58,7 @@ pub fn identity(
     let key = (provider().key_provider.load_private_key(key).ok())
         .context("its key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")?;
     // rustls's own check refuses version 1, which `openssl x509 -req` makes and many servers take.
-    let stated = first_of(&chain)?.public_key().raw;
+    let stated = first_of(&chain)?.tbs_certificate.subject_pki.raw;
     ensure!(
         key.public_key().is_none_or(|own| own.as_ref() == stated),
         "it does not go with the certificate"

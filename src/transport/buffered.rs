@@ -17,7 +17,7 @@ pub(super) const SMALL: usize = 8 << 10;
 
 /// What is known of the kernel's buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Input {
+enum Readiness {
     /// Tokio has found it empty, and will wake `on_ready` when that changes.
     Empty,
     /// It has done so, and nobody has read since.
@@ -33,7 +33,7 @@ pub(super) struct Buffered {
     pub(super) is_gathering: Cell<bool>,
     /// What Tokio wakes when the socket is ready. It tells the batch, and then the task.
     on_ready: Waker,
-    input: Cell<Input>,
+    input: Cell<Readiness>,
     /// Whether its last read was large. Reading ahead would then make two system calls of one.
     is_bulk: Cell<bool>,
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
@@ -53,7 +53,7 @@ impl Buffered {
             batches_writes: Cell::new(false),
             is_gathering: Cell::new(false),
             on_ready,
-            input: Cell::new(Input::Unknown),
+            input: Cell::new(Readiness::Unknown),
             is_bulk: Cell::new(false),
             ahead: RefCell::default(),
             unsent: RefCell::default(),
@@ -86,23 +86,23 @@ impl Buffered {
     }
 
     fn poll_tcp(&self, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.input.get() == Input::Empty {
+        if self.input.get() == Readiness::Empty {
             return Poll::Pending;
         }
         let mut cx = Context::from_waker(&self.on_ready);
         let read = Pin::new(&mut *self.tcp.borrow_mut()).poll_read(&mut cx, buffer);
         self.input.set(match read {
-            Poll::Pending => Input::Empty,
-            Poll::Ready(_) => Input::Unknown,
+            Poll::Pending => Readiness::Empty,
+            Poll::Ready(_) => Readiness::Unknown,
         });
         read
     }
 
     /// Records that Tokio has woken `on_ready`. Says whether a task is waiting to read.
     pub(super) fn became_ready(&self) -> bool {
-        let was_empty = self.input.get() == Input::Empty;
+        let was_empty = self.input.get() == Readiness::Empty;
         if was_empty {
-            self.input.set(Input::Announced);
+            self.input.set(Readiness::Announced);
         }
         was_empty
     }
@@ -113,10 +113,11 @@ impl Buffered {
 
     /// Whether the batch is to read for it. It says so once for each announcement.
     pub(super) fn takes_read_ahead(&self) -> bool {
-        let takes =
-            self.input.get() == Input::Announced && !self.is_bulk.get() && !self.has_read_ahead();
+        let takes = self.input.get() == Readiness::Announced
+            && !self.is_bulk.get()
+            && !self.has_read_ahead();
         if takes {
-            self.input.set(Input::Unknown);
+            self.input.set(Readiness::Unknown);
         }
         takes
     }

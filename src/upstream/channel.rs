@@ -11,7 +11,7 @@ use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio_util::io::InspectReader;
 
-use super::Replay;
+use super::AttemptBody;
 use crate::budget::Share;
 use crate::clock;
 use crate::local::Local;
@@ -36,12 +36,12 @@ const MAX_RESET_DELAY: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(310);
 
 type OnRead = Box<dyn FnMut(&[u8])>;
-type Wire = TokioIo<InspectReader<Stream, OnRead>>;
+type ChannelIo = TokioIo<InspectReader<Stream, OnRead>>;
 
 pub(super) struct Channel {
-    sender: SendRequest<Replay>,
+    sender: SendRequest<AttemptBody>,
     /// Owned by the task that drives it. Only it knows the server's limit on streams.
-    connection: Weak<RefCell<Connection<Wire, Replay, Local>>>,
+    connection: Weak<RefCell<Connection<ChannelIo, AttemptBody, Local>>>,
     /// When anything last arrived.
     heard: Rc<Cell<Instant>>,
     /// Set when it must take no new call.
@@ -58,7 +58,7 @@ pub(super) struct Channel {
 }
 
 /// One call's place on a channel.
-pub(super) struct Slot {
+pub(super) struct ChannelSlot {
     channel: Rc<Channel>,
     /// Until the call has a response: when the server had last been heard at its start.
     waiting: Option<Instant>,
@@ -148,19 +148,19 @@ impl Channel {
             .retain(|(_, since)| endangers_calls && now < *since + MAX_RESET_DELAY);
     }
 
-    pub(super) fn slot(self: &Rc<Self>) -> Slot {
+    pub(super) fn slot(self: &Rc<Self>) -> ChannelSlot {
         self.streams.update(|count| count + 1);
         self.unanswered.update(|count| count + 1);
-        Slot {
+        ChannelSlot {
             channel: self.clone(),
             waiting: Some(self.heard.get()),
         }
     }
 }
 
-impl Slot {
+impl ChannelSlot {
     /// The way to send the call.
-    pub(super) fn sender(&self) -> SendRequest<Replay> {
+    pub(super) fn sender(&self) -> SendRequest<AttemptBody> {
         self.channel.calls.update(|count| count + 1);
         self.channel.sender.clone()
     }
@@ -193,7 +193,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for ChannelSlot {
     fn drop(&mut self) {
         self.stop_waiting();
         self.channel.streams.update(|count| count - 1);

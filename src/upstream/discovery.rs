@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use url::Host;
 
-use super::resolver::{Lookups, NoAnswer};
+use super::resolver::{Lookups, Unresolved};
 use super::{Server, Upstream};
 use crate::clock;
-use crate::events::Kind;
+use crate::events::EventKind;
 use crate::policy::Origin;
 
 /// A name is looked up when its answer expires, but within these bounds. A failed lookup is
@@ -79,17 +79,17 @@ enum Standing {
 }
 
 impl Standing {
-    fn after(self, failure: Option<&NoAnswer>, now: Instant) -> Self {
+    fn after(self, failure: Option<&Unresolved>, now: Instant) -> Self {
         match (self, failure) {
             (_, None) => Self::Resolves,
             (Self::Missing(since), _) if now >= since + GRACE => Self::Gone,
             (Self::Missing(_) | Self::Gone, _) => self,
-            (_, Some(NoAnswer::Gone)) => Self::Missing(now),
-            (_, Some(NoAnswer::Failed(_))) => Self::Unknown,
+            (_, Some(Unresolved::Gone)) => Self::Missing(now),
+            (_, Some(Unresolved::Failed(_))) => Self::Unknown,
         }
     }
 
-    fn describe(self, name: &str, failure: Option<&NoAnswer>) -> String {
+    fn describe(self, name: &str, failure: Option<&Unresolved>) -> String {
         let (Some(cause), grace) = (failure, GRACE.as_secs()) else {
             return format!("{name} resolves again");
         };
@@ -121,7 +121,7 @@ async fn keep_resolved(upstream: Weak<Upstream>, origin: Origin) {
         }
         if standing != before {
             let (message, figures) = (standing.describe(&name, failure), json!({ "name": name }));
-            (upstream.events).emit(Kind::Server, &upstream.name, message, figures);
+            (upstream.events).emit(EventKind::Server, &upstream.name, message, figures);
         }
         upstream.publish();
         drop(upstream);
@@ -136,8 +136,8 @@ mod tests {
 
     #[test]
     fn only_a_name_that_is_said_not_to_exist_runs_out_of_grace() {
-        let (epoch, failed) = (clock::now(), NoAnswer::Failed("timed out".into()));
-        let (gone, failed) = (Some(&NoAnswer::Gone), Some(&failed));
+        let (epoch, failed) = (clock::now(), Unresolved::Failed("timed out".into()));
+        let (gone, failed) = (Some(&Unresolved::Gone), Some(&failed));
         let at = |seconds| epoch + Duration::from_secs(seconds);
         let mut standing = Standing::Resolves;
         for (seconds, failure, expected) in [

@@ -16,14 +16,14 @@ use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 
-use super::channel::Slot;
-use super::{Outgoing, Replay, SendError};
+use super::channel::ChannelSlot;
+use super::{AttemptBody, Outgoing, SendError};
 use crate::clock;
 use crate::fields::map_entry;
 
 /// Dropping it before the response has ended cancels the call.
-pub(super) struct Exchange {
-    pub(super) slot: Slot,
+pub(super) struct Http2Call {
+    pub(super) slot: ChannelSlot,
     stage: StreamStage,
     /// Alive while the request's body is being sent.
     upload: Weak<()>,
@@ -38,8 +38,8 @@ enum StreamStage {
     Answered(Incoming),
 }
 
-impl Exchange {
-    pub(super) fn on(slot: Slot) -> Self {
+impl Http2Call {
+    pub(super) fn on(slot: ChannelSlot) -> Self {
         Self {
             slot,
             stage: StreamStage::NoStream,
@@ -48,7 +48,7 @@ impl Exchange {
         }
     }
 
-    pub(super) fn send(&mut self, head: &Outgoing, mut body: Replay) -> http::Result<()> {
+    pub(super) fn send(&mut self, head: &Outgoing, mut body: AttemptBody) -> http::Result<()> {
         self.upload = body.watch();
         let uri = Uri::builder().scheme(if head.tls {
             Scheme::HTTPS
@@ -114,7 +114,7 @@ impl Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for Http2Call {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.stage, StreamStage::NoStream) {
             StreamStage::NoStream => {}

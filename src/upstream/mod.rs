@@ -28,9 +28,9 @@ pub use self::connections::Want;
 pub use self::lease::Lease;
 pub use self::outgoing::{Outgoing, SendError};
 pub use self::pool::Pool;
-pub use self::upload::{Arriving, Progress, Replay, Upload};
+pub use self::upload::{Arriving, AttemptBody, Progress, Upload};
 use crate::events::Events;
-use crate::guards::shedder::{Roster, ServerStatus, Trouble};
+use crate::guards::shedder::{ServerRoster, ServerStatus, Trouble};
 use crate::server::Server;
 use crate::{policy, vitals};
 
@@ -42,7 +42,7 @@ pub struct Upstream {
     pub spec: policy::Upstream,
     tls: Option<UpstreamTls>,
     servers: ArcSwap<Vec<Arc<Server>>>,
-    roster: Roster,
+    roster: ServerRoster,
     /// Whether its policy is in force.
     live: AtomicBool,
     checks: tending::Checks,
@@ -55,7 +55,7 @@ pub struct Upstream {
 #[derive(Clone)]
 pub struct UpstreamTls {
     /// The settings.
-    pub config: crate::tls::Client,
+    pub config: crate::tls::Connector,
     /// A digest of the files behind them.
     pub files: Vec<u8>,
 }
@@ -69,7 +69,7 @@ impl Upstream {
         spec: &policy::Upstream,
         tls: Option<UpstreamTls>,
         previous: Option<&Arc<Self>>,
-        roster: Roster,
+        roster: ServerRoster,
         events: &Events,
     ) -> Arc<Self> {
         let files = |tls: &Option<UpstreamTls>| tls.as_ref().map(|tls| tls.files.clone());

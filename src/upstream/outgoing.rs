@@ -5,9 +5,9 @@ use std::error::Error;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method};
 
-use crate::fields::Line;
+use crate::fields::AddedHeader;
 
-pub(super) type Cause = Box<dyn Error>;
+pub(super) type AnyError = Box<dyn Error>;
 
 /// The head of a request to a server.
 pub struct Outgoing<'a> {
@@ -20,7 +20,7 @@ pub struct Outgoing<'a> {
     /// Its other headers.
     pub headers: &'a HeaderMap,
     /// The headers that the gateway adds. None of them is in `headers`.
-    pub added: &'a [Line<'a>],
+    pub added: &'a [AddedHeader<'a>],
     /// Whether the connection is over TLS.
     pub tls: bool,
     /// Whether it could be sent again. If not, more care is taken that the connection is alive.
@@ -32,17 +32,17 @@ pub struct Outgoing<'a> {
 pub enum SendError {
     /// It is certain that the server did not process it.
     #[error("{0}")]
-    Unprocessed(Cause),
+    Unprocessed(AnyError),
     /// The connection or the stream broke.
     #[error("{0}")]
-    Broken(Cause),
+    Broken(AnyError),
     /// The server answered, with something that cannot be passed on.
     #[error("{0}")]
-    Malformed(Cause),
+    Malformed(AnyError),
 }
 
 impl SendError {
-    pub(super) fn unprocessed(cause: impl Into<Cause>) -> Self {
+    pub(super) fn unprocessed(cause: impl Into<AnyError>) -> Self {
         Self::Unprocessed(cause.into())
     }
 }

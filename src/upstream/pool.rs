@@ -18,8 +18,8 @@ use foldhash::HashMap;
 use super::channel::Channel;
 use super::connections::{Connections, Want};
 use super::http1::Link;
-use super::http2::Exchange;
-use super::lease::{Held, Lease};
+use super::http2::Http2Call;
+use super::lease::{Lease, Leased};
 use super::{Server, Upstream};
 use crate::clock;
 use crate::policy::{Class, Protocol};
@@ -85,7 +85,7 @@ impl Pool {
         let mut idle = connections.idle.borrow_mut();
         while let Some((mut link, _)) = idle.pop_if(|(_, since)| now < *since + max_idle) {
             if link.is_quiet() {
-                return Some(Lease(Held::Http1(link, connections.clone())));
+                return Some(Lease(Leased::Http1(link, connections.clone())));
             }
         }
         None
@@ -113,7 +113,7 @@ impl Pool {
         let channels = connections.channels[class as usize].borrow();
         let max_silence = self.max_silence(class);
         let channel = channels.iter().find(|it| it.has_room(max_silence, now))?;
-        Some(Lease(Held::Http2(Exchange::on(channel.slot()).into())))
+        Some(Lease(Leased::Http2(Http2Call::on(channel.slot()).into())))
     }
 
     /// A new connection to `server`, if one can be made by `deadline`. If not, the server is ejected.
@@ -182,13 +182,13 @@ impl Pool {
         let retire_at = (!self.is_private).then(|| clock::now() + lifetime);
         if protocol == Protocol::Http1 {
             let link = Link::new(stream, socket, retire_at);
-            return Ok(Lease(Held::Http1(link, connections.clone())));
+            return Ok(Lease(Leased::Http1(link, connections.clone())));
         }
         let channel = Channel::new(stream, socket, retire_at).await?;
-        let exchange = Exchange::on(channel.slot()).into();
+        let exchange = Http2Call::on(channel.slot()).into();
         let channels = &connections.channels[want.class as usize];
         channels.borrow_mut().push(channel);
-        Ok(Lease(Held::Http2(exchange)))
+        Ok(Lease(Leased::Http2(exchange)))
     }
 
     /// Once a second: closes connections that have idled too long, have retired, or that the server

@@ -23,14 +23,14 @@ pub(super) struct Lookups {
     answered: Option<Query>,
 }
 
-pub(super) struct Answer {
+pub(super) struct Resolved {
     /// Never empty.
     pub(super) addresses: Vec<IpAddr>,
     expires: Instant,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum NoAnswer {
+pub(super) enum Unresolved {
     #[error("there is no such name, or it has no address")]
     Gone,
     /// Nothing is known about the name.
@@ -46,7 +46,7 @@ impl Lookups {
         }
     }
 
-    pub(super) async fn next(&mut self) -> Result<Answer, NoAnswer> {
+    pub(super) async fn next(&mut self) -> Result<Resolved, Unresolved> {
         let resolver = resolver()?;
         // The strict form refuses underscores, which Compose's names often have.
         let name = Name::from_str_relaxed(&self.name).map_err(NetError::from)?;
@@ -60,23 +60,23 @@ impl Lookups {
         };
         let addresses: Vec<_> = found.iter().take(MAX_ADDRESSES).collect();
         if addresses.is_empty() {
-            return Err(NoAnswer::Gone);
+            return Err(Unresolved::Gone);
         }
         self.answered = Some(found.query().clone());
-        Ok(Answer {
+        Ok(Resolved {
             addresses,
             expires: found.valid_until(),
         })
     }
 }
 
-impl Answer {
+impl Resolved {
     pub(super) fn valid_for(&self, now: Instant) -> Duration {
         self.expires.saturating_duration_since(now)
     }
 }
 
-impl From<NetError> for NoAnswer {
+impl From<NetError> for Unresolved {
     fn from(error: NetError) -> Self {
         if error.is_no_records_found() {
             Self::Gone

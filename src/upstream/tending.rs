@@ -11,7 +11,7 @@ use tokio::time::{MissedTickBehavior, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::{Server, Upstream, dial, probe};
-use crate::guards::shedder::{Roster, Trouble};
+use crate::guards::shedder::{ServerRoster, Trouble};
 use crate::policy::{Health, Protocol};
 use crate::sockets;
 
@@ -56,7 +56,7 @@ pub(super) fn start(upstream: &Arc<Upstream>) {
 }
 
 /// Probing in the background keeps requests from waiting on a server that is still bad.
-async fn bring_back(upstream: Weak<Upstream>, roster: Roster) {
+async fn bring_back(upstream: Weak<Upstream>, roster: ServerRoster) {
     loop {
         roster.troubled().await;
         tokio::time::sleep(PROBE_INTERVAL).await;

@@ -1,7 +1,7 @@
 //! What holds under any order of arrivals, endings, cancellations, signals and ticks.
 
 use corelane::admission::overload::{
-    CallEnd, CallId, Caller, Decision, Maxima, Place, RANKS, Rank, Reporter, Request, Seconds,
+    CallEnd, CallId, Caller, Decision, Maxima, QueuePlace, RANKS, Rank, Reporter, Request, Seconds,
 };
 use corelane::admission::servers::ServerId;
 use corelane::admission::shapes::Shape;
@@ -80,7 +80,7 @@ struct Subject {
     replica: Replica,
     now: Seconds,
     calls: Vec<(usize, CallId)>,
-    places: Vec<(usize, Place)>,
+    places: Vec<(usize, QueuePlace)>,
     /// The calls whose response headers have come.
     answering: Vec<(usize, CallId)>,
     arrivals: u64,

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use corelane::admission::breaker::Board;
 use corelane::admission::overload::{
-    Barred, Ceilings, Controller, Gate, Maxima, Place, RANKS, Rank, RouteId, Seconds, UpstreamLaw,
+    Barred, Ceilings, Controller, Gate, Maxima, QueuePlace, RANKS, Rank, RouteId, Seconds,
+    UpstreamLaw,
 };
 use corelane::admission::servers::{Member, ServerId};
 use corelane::policy::Breaker;
@@ -37,7 +38,7 @@ pub(crate) struct Replica {
     pub(crate) gate: SingleGate,
     pub(crate) routes: Vec<(RouteId, Board)>,
     /// The request behind each place in each upstream's queue.
-    pub(crate) waiting: HashMap<(usize, Place), usize>,
+    pub(crate) waiting: HashMap<(usize, QueuePlace), usize>,
 }
 
 impl Replica {

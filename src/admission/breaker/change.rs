@@ -10,7 +10,7 @@ use super::{Tally, Trigger};
 /// The state of a breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum BreakerState {
     /// Admits.
     Closed,
     /// Refuses.
@@ -19,7 +19,7 @@ pub enum State {
     HalfOpen,
 }
 
-impl State {
+impl BreakerState {
     /// The word in events, labels and `status`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -44,11 +44,11 @@ impl Trigger {
 
 /// A breaker's move from one state to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct BreakerChange {
     /// The state that it left.
-    pub from: State,
+    pub from: BreakerState,
     /// The state that it entered.
-    pub to: State,
+    pub to: BreakerState,
     /// When.
     pub at: Duration,
     /// The results that were judged.
@@ -57,7 +57,7 @@ pub struct Change {
     pub opening: Option<(Trigger, Duration)>,
 }
 
-impl Change {
+impl BreakerChange {
     /// If it opened, the figures that made it, in words.
     pub fn cause(&self) -> Option<String> {
         let (trigger, _) = self.opening?;
@@ -67,8 +67,8 @@ impl Change {
             slow,
         } = self.tally;
         let noun = match self.from {
-            State::Closed => "calls",
-            State::Open | State::HalfOpen => "probes",
+            BreakerState::Closed => "calls",
+            BreakerState::Open | BreakerState::HalfOpen => "probes",
         };
         let figures = match trigger {
             Trigger::SlowRatio => format!("{slow} of {calls} {noun} were slow"),
@@ -82,7 +82,7 @@ impl Change {
 }
 
 /// Completes a sentence that starts with "breaker".
-impl fmt::Display for Change {
+impl fmt::Display for BreakerChange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Tally {
             calls,
@@ -91,7 +91,7 @@ impl fmt::Display for Change {
         } = self.tally;
         match (self.opening.zip(self.cause()), self.to) {
             (Some(((_, wait), cause)), _) => {
-                let again = if self.from == State::Closed {
+                let again = if self.from == BreakerState::Closed {
                     ""
                 } else {
                     " again"
@@ -102,7 +102,7 @@ impl fmt::Display for Change {
                     wait.as_millis() as f64 / 1000.0
                 )
             }
-            (None, State::HalfOpen) => {
+            (None, BreakerState::HalfOpen) => {
                 f.write_str("is half-open: its wait is over, and it sends probes")
             }
             (None, _) => write!(

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use super::ramp::Ramp;
-use super::{Change, Refusal, Settings, State, Tally, Trigger, View, Window};
+use super::{
+    BreakerChange, BreakerRefusal, BreakerState, BreakerView, Settings, Tally, Trigger, Window,
+};
 use crate::admission::Outcome;
 
 /// Opening this soon after a ramp means that the recovery did not hold, so the backoff goes on.
 const RELAPSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
-enum Phase {
+enum BreakerPhase {
     Closed(Option<Ramp>),
     Open { until: Duration },
     HalfOpen(Probes),
@@ -28,7 +30,7 @@ struct Probes {
 #[derive(Clone, Debug)]
 pub(super) struct Breaker {
     pub(super) settings: Settings,
-    phase: Phase,
+    phase: BreakerPhase,
     window: Window,
     /// The latest wait, before jitter.
     wait: Duration,
@@ -43,7 +45,7 @@ impl Breaker {
     pub(super) fn new(settings: Settings, seed: u64) -> Self {
         Self {
             settings,
-            phase: Phase::Closed(None),
+            phase: BreakerPhase::Closed(None),
             window: Window::new(settings.span),
             wait: settings.recovery.open_for,
             first_ticket: 0,
@@ -53,12 +55,14 @@ impl Breaker {
     }
 
     /// Ends a half-open period that has run out of time, as of the moment when it did.
-    pub(super) fn expire(&mut self, next_ticket: u64, now: Duration) -> Option<Change> {
+    pub(super) fn expire(&mut self, next_ticket: u64, now: Duration) -> Option<BreakerChange> {
         let recovery = self.settings.recovery;
         let limit = recovery.max_half_open_for?;
         let (mut deadline, tally) = match self.phase {
-            Phase::HalfOpen(probes) => (probes.began + limit, probes.results),
-            Phase::Open { until } if recovery.auto_half_open => (until + limit, Tally::default()),
+            BreakerPhase::HalfOpen(probes) => (probes.began + limit, probes.results),
+            BreakerPhase::Open { until } if recovery.auto_half_open => {
+                (until + limit, Tally::default())
+            }
             _ => return None,
         };
         if now < deadline {
@@ -68,30 +72,32 @@ impl Breaker {
         if recovery.close_undecided {
             return Some(self.close(tally, deadline));
         }
-        if matches!(self.phase, Phase::Open { .. }) {
+        if matches!(self.phase, BreakerPhase::Open { .. }) {
             (deadline, self.wait) = recovery.last_idle_round(deadline, self.wait, limit, now);
         }
         Some(self.open(Trigger::Undecided, tally, deadline))
     }
 
     /// Says whether a call may go, without yet spending a probe on it.
-    pub(super) fn ask(&mut self, now: Duration, patience: Duration) -> Result<(), Refusal> {
+    pub(super) fn ask(&mut self, now: Duration, patience: Duration) -> Result<(), BreakerRefusal> {
         let recovery = &self.settings.recovery;
-        let refuse = |state, retry_after| Err(Refusal { state, retry_after });
+        let refuse = |state, retry_after| Err(BreakerRefusal { state, retry_after });
         match &mut self.phase {
-            Phase::Closed(Some(ramp)) => {
+            BreakerPhase::Closed(Some(ramp)) => {
                 if ramp.allows(now) {
                     return Ok(());
                 }
-                refuse(State::Closed, Duration::ZERO)
+                refuse(BreakerState::Closed, Duration::ZERO)
             }
-            Phase::Open { until } if now < *until || (recovery.open_inclusive && now == *until) => {
-                refuse(State::Open, until.saturating_sub(now))
+            BreakerPhase::Open { until }
+                if now < *until || (recovery.open_inclusive && now == *until) =>
+            {
+                refuse(BreakerState::Open, until.saturating_sub(now))
             }
-            Phase::HalfOpen(probes) if probes.free == 0 => {
+            BreakerPhase::HalfOpen(probes) if probes.free == 0 => {
                 let patience = patience.min(recovery.probe_patience.unwrap_or(patience));
                 if now < probes.last_sent + patience {
-                    return refuse(State::HalfOpen, Duration::ZERO);
+                    return refuse(BreakerState::HalfOpen, Duration::ZERO);
                 }
                 // The stuck probes still count if they ever answer: a service whose healthy
                 // calls are this slow must be able to close its breaker too.
@@ -103,16 +109,16 @@ impl Breaker {
     }
 
     /// Admits a call that [`Self::ask`] has just allowed.
-    pub(super) fn take(&mut self, ticket: u64, now: Duration) -> Option<Change> {
+    pub(super) fn take(&mut self, ticket: u64, now: Duration) -> Option<BreakerChange> {
         match &mut self.phase {
-            Phase::Closed(None) => {}
-            Phase::Closed(Some(ramp)) if now < ramp.ends() + RELAPSE => ramp.take(now),
-            Phase::Closed(ramp) => *ramp = None,
-            Phase::HalfOpen(probes) => {
+            BreakerPhase::Closed(None) => {}
+            BreakerPhase::Closed(Some(ramp)) if now < ramp.ends() + RELAPSE => ramp.take(now),
+            BreakerPhase::Closed(ramp) => *ramp = None,
+            BreakerPhase::HalfOpen(probes) => {
                 probes.free = probes.free.saturating_sub(1);
                 probes.last_sent = now;
             }
-            Phase::Open { until } => {
+            BreakerPhase::Open { until } => {
                 self.first_ticket = ticket;
                 let automatic = self.settings.recovery.auto_half_open;
                 let probes = Probes {
@@ -121,19 +127,19 @@ impl Breaker {
                     last_sent: now,
                     results: Tally::default(),
                 };
-                return Some(self.enter(Phase::HalfOpen(probes), Tally::default(), now));
+                return Some(self.enter(BreakerPhase::HalfOpen(probes), Tally::default(), now));
             }
         }
         None
     }
 
     pub(super) fn is_half_open(&self) -> bool {
-        matches!(self.phase, Phase::HalfOpen(_))
+        matches!(self.phase, BreakerPhase::HalfOpen(_))
     }
 
     /// Takes back the place of a call that has no result.
     pub(super) fn release(&mut self, ticket: u64) {
-        if let Phase::HalfOpen(probes) = &mut self.phase
+        if let BreakerPhase::HalfOpen(probes) = &mut self.phase
             && ticket >= self.first_ticket
         {
             let unanswered = probes.unanswered(self.settings.recovery.probes);
@@ -143,7 +149,7 @@ impl Breaker {
 
     /// Frees the places of all probes in flight, whose results will go elsewhere.
     pub(super) fn release_all(&mut self) {
-        if let Phase::HalfOpen(probes) = &mut self.phase {
+        if let BreakerPhase::HalfOpen(probes) = &mut self.phase {
             probes.free = probes.unanswered(self.settings.recovery.probes);
         }
     }
@@ -156,7 +162,7 @@ impl Breaker {
         latency: Duration,
         may_open: bool,
         now: Duration,
-    ) -> Option<Change> {
+    ) -> Option<BreakerChange> {
         let triggers = &self.settings.triggers;
         let slow = triggers.is_slow(latency);
         if ticket < self.first_ticket || (outcome == Outcome::Abandoned && !slow) {
@@ -169,12 +175,12 @@ impl Breaker {
             slow: slow.into(),
         };
         let (verdict, tally) = match &mut self.phase {
-            Phase::Open { .. } => return None,
-            Phase::Closed(_) => {
+            BreakerPhase::Open { .. } => return None,
+            BreakerPhase::Closed(_) => {
                 let tally = self.window.record(result, now);
                 (Some(triggers.judge(tally).filter(|_| may_open)?), tally)
             }
-            Phase::HalfOpen(probes) => {
+            BreakerPhase::HalfOpen(probes) => {
                 probes.results += result;
                 if probes.results.calls < self.settings.recovery.min_probes.into() {
                     return None;
@@ -189,10 +195,10 @@ impl Breaker {
         })
     }
 
-    fn open(&mut self, trigger: Trigger, tally: Tally, now: Duration) -> Change {
+    fn open(&mut self, trigger: Trigger, tally: Tally, now: Duration) -> BreakerChange {
         let recovery = &self.settings.recovery;
         let again = match self.phase {
-            Phase::Closed(ramp) => ramp.is_some_and(|ramp| now < ramp.ends() + RELAPSE),
+            BreakerPhase::Closed(ramp) => ramp.is_some_and(|ramp| now < ramp.ends() + RELAPSE),
             _ => true,
         };
         self.wait = if again {
@@ -202,22 +208,22 @@ impl Breaker {
         };
         let wait = recovery.varied(self.wait, self.jitter.f64());
         self.window.clear();
-        Change {
+        BreakerChange {
             opening: Some((trigger, wait)),
-            ..self.enter(Phase::Open { until: now + wait }, tally, now)
+            ..self.enter(BreakerPhase::Open { until: now + wait }, tally, now)
         }
     }
 
-    fn close(&mut self, tally: Tally, now: Duration) -> Change {
+    fn close(&mut self, tally: Tally, now: Duration) -> BreakerChange {
         let length = self.settings.recovery.ramp;
         let ramp = (!length.is_zero()).then(|| Ramp::new(now, length));
-        self.enter(Phase::Closed(ramp), tally, now)
+        self.enter(BreakerPhase::Closed(ramp), tally, now)
     }
 
-    fn enter(&mut self, phase: Phase, tally: Tally, at: Duration) -> Change {
+    fn enter(&mut self, phase: BreakerPhase, tally: Tally, at: Duration) -> BreakerChange {
         let from = std::mem::replace(&mut self.phase, phase).state();
         self.entered[phase.state() as usize] += 1;
-        Change {
+        BreakerChange {
             from,
             to: phase.state(),
             at,
@@ -226,37 +232,40 @@ impl Breaker {
         }
     }
 
-    pub(super) fn view(&mut self, now: Duration) -> View {
+    pub(super) fn view(&mut self, now: Duration) -> BreakerView {
         let (state, tally, open_for, share) = match self.phase {
-            Phase::Closed(ramp) => {
+            BreakerPhase::Closed(ramp) => {
                 let share = ramp.map_or(1.0, |ramp| ramp.share(now));
-                (State::Closed, self.window.total(now), None, share)
+                (BreakerState::Closed, self.window.total(now), None, share)
             }
-            Phase::Open { until } if now <= until => {
-                (State::Open, Tally::default(), until.checked_sub(now), 0.0)
-            }
+            BreakerPhase::Open { until } if now <= until => (
+                BreakerState::Open,
+                Tally::default(),
+                until.checked_sub(now),
+                0.0,
+            ),
             // The next call will be a probe, however long it takes to come.
-            Phase::Open { .. } => (State::HalfOpen, Tally::default(), None, 0.0),
-            Phase::HalfOpen(probes) => (State::HalfOpen, probes.results, None, 0.0),
+            BreakerPhase::Open { .. } => (BreakerState::HalfOpen, Tally::default(), None, 0.0),
+            BreakerPhase::HalfOpen(probes) => (BreakerState::HalfOpen, probes.results, None, 0.0),
         };
-        View {
+        BreakerView {
             state,
             tally,
             open_for,
             share,
-            opened: self.entered[State::Open as usize],
-            half_opened: self.entered[State::HalfOpen as usize],
-            closed: self.entered[State::Closed as usize],
+            opened: self.entered[BreakerState::Open as usize],
+            half_opened: self.entered[BreakerState::HalfOpen as usize],
+            closed: self.entered[BreakerState::Closed as usize],
         }
     }
 }
 
-impl Phase {
-    fn state(self) -> State {
+impl BreakerPhase {
+    fn state(self) -> BreakerState {
         match self {
-            Self::Closed(_) => State::Closed,
-            Self::Open { .. } => State::Open,
-            Self::HalfOpen(_) => State::HalfOpen,
+            Self::Closed(_) => BreakerState::Closed,
+            Self::Open { .. } => BreakerState::Open,
+            Self::HalfOpen(_) => BreakerState::HalfOpen,
         }
     }
 }

@@ -45,18 +45,18 @@ pub struct Ticket {
 
 /// A refused call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct BreakerRefusal {
     /// The state of the breaker that refused; closed while it ramps up.
-    pub state: State,
+    pub state: BreakerState,
     /// What is left of its wait.
     pub retry_after: Duration,
 }
 
 /// One breaker at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct View {
+pub struct BreakerView {
     /// Its state.
-    pub state: State,
+    pub state: BreakerState,
     /// The results in its window, or those of its probes.
     pub tally: Tally,
     /// What is left of its wait.
@@ -111,19 +111,19 @@ impl Panel {
     pub fn admit(
         &mut self,
         now: Duration,
-        mut changed: impl FnMut(usize, Change),
-    ) -> Result<Ticket, Refusal> {
+        mut changed: impl FnMut(usize, BreakerChange),
+    ) -> Result<Ticket, BreakerRefusal> {
         self.expire(now, &mut changed);
         self.ask(now)?;
         Ok(self.take(now, changed))
     }
 
-    fn ask(&mut self, now: Duration) -> Result<(), Refusal> {
+    fn ask(&mut self, now: Duration) -> Result<(), BreakerRefusal> {
         let mut breakers = self.breakers.iter_mut();
         breakers.try_for_each(|breaker| breaker.ask(now, self.patience))
     }
 
-    fn take(&mut self, now: Duration, mut changed: impl FnMut(usize, Change)) -> Ticket {
+    fn take(&mut self, now: Duration, mut changed: impl FnMut(usize, BreakerChange)) -> Ticket {
         let (number, mut probe) = (self.next_ticket, false);
         self.next_ticket += 1;
         for (index, breaker) in self.breakers.iter_mut().enumerate() {
@@ -142,7 +142,7 @@ impl Panel {
         outcome: Outcome,
         latency: Duration,
         now: Duration,
-        mut changed: impl FnMut(usize, Change),
+        mut changed: impl FnMut(usize, BreakerChange),
     ) {
         self.expire(now, &mut changed);
         let tickets = (ticket.number, self.next_ticket);
@@ -161,13 +161,17 @@ impl Panel {
     }
 
     /// Each breaker as it stands.
-    pub fn view(&mut self, now: Duration, mut changed: impl FnMut(usize, Change)) -> Vec<View> {
+    pub fn view(
+        &mut self,
+        now: Duration,
+        mut changed: impl FnMut(usize, BreakerChange),
+    ) -> Vec<BreakerView> {
         self.expire(now, &mut changed);
         let breakers = self.breakers.iter_mut();
         breakers.map(|breaker| breaker.view(now)).collect()
     }
 
-    fn expire(&mut self, now: Duration, changed: &mut impl FnMut(usize, Change)) {
+    fn expire(&mut self, now: Duration, changed: &mut impl FnMut(usize, BreakerChange)) {
         for (index, breaker) in self.breakers.iter_mut().enumerate() {
             while let Some(change) = breaker.expire(self.next_ticket, now) {
                 changed(index, change);

@@ -8,7 +8,7 @@ use super::Tally;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     /// The results that it judges.
-    pub span: Span,
+    pub span: WindowSpan,
     /// When it opens.
     pub triggers: Triggers,
     /// How it closes again.
@@ -17,7 +17,7 @@ pub struct Settings {
 
 /// The extent of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Span {
+pub enum WindowSpan {
     /// The last so many results.
     Calls(u32),
     /// The current step and those before it. Steps start at multiples of their length.

@@ -12,7 +12,7 @@ fn ms(count: u64) -> Duration {
 /// A route with a 10 s timeout, and all its transitions.
 struct Bench {
     panel: Panel,
-    changes: Vec<Change>,
+    changes: Vec<BreakerChange>,
 }
 
 impl Bench {
@@ -25,7 +25,7 @@ impl Bench {
         }
     }
 
-    fn admit(&mut self, at: u64) -> Result<Ticket, Refusal> {
+    fn admit(&mut self, at: u64) -> Result<Ticket, BreakerRefusal> {
         self.panel.admit(ms(at), |_, c| self.changes.push(c))
     }
 
@@ -35,13 +35,15 @@ impl Bench {
     }
 
     /// One call after another: `.` succeeds, `x` fails, `s` takes a second.
-    fn calls(&mut self, at: u64, script: &str) -> State {
+    fn calls(&mut self, at: u64, script: &str) -> BreakerState {
         for call in script.chars() {
             let ticket = self.admit(at).unwrap();
             let outcome = if call == 'x' { Failure } else { Success };
             self.settle(ticket, outcome, if call == 's' { 1000 } else { 1 }, at);
         }
-        self.changes.last().map_or(State::Closed, |last| last.to)
+        self.changes
+            .last()
+            .map_or(BreakerState::Closed, |last| last.to)
     }
 
     fn wait(&self) -> u64 {
@@ -70,18 +72,18 @@ fn each_trigger_opens_on_the_last_call_and_not_before() {
     ] {
         let mut bench = Bench::new(yaml);
         let (most, last) = script.split_at(script.len() - 1);
-        assert_eq!(bench.calls(0, most), State::Closed, "{yaml}");
-        assert_eq!(bench.calls(0, last), State::Open, "{yaml}");
+        assert_eq!(bench.calls(0, most), BreakerState::Closed, "{yaml}");
+        assert_eq!(bench.calls(0, last), BreakerState::Open, "{yaml}");
     }
 }
 
 #[test]
 fn a_sliding_window_forgets_by_steps_and_a_tumbling_one_all_at_once() {
     for (step, second_failure, state) in [
-        ("1s", 12_999, State::Open),
-        ("1s", 13_000, State::Closed),
-        ("10s", 9_999, State::Open),
-        ("10s", 10_000, State::Closed),
+        ("1s", 12_999, BreakerState::Open),
+        ("1s", 13_000, BreakerState::Closed),
+        ("10s", 9_999, BreakerState::Open),
+        ("10s", 10_000, BreakerState::Closed),
     ] {
         let mut bench = Bench::new(&format!("{{ window: 10s, step: {step}, error_count: 2 }}"));
         bench.calls(3_500, "x");
@@ -95,11 +97,14 @@ fn an_explicit_wait_is_exact_and_only_the_probes_pass() {
     bench.calls(0, "x");
     assert_eq!(bench.admit(4_999).unwrap_err().retry_after, ms(1));
     let probes = [bench.admit(5_000).unwrap(), bench.admit(5_000).unwrap()];
-    assert_eq!(bench.admit(5_000).unwrap_err().state, State::HalfOpen);
+    assert_eq!(
+        bench.admit(5_000).unwrap_err().state,
+        BreakerState::HalfOpen
+    );
     bench.settle(probes[0], Success, 1, 5_001);
     bench.settle(probes[1], Failure, 1, 5_001);
     assert_eq!(bench.wait(), 5_000);
-    assert_eq!(bench.calls(10_001, &".".repeat(100)), State::Closed);
+    assert_eq!(bench.calls(10_001, &".".repeat(100)), BreakerState::Closed);
 }
 
 #[test]
@@ -139,7 +144,7 @@ fn a_breaker_that_closed_undecided_ignores_its_late_probe() {
     let probe = bench.admit(1_000).unwrap();
     assert!(bench.admit(2_999).is_err());
     bench.settle(probe, Failure, 2_500, 3_500);
-    assert_eq!(bench.calls(3_500, "."), State::Closed);
+    assert_eq!(bench.calls(3_500, "."), BreakerState::Closed);
 }
 
 #[test]
@@ -162,7 +167,7 @@ fn traffic_ramps_up_after_closing_but_a_trickle_is_never_refused() {
     let recovered = || {
         let mut bench = Bench::new("{}");
         bench.calls(0, &"x".repeat(20));
-        assert_eq!(bench.calls(3_000, "..."), State::Closed);
+        assert_eq!(bench.calls(3_000, "..."), BreakerState::Closed);
         bench
     };
     let mut busy = recovered();
@@ -198,10 +203,13 @@ fn a_result_from_before_a_transition_does_not_count_after_it() {
     let probe = bench.admit(1_000).unwrap();
     bench.settle(old[0], Success, 1, 1_001);
     bench.panel.release(old[1]);
-    assert_eq!(bench.admit(1_001).unwrap_err().state, State::HalfOpen);
+    assert_eq!(
+        bench.admit(1_001).unwrap_err().state,
+        BreakerState::HalfOpen
+    );
     bench.settle(probe, Success, 1, 1_002);
     bench.settle(old[2], Failure, 1, 1_003);
-    assert_eq!(bench.calls(1_004, "."), State::Closed);
+    assert_eq!(bench.calls(1_004, "."), BreakerState::Closed);
 }
 
 #[test]
@@ -214,7 +222,7 @@ fn a_probe_that_is_abandoned_released_or_stuck_makes_room_for_another() {
     bench.panel.release(released);
     assert!(bench.admit(2_000).unwrap().probe);
     assert!(bench.admit(12_999).is_err());
-    assert_eq!(bench.calls(13_000, "."), State::Closed);
+    assert_eq!(bench.calls(13_000, "."), BreakerState::Closed);
 }
 
 #[test]
@@ -243,7 +251,7 @@ fn a_refusal_by_one_breaker_spends_no_probe_of_another() {
     bench.calls(0, "x");
     assert!(bench.admit(2_000).is_err());
     assert_eq!(bench.changes.len(), 2);
-    assert_eq!(bench.calls(5_000, ".."), State::Closed);
+    assert_eq!(bench.calls(5_000, ".."), BreakerState::Closed);
 }
 
 #[test]
@@ -255,7 +263,7 @@ fn only_unchanged_breakers_inherit_their_state() {
     let views = new.panel.view(ms(1), |_, _| {});
     assert_eq!(
         [views[0].state, views[1].state],
-        [State::Closed, State::Open]
+        [BreakerState::Closed, BreakerState::Open]
     );
 }
 
@@ -295,7 +303,7 @@ proptest! {
             }
         }
         for view in bench.panel.view(ms(now + 60_000), |_, _| {}) {
-            prop_assert_eq!(view.state, State::Closed);
+            prop_assert_eq!(view.state, BreakerState::Closed);
         }
     }
 }

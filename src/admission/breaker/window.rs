@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Span, Tally};
+use super::{Tally, WindowSpan};
 
 /// A sliding or tumbling window. It allocates only when it is made.
 #[derive(Clone, Debug)]
@@ -17,10 +17,10 @@ pub struct Window {
 
 impl Window {
     /// An empty window.
-    pub fn new(span: Span) -> Self {
+    pub fn new(span: WindowSpan) -> Self {
         let (step, slots) = match span {
-            Span::Calls(count) => (None, count),
-            Span::Time { step, steps } => (Some(step), steps),
+            WindowSpan::Calls(count) => (None, count),
+            WindowSpan::Time { step, steps } => (Some(step), steps),
         };
         Self {
             step,

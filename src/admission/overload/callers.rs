@@ -30,7 +30,7 @@ pub(super) struct Claim {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
+struct CallerRecord {
     requests: u32,
     served: bool,
 }
@@ -38,8 +38,8 @@ struct Record {
 /// The callers of the last two seconds in which requests had to wait.
 #[derive(Debug, Default)]
 pub(super) struct Callers {
-    current: HashMap<Caller, Record>,
-    previous: HashMap<Caller, Record>,
+    current: HashMap<Caller, CallerRecord>,
+    previous: HashMap<Caller, CallerRecord>,
     turned_at: Seconds,
     luck_offset: u16,
 }
@@ -94,7 +94,7 @@ impl Callers {
     }
 
     /// Counts a request, and gives the records of the second before and of this one.
-    fn count(&mut self, caller: Caller, may_add: bool) -> (Record, Record) {
+    fn count(&mut self, caller: Caller, may_add: bool) -> (CallerRecord, CallerRecord) {
         let before = self.previous.get(&caller).copied().unwrap_or_default();
         let lately = self
             .record(caller, may_add || before.requests >= LIGHT)
@@ -105,7 +105,7 @@ impl Callers {
         (before, lately.unwrap_or_default())
     }
 
-    fn record(&mut self, caller: Caller, may_add: bool) -> Option<&mut Record> {
+    fn record(&mut self, caller: Caller, may_add: bool) -> Option<&mut CallerRecord> {
         let room =
             (may_add && self.current.len() < MAX_CALLERS) || self.current.contains_key(&caller);
         room.then(|| self.current.entry(caller).or_default())

@@ -3,7 +3,7 @@
 //! A cap starts on little evidence, since a pool may have only ten threads. That is affordable
 //! because requests wait before they are refused, and room doubles with each round trip.
 
-use super::holding::{Core, Finding, SAFE_SHARE, Suspicion};
+use super::holding::{Core, HoldingResult, SAFE_SHARE, Suspicion};
 use super::stats::UNLIKELY;
 use super::stats::{Mean, Reading};
 use super::{Cause, NEVER, Seconds, Signal};
@@ -249,15 +249,18 @@ impl Cap {
             && busy <= self.room
             && self.is_binding(now)
             && now - self.safe.1 > SETTLING;
-        let safe = match self.suspicion.as_mut().map_or(Finding::Settled, |it| {
-            it.review(busy, situation.core, situation.shedding, now)
-        }) {
-            Finding::Open(room) => {
+        let safe = match self
+            .suspicion
+            .as_mut()
+            .map_or(HoldingResult::Settled, |it| {
+                it.review(busy, situation.core, situation.shedding, now)
+            }) {
+            HoldingResult::Open(room) => {
                 self.room = room.max(1.0);
                 return !core_blocked && now - self.needed_at > PROBATION;
             }
-            Finding::Proven(room) => Some(room),
-            Finding::Settled => ((begins && self.room > self.safe.0 + 1.0) || not_enough)
+            HoldingResult::Proven(room) => Some(room),
+            HoldingResult::Settled => ((begins && self.room > self.safe.0 + 1.0) || not_enough)
                 .then(|| SAFE_SHARE * busy.min(self.room)),
         };
         if let Some(room) = safe {

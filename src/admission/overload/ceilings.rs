@@ -1,7 +1,7 @@
 //! What covers the whole replica: the operator's five ceilings.
 
 use super::episodes::QUIET;
-use super::meter::{Meter, Totals};
+use super::meter::{Meter, MeterTotals};
 use super::pacing::{Pacer, Tuning};
 use super::throttle::Throttle;
 use super::{Cause, NEVER, RANKS, Rank, Seconds, Signal};
@@ -85,7 +85,7 @@ pub struct Ceilings {
     crowd: Crowd,
     /// Auxiliary requests that reach the load ceiling, a second.
     offered: Meter,
-    last_second: Totals,
+    last_second: MeterTotals,
 }
 
 /// Keeps room under the in-flight ceiling for the priorities that matter more.
@@ -131,7 +131,7 @@ impl Default for Ceilings {
                 refused_at: NEVER,
             },
             offered: Meter::default(),
-            last_second: Totals::default(),
+            last_second: MeterTotals::default(),
         }
     }
 }
@@ -218,7 +218,7 @@ impl Ceilings {
     }
 
     /// Takes in the traffic of the last second.
-    pub fn observe_traffic(&mut self, last_second: Totals, now: Seconds) {
+    pub fn observe_traffic(&mut self, last_second: MeterTotals, now: Seconds) {
         self.last_second = last_second;
         if let Some(ceiling) = self.maxima.response_time {
             let time = last_second.response_time().unwrap_or(0.0);

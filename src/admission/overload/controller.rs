@@ -1,6 +1,6 @@
 //! The tick: what has to be decided on the clock, or with several upstreams in view.
 
-use super::meter::{LastSecond, Totals};
+use super::meter::{LastSecond, MeterTotals};
 use super::survey::Survey;
 use super::{Gate, NEVER, Seconds, UpstreamLaw};
 
@@ -73,7 +73,7 @@ impl Controller {
     }
 
     /// The whole replica's traffic in the last second.
-    pub fn last_second(&self, now: Seconds) -> Totals {
+    pub fn last_second(&self, now: Seconds) -> MeterTotals {
         self.last_second.totals(now)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::alarm::Alarm;
 use super::baseline::HARMLESS_DELAY;
-use super::endpoint::{Load, STALE};
+use super::endpoint::{EndpointLoad, STALE};
 use super::holding::Core;
 use super::meter::Meter;
 use super::stats::{Mean, Samples, by_chance};
@@ -32,7 +32,7 @@ const BLOCKED: f64 = 4.0;
 
 /// From well to worst. Each state implies those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum State {
+pub(super) enum CoreState {
     #[default]
     Well,
     /// There is some evidence that core calls have become slow.
@@ -59,7 +59,7 @@ struct Strain {
 
 #[derive(Debug)]
 pub(super) struct CoreHealth {
-    state: State,
+    state: CoreState,
     alarm: Alarm,
     recent: Samples,
     arrivals: Meter,
@@ -77,7 +77,7 @@ pub(super) struct CoreHealth {
 impl Default for CoreHealth {
     fn default() -> Self {
         Self {
-            state: State::Well,
+            state: CoreState::Well,
             alarm: Alarm::default(),
             recent: Samples::default(),
             arrivals: Meter::default(),
@@ -93,7 +93,7 @@ impl Default for CoreHealth {
 }
 
 impl CoreHealth {
-    pub(super) fn state(&self) -> State {
+    pub(super) fn state(&self) -> CoreState {
         self.state
     }
 
@@ -167,7 +167,7 @@ impl CoreHealth {
 
     /// `worst` is the alarm of the worst core endpoint. `alone` says that no auxiliary calls are
     /// there to blame.
-    pub(super) fn review(&mut self, worst: Alarm, load: Load, alone: bool, now: Seconds) {
+    pub(super) fn review(&mut self, worst: Alarm, load: EndpointLoad, alone: bool, now: Seconds) {
         if load.busy == 0 && now - self.asked_at > STALE {
             self.forget_evidence();
         }
@@ -180,7 +180,7 @@ impl CoreHealth {
         }
         self.queueing
             .take_if(|(_, latest)| now - *latest > QUEUE_GONE);
-        let exceeded = self.state == State::OverCapacity;
+        let exceeded = self.state == CoreState::OverCapacity;
         let slow = alarm.is_ringing() && load.busy > QUEUE && self.recent.stretch() > STRAINED;
         if slow && (alone || exceeded) {
             self.strained(load.busy, now);
@@ -189,12 +189,12 @@ impl CoreHealth {
                 .take_if(|strain| !exceeded || now - strain.latest > 1.0);
         }
         self.state = match &self.strain {
-            Some(strain) if strain.exceeded => State::OverCapacity,
-            _ if alarm.is_ringing() => State::Hurt,
-            _ if alarm.is_suspicious() => State::Suspect,
-            _ => State::Well,
+            Some(strain) if strain.exceeded => CoreState::OverCapacity,
+            _ if alarm.is_ringing() => CoreState::Hurt,
+            _ if alarm.is_suspicious() => CoreState::Suspect,
+            _ => CoreState::Well,
         };
-        if self.state == State::Well {
+        if self.state == CoreState::Well {
             self.usual_rate = self.arrivals.usual(now);
         }
     }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::endpoint::{Endpoint, Load};
+use super::endpoint::{Endpoint, EndpointLoad};
 use super::{EndpointId, Request, RouteId, Seconds};
 use crate::admission::shapes::{MAX_ENDPOINTS, Shape, UNUSED};
 
@@ -11,7 +11,7 @@ use crate::admission::shapes::{MAX_ENDPOINTS, Shape, UNUSED};
 const MAX_UPSTREAM_ENDPOINTS: usize = 4096;
 
 #[derive(Debug)]
-struct Route {
+struct RouteEndpoints {
     /// Whether the upstream is its fallback, which may get a whole flood at once.
     fallback: bool,
     endpoints: HashMap<u64, EndpointId>,
@@ -20,8 +20,8 @@ struct Route {
 /// The short calls of the limit's members, and the calls of auxiliary endpoints with a cap.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sums {
-    pub(super) core: Load,
-    pub(super) auxiliary: Load,
+    pub(super) core: EndpointLoad,
+    pub(super) auxiliary: EndpointLoad,
     pub(super) capped: u32,
 }
 
@@ -48,7 +48,7 @@ impl Sums {
 
 #[derive(Debug, Default)]
 pub(super) struct Endpoints {
-    routes: Slab<Route>,
+    routes: Slab<RouteEndpoints>,
     /// Each with whether it is in `watched`.
     all: Slab<(Endpoint, bool)>,
     /// Those that a tick has to look at.
@@ -58,7 +58,7 @@ pub(super) struct Endpoints {
 
 impl Endpoints {
     pub(super) fn add_route(&mut self, fallback: bool) -> RouteId {
-        RouteId(self.routes.insert(Route {
+        RouteId(self.routes.insert(RouteEndpoints {
             fallback,
             endpoints: HashMap::default(),
         }))

@@ -37,7 +37,7 @@ enum TrialStage {
 
 /// What has become of the suspicion.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Finding {
+pub(super) enum HoldingResult {
     /// It is still open, and the endpoint may have this many calls.
     Open(f64),
     /// It has just been proven, and this many calls are safe.
@@ -86,11 +86,11 @@ impl Suspicion {
         core: Core,
         shedding: bool,
         now: Seconds,
-    ) -> Finding {
+    ) -> HoldingResult {
         let lasted = now - self.since;
         let freed = busy < (1.0 - CONCLUSIVE_SHARE) * self.held.max(self.calls);
         let stage = match (self.stage, core) {
-            (TrialStage::Proven, _) => return Finding::Settled,
+            (TrialStage::Proven, _) => return HoldingResult::Settled,
             (TrialStage::StoppedAgain(true), Core::Flowing) => TrialStage::Proven,
             (TrialStage::Stopped | TrialStage::StoppedAgain(false), Core::Flowing) => {
                 TrialStage::Resting(lasted > CONCLUSIVE_TIME)
@@ -125,13 +125,13 @@ impl Suspicion {
             (self.stage, self.since, self.calls) = (stage, now, busy);
         }
         let growing =
-            |rate: f64| Finding::Open((self.calls + 1.0) * (rate * (now - self.since)).exp());
+            |rate: f64| HoldingResult::Open((self.calls + 1.0) * (rate * (now - self.since)).exp());
         match stage {
-            TrialStage::Proven => Finding::Proven(SAFE_SHARE * self.held),
+            TrialStage::Proven => HoldingResult::Proven(SAFE_SHARE * self.held),
             TrialStage::Returning => growing(REGROWTH),
             TrialStage::Cleared => growing(RELEASE),
             TrialStage::Stopped | TrialStage::Resting(_) | TrialStage::StoppedAgain(_) => {
-                Finding::Open(1.0)
+                HoldingResult::Open(1.0)
             }
         }
     }
@@ -149,7 +149,7 @@ mod tests {
     use super::*;
 
     /// What comes of stopping 100 calls, given the calls and core's state at each later time.
-    fn finding(steps: &[(Seconds, f64, Core)]) -> Finding {
+    fn finding(steps: &[(Seconds, f64, Core)]) -> HoldingResult {
         let mut suspicion = Suspicion::new(100.0, 100.0, 0.0);
         let review = |&(now, busy, core): &_| suspicion.review(busy, core, false, now);
         steps.iter().map(review).reduce(|_, last| last).unwrap()
@@ -162,7 +162,7 @@ mod tests {
             (2.0, 85.0, Core::Flowing),
             (2.1, 84.0, Core::Flowing),
         ];
-        assert_eq!(finding(&steps), Finding::Proven(70.0));
+        assert_eq!(finding(&steps), HoldingResult::Proven(70.0));
     }
 
     #[test]
@@ -172,6 +172,6 @@ mod tests {
             (0.4, 100.0, Core::Flowing),
             (2.0, 105.0, Core::Flowing),
         ];
-        assert!(matches!(finding(&steps), Finding::Open(room) if room > 140.0));
+        assert!(matches!(finding(&steps), HoldingResult::Open(room) if room > 140.0));
     }
 }

@@ -62,7 +62,7 @@ impl Meter {
 
 /// What passed through in some stretch of time.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
+pub struct MeterTotals {
     /// Calls started.
     pub started: u32,
     /// Those of them that were auxiliary.
@@ -73,7 +73,7 @@ pub struct Totals {
     pub time: Seconds,
 }
 
-impl Totals {
+impl MeterTotals {
     /// The mean response time.
     pub fn response_time(&self) -> Option<Seconds> {
         (self.timed > 0).then(|| self.time / f64::from(self.timed))
@@ -89,10 +89,10 @@ impl Totals {
 
 /// The totals of the last second, in batches.
 #[derive(Debug, Default)]
-pub(super) struct LastSecond(VecDeque<(Seconds, Totals)>);
+pub(super) struct LastSecond(VecDeque<(Seconds, MeterTotals)>);
 
 impl LastSecond {
-    pub(super) fn add(&mut self, totals: Totals, now: Seconds) {
+    pub(super) fn add(&mut self, totals: MeterTotals, now: Seconds) {
         match self.0.back_mut() {
             Some((opened, batch)) if now - *opened < BATCH / 2.0 => batch.add(totals),
             _ => {
@@ -102,8 +102,8 @@ impl LastSecond {
         }
     }
 
-    pub(super) fn totals(&self, now: Seconds) -> Totals {
-        let mut sum = Totals::default();
+    pub(super) fn totals(&self, now: Seconds) -> MeterTotals {
+        let mut sum = MeterTotals::default();
         for (_, batch) in self.0.iter().filter(|(opened, _)| now - opened <= 1.0) {
             sum.add(*batch);
         }

@@ -27,7 +27,7 @@ const HOPELESS_TRIPS: f64 = 2.0;
 
 /// Names a waiting request within its upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct QueuePlace {
     line: LineId,
     number: u64,
 }
@@ -37,7 +37,7 @@ pub(super) type LineId = (Rank, EndpointId);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Waiter {
-    pub(super) place: Place,
+    pub(super) place: QueuePlace,
     pub(super) came: Seconds,
     pub(super) caller: Caller,
     pub(super) address: Option<Caller>,
@@ -45,7 +45,7 @@ pub(super) struct Waiter {
 }
 
 #[derive(Debug)]
-struct Line {
+struct WaitingLine {
     by_age: BTreeMap<u64, Waiter>,
     by_claim: BTreeSet<(Claim, Reverse<u64>)>,
     served: Meter,
@@ -55,13 +55,13 @@ struct Line {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Queue {
-    lines: BTreeMap<LineId, Line>,
+pub(super) struct WaitQueue {
+    lines: BTreeMap<LineId, WaitingLine>,
     waiting: [u32; RANKS],
     numbers: u64,
 }
 
-impl Line {
+impl WaitingLine {
     /// Whether not all will get their turn, if they wait `scale` times as long as usual.
     fn is_overflowing(&self, scale: f64, now: Seconds) -> bool {
         let longest = self
@@ -73,13 +73,13 @@ impl Line {
     }
 }
 
-impl Place {
+impl QueuePlace {
     pub(super) fn endpoint(self) -> EndpointId {
         self.line.1
     }
 }
 
-impl Queue {
+impl WaitQueue {
     pub(super) fn len(&self) -> u32 {
         self.waiting.iter().sum()
     }
@@ -93,7 +93,7 @@ impl Queue {
     pub(super) fn make_room(&mut self, id: LineId, claim: Claim) -> Option<Waiter> {
         let &(worst, Reverse(number)) = self.lines.get(&id)?.by_claim.last()?;
         let displaces = self.waiting[id.0 as usize] >= MAX_QUEUED && claim < worst;
-        displaces.then(|| self.leave(Place { line: id, number }))?
+        displaces.then(|| self.leave(QueuePlace { line: id, number }))?
     }
 
     /// Whether a request of this priority would have to go behind others for its endpoint.
@@ -118,11 +118,11 @@ impl Queue {
         (caller, address): (Caller, Option<Caller>),
         claim: Claim,
         now: Seconds,
-    ) -> Option<Place> {
+    ) -> Option<QueuePlace> {
         if self.waiting[id.0 as usize] >= MAX_QUEUED {
             return None;
         }
-        let line = self.lines.entry(id).or_insert_with(|| Line {
+        let line = self.lines.entry(id).or_insert_with(|| WaitingLine {
             by_age: BTreeMap::new(),
             by_claim: BTreeSet::new(),
             served: Meter::default(),
@@ -135,7 +135,7 @@ impl Queue {
         }
         self.numbers += 1;
         self.waiting[id.0 as usize] += 1;
-        let place = Place {
+        let place = QueuePlace {
             line: id,
             number: self.numbers,
         };
@@ -153,7 +153,7 @@ impl Queue {
         Some(place)
     }
 
-    pub(super) fn leave(&mut self, place: Place) -> Option<Waiter> {
+    pub(super) fn leave(&mut self, place: QueuePlace) -> Option<Waiter> {
         let line = self.lines.get_mut(&place.line)?;
         let waiter = line.by_age.remove(&place.number)?;
         line.by_claim.remove(&(waiter.claim, Reverse(place.number)));
@@ -176,7 +176,7 @@ impl Queue {
             (true, true) => line.by_claim.range(..=(best, Reverse(0))).next_back()?.1.0,
             (true, false) => newest,
         };
-        self.leave(Place { line: id, number })
+        self.leave(QueuePlace { line: id, number })
     }
 
     /// Takes out a request of a line that has waited too long.
@@ -224,8 +224,8 @@ mod tests {
     const LINE: LineId = (Rank::Low, EndpointId(0));
 
     /// A queue in which callers 0, 1, 2 and so on have each asked once, at time 0.
-    fn queue_of(callers: u32) -> Queue {
-        let mut queue = Queue::default();
+    fn queue_of(callers: u32) -> WaitQueue {
+        let mut queue = WaitQueue::default();
         for caller in (0..callers.into()).map(Caller) {
             queue.join(
                 LINE,
@@ -251,7 +251,7 @@ mod tests {
 
     #[test]
     fn a_light_caller_takes_a_floods_place_in_a_full_queue() {
-        let (mut queue, mut callers) = (Queue::default(), Callers::default());
+        let (mut queue, mut callers) = (WaitQueue::default(), Callers::default());
         while queue
             .join(LINE, (Caller(1), None), callers.claim(Caller(1), None), 0.0)
             .is_some()

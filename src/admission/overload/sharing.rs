@@ -4,7 +4,7 @@
 //! a pool. But calls that wait in the same queue are delayed alike, so core steers a limit unless
 //! the calls that the limit holds clearly show none of its delay.
 
-use super::core_health::State;
+use super::core_health::CoreState;
 use super::membership::Delay;
 use super::stats::UNLIKELY;
 use super::stats::{Samples, level_of};
@@ -47,7 +47,7 @@ pub(super) struct CoreReport {
     /// Their answers since the last report, and their figure over the last few.
     pub(super) fresh: Samples,
     pub(super) figure: Cause,
-    pub(super) state: State,
+    pub(super) state: CoreState,
     /// The lowest priority that the upstream holds back itself, if it has more to give up.
     pub(super) lowest_held: Option<Rank>,
 }

@@ -1,7 +1,7 @@
 //! What the upstreams tell each other at a tick.
 
-use super::core_health::State;
-use super::meter::Totals;
+use super::core_health::CoreState;
+use super::meter::MeterTotals;
 use super::regulator::Elsewhere;
 use super::sharing::CoreReport;
 use super::{NEVER, Seconds};
@@ -13,9 +13,9 @@ const MAX_WATCHED: usize = 16;
 #[derive(Debug, Default)]
 pub(super) struct Survey {
     pub(super) elsewhere: Elsewhere,
-    pub(super) totals: Totals,
+    pub(super) totals: MeterTotals,
     pub(super) core_seen_at: Option<Seconds>,
-    pub(super) core: State,
+    pub(super) core: CoreState,
     pub(super) backlogs: u32,
 }
 
@@ -23,9 +23,9 @@ impl Survey {
     /// `core` gives an upstream's last core request, and the state of its core calls.
     pub(super) fn add(
         &mut self,
-        totals: Totals,
+        totals: MeterTotals,
         report: Option<CoreReport>,
-        core: (Seconds, State),
+        core: (Seconds, CoreState),
         backlog: bool,
     ) {
         self.totals.add(totals);

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Rank, Seconds, Shed};
+use super::{Cause, Rank, Seconds, ShedCause};
 use crate::admission::shapes::Shape;
 
 /// An upstream.
@@ -23,7 +23,7 @@ pub struct UpstreamView {
     /// The priorities being shed, lowest first.
     pub shed: Vec<Rank>,
     /// What is shedding, or else what set the limit.
-    pub reason: Option<Shed>,
+    pub reason: Option<ShedCause>,
     /// The response time that the limit is holding.
     pub holding: Option<Cause>,
     /// Whether core traffic alone exceeds its capacity.

@@ -3,7 +3,7 @@
 
 /// Recent results, weighted so that about the last 50 count.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Record {
+pub(super) struct RecentResults {
     calls: f64,
     failures: f64,
     /// The share of failures among the last five or so.
@@ -18,7 +18,7 @@ const MIN_GAP: f64 = 0.25;
 /// that fails every call beside a sound one reaches it after nine.
 const MIN_SCORE: f64 = 4.0;
 
-impl Record {
+impl RecentResults {
     pub(super) fn add(&mut self, failed: bool) {
         self.calls = self.calls * KEPT + 1.0;
         self.failures = self.failures * KEPT + f64::from(failed);
@@ -55,7 +55,7 @@ mod tests {
     /// The first call, if any, at which the first server is an outlier.
     fn ejected_at(failure_rates: &[f64], calls: usize, seed: u64) -> Option<usize> {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut records = vec![Record::default(); failure_rates.len()];
+        let mut records = vec![RecentResults::default(); failure_rates.len()];
         (0..calls).find(|_| {
             let server = random.usize(..records.len());
             records[server].add(random.f64() < failure_rates[server]);
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn the_busiest_server_is_not_blamed_for_an_outage_that_starts_everywhere() {
-        let mut records = [Record::default(); 3];
+        let mut records = [RecentResults::default(); 3];
         for failed in [false, true] {
             for server in [0, 0, 0, 0, 0, 0, 1, 2].repeat(100) {
                 records[server].add(failed);

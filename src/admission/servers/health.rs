@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::failures::Record;
+use super::failures::RecentResults;
 use crate::admission::{NEVER, Seconds};
 
 /// Late calls in a row, with no later call on time, that make a server suspect. One healthy call
@@ -67,7 +67,7 @@ struct Ejection {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Health {
+pub(super) struct ServerHealth {
     unreachable: bool,
     not_ready: bool,
     ejection: Option<Ejection>,
@@ -85,10 +85,10 @@ pub(super) struct Health {
     /// When the latest of its calls to succeed began, and when its recent failures did.
     success_start: Seconds,
     failure_start: Seconds,
-    record: Record,
+    record: RecentResults,
 }
 
-impl Health {
+impl ServerHealth {
     /// `cold` says that it joins servers that are already in use.
     pub(super) fn new(cold: bool, now: Seconds) -> Self {
         Self {
@@ -104,7 +104,7 @@ impl Health {
             stuck_at: [NEVER; 2],
             success_start: NEVER,
             failure_start: NEVER,
-            record: Record::default(),
+            record: RecentResults::default(),
         }
     }
 
@@ -122,7 +122,7 @@ impl Health {
         self.since
     }
 
-    pub(super) fn record(&self) -> Record {
+    pub(super) fn record(&self) -> RecentResults {
         self.record
     }
 

@@ -12,7 +12,7 @@ mod witnesses;
 
 use foldhash::HashMap;
 
-use self::health::Health;
+use self::health::ServerHealth;
 pub use self::health::{Sign, Trouble};
 pub use self::shares::Member;
 use self::shares::Shares;
@@ -34,7 +34,7 @@ pub struct ServerId(pub u64);
 
 /// What a call asks of its server.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wish<'a> {
+pub struct ServerNeeds<'a> {
     /// Whether it is core.
     pub core: bool,
     /// Whether its answer would tell if a server is well.
@@ -65,9 +65,9 @@ pub struct ServerView {
 }
 
 #[derive(Clone, Debug)]
-struct Server {
+struct ServerState {
     member: Member,
-    health: Health,
+    health: ServerHealth,
     senders: Senders,
     complaints: Complaints,
     in_flight: u32,
@@ -77,7 +77,7 @@ struct Server {
 /// The servers of one upstream.
 #[derive(Debug)]
 pub struct Servers {
-    all: HashMap<ServerId, Server>,
+    all: HashMap<ServerId, ServerState>,
     /// Those that get ordinary calls, and those that traffic has ejected.
     usable: Shares,
     ejected: Vec<ServerId>,
@@ -110,15 +110,15 @@ impl Servers {
         let mut old = std::mem::take(&mut self.all);
         let joining = old.values().any(|server| server.response_time.is_some());
         for &member in members {
-            let server = old.remove(&member.id).unwrap_or_else(|| Server {
+            let server = old.remove(&member.id).unwrap_or_else(|| ServerState {
                 member,
-                health: Health::new(joining, now),
+                health: ServerHealth::new(joining, now),
                 senders: Senders::default(),
                 complaints: Complaints::default(),
                 in_flight: 0,
                 response_time: None,
             });
-            self.all.insert(member.id, Server { member, ..server });
+            self.all.insert(member.id, ServerState { member, ..server });
         }
         self.sticky = sticky;
         self.sort_out();
@@ -129,7 +129,7 @@ impl Servers {
         let Some(server) = self.all.get_mut(&id) else {
             return false;
         };
-        let state = |health: &Health| (health.trouble(), health.ejected_as());
+        let state = |health: &ServerHealth| (health.trouble(), health.ejected_as());
         let before = state(&server.health);
         server.health.set(trouble, present, now);
         let after = state(&server.health);
@@ -141,7 +141,7 @@ impl Servers {
 
     /// The server for a call. An auxiliary call that can tell whether a server is well may probe
     /// an ejected one.
-    pub fn pick(&mut self, wish: Wish, now: Seconds) -> Option<ServerId> {
+    pub fn pick(&mut self, wish: ServerNeeds, now: Seconds) -> Option<ServerId> {
         if !wish.core && wish.telling && !self.sticky {
             self.auxiliary_at = now;
             if !self.ejected.is_empty() {
@@ -276,14 +276,14 @@ impl Servers {
         })
     }
 
-    fn peers(&self, id: ServerId) -> impl Iterator<Item = &Health> {
+    fn peers(&self, id: ServerId) -> impl Iterator<Item = &ServerHealth> {
         let peers = self.usable.all().iter().filter(move |peer| **peer != id);
         peers.map(|peer| &self.all[peer].health)
     }
 
     /// Asked when a call that began at `started` is stuck, in a run of late ones.
     fn is_late_alone(&self, id: ServerId, started: Seconds, now: Seconds) -> bool {
-        let Server {
+        let ServerState {
             member,
             health,
             senders,
@@ -298,13 +298,13 @@ impl Servers {
     }
 
     fn fails_alone(&self, id: ServerId, now: Seconds) -> bool {
-        let Server {
+        let ServerState {
             health,
             senders,
             complaints,
             ..
         } = &self.all[&id];
-        (health.record()).is_outlier_among(self.peers(id).map(Health::record))
+        (health.record()).is_outlier_among(self.peers(id).map(ServerHealth::record))
             && self.peers(id).any(|peer| peer.has_outlived(health))
             && !complaints.are_one_callers(senders, now)
     }
@@ -351,9 +351,9 @@ impl Servers {
     }
 
     /// For a call that has already tried the servers that it would have been given.
-    fn last_resort(&self, wish: Wish) -> Option<ServerId> {
+    fn last_resort(&self, wish: ServerNeeds) -> Option<ServerId> {
         let left = self.all.iter().filter(|(id, _)| !wish.avoid.contains(id));
-        let order = |(id, server): &(&ServerId, &Server)| {
+        let order = |(id, server): &(&ServerId, &ServerState)| {
             let trouble = server.health.trouble();
             let unreachable = trouble == Some(Trouble::Unreachable);
             let unwanted = wish.leaving == Some(**id) || server.member.weight == Some(0);
@@ -368,7 +368,7 @@ impl Servers {
         left.min_by_key(order).map(|(id, _)| *id)
     }
 
-    fn those(&self, wanted: impl Fn(&Health) -> bool) -> Vec<ServerId> {
+    fn those(&self, wanted: impl Fn(&ServerHealth) -> bool) -> Vec<ServerId> {
         let all = self.all.iter().filter(|(_, server)| wanted(&server.health));
         let mut ids: Vec<_> = all.map(|(id, _)| *id).collect();
         ids.sort_unstable();

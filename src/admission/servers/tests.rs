@@ -23,18 +23,18 @@ fn start(members: &[Member], sticky: bool) -> Servers {
     servers
 }
 
-fn payment(caller: u64) -> Wish<'static> {
-    Wish {
+fn payment(caller: u64) -> ServerNeeds<'static> {
+    ServerNeeds {
         core: true,
         caller,
-        ..Wish::default()
+        ..ServerNeeds::default()
     }
 }
 
-fn auxiliary() -> Wish<'static> {
-    Wish {
+fn auxiliary() -> ServerNeeds<'static> {
+    ServerNeeds {
         telling: true,
-        ..Wish::default()
+        ..ServerNeeds::default()
     }
 }
 
@@ -57,7 +57,7 @@ fn assert_near<const N: usize>(found: [u64; N], expected: [u64; N]) {
 /// One whole call, as the gateway reports it. `Sign::Stuck` stands for one that is never answered.
 fn call(
     servers: &mut Servers,
-    wish: Wish,
+    wish: ServerNeeds,
     now: Seconds,
     sign: impl Fn(ServerId) -> Sign,
 ) -> ServerId {
@@ -244,7 +244,7 @@ fn a_call_moves_on_to_servers_that_it_has_not_tried() {
     servers.mark(C, Trouble::Unreachable, true, 1.0);
     let mut next = |avoid| {
         servers.pick(
-            Wish {
+            ServerNeeds {
                 avoid,
                 ..payment(0)
             },

@@ -83,26 +83,26 @@ pub struct Untried {
 /// The endpoints of one route, each with a `T`.
 #[derive(Clone, Debug)]
 pub struct Shapes<T> {
-    names: HashMap<u64, Name>,
+    names: HashMap<u64, SegmentName>,
     /// By the hash of the path before them.
     positions: HashMap<u64, Position>,
-    endpoints: HashMap<u64, Entry<T>>,
+    endpoints: HashMap<u64, ShapeEntry<T>>,
     swept_at: Seconds,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Use {
+struct RecentUse {
     requests: u32,
     latest: Seconds,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Name {
+struct SegmentName {
     position: u64,
     /// The nearest name before it.
     parent: u64,
     confirmed: bool,
-    used: Use,
+    used: RecentUse,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,17 +113,17 @@ struct Position {
 }
 
 #[derive(Clone, Debug)]
-struct Entry<T> {
+struct ShapeEntry<T> {
     shape: Shape,
     /// The segments that its text shows, a bit for each.
     shown: u32,
-    used: Use,
+    used: RecentUse,
     value: T,
 }
 
 /// A path, as the names read it.
 #[derive(Default)]
-struct Reading {
+struct ReadPath {
     hash: u64,
     /// A bit for each segment that is a name, and for each of those that may be shown.
     named: u32,
@@ -131,7 +131,7 @@ struct Reading {
     untried: Option<Untried>,
 }
 
-impl Use {
+impl RecentUse {
     fn note(&mut self, now: Seconds) {
         (self.requests, self.latest) = (self.requests.saturating_add(1), now);
     }
@@ -162,7 +162,7 @@ impl<T: Default> Shapes<T> {
         if full || asked.path.is_empty() {
             id = 0;
         }
-        let entry = self.endpoints.entry(id).or_insert_with(|| Entry {
+        let entry = self.endpoints.entry(id).or_insert_with(|| ShapeEntry {
             shape: match id {
                 0 => Shape::other(),
                 _ => Shape {
@@ -171,7 +171,7 @@ impl<T: Default> Shapes<T> {
                 },
             },
             shown: reading.shown,
-            used: Use::default(),
+            used: RecentUse::default(),
             value: T::default(),
         });
         if id != 0 && entry.shown != reading.shown {
@@ -207,8 +207,8 @@ impl<T: Default> Shapes<T> {
         entries.map(|entry| (&entry.shape, &mut entry.value))
     }
 
-    fn read(&mut self, asked: Asked, now: Seconds) -> Reading {
-        let (mut reading, mut parent, mut learning) = (Reading::default(), 0, true);
+    fn read(&mut self, asked: Asked, now: Seconds) -> ReadPath {
+        let (mut reading, mut parent, mut learning) = (ReadPath::default(), 0, true);
         for (depth, segment) in segments(asked.path).take(MAX_DEPTH + 1).enumerate() {
             let position = reading.hash;
             reading.hash = extend(position, "");
@@ -229,9 +229,9 @@ impl<T: Default> Shapes<T> {
                 }
             } else if learning && self.has_room_for(hash, position, asked.grpc, now) {
                 // Seen once, it still counts as a value, and so makes no endpoint.
-                let mut used = Use::default();
+                let mut used = RecentUse::default();
                 used.note(now);
-                let name = Name {
+                let name = SegmentName {
                     position,
                     parent,
                     confirmed: false,
@@ -302,7 +302,7 @@ impl<T: Default> Shapes<T> {
     }
 }
 
-impl Reading {
+impl ReadPath {
     fn describe(&self, asked: Asked) -> Arc<str> {
         let show = |(depth, segment)| match (self.named >> depth & 1, self.shown >> depth & 1) {
             _ if depth == MAX_DEPTH => "**",

@@ -8,16 +8,16 @@ mod tune;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum OfflineCommand {
     /// Turn OpenAPI, Spring Cloud Gateway, Resilience4j or Sentinel files into a policy
     Import(import::Import),
     /// Show what a policy's breakers would have done to recorded calls
-    Replay(replay::Replay),
+    Replay(replay::ReplayArgs),
     /// Recommend timeouts, breakers and bulkheads from recorded calls
     Tune(tune::Tune),
 }
 
-impl Command {
+impl OfflineCommand {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Import(command) => command.run(),

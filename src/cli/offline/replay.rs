@@ -7,7 +7,7 @@ use crate::offline::replay::replay;
 use crate::policy::Source;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Replay {
+pub(in crate::cli) struct ReplayArgs {
     #[command(flatten)]
     recorded: Recorded,
     /// Print only `admitted` or `refused`, a line a call, in the order of the file
@@ -21,7 +21,7 @@ pub(in crate::cli) struct Replay {
     timeline: usize,
 }
 
-impl Replay {
+impl ReplayArgs {
     pub(super) fn run(self) -> anyhow::Result<()> {
         let policy = Source::read(&self.recorded.policy)?.policy()?;
         let mut recording = self.recorded.read(&policy)?;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::process::ExitCode;
 
-use super::client::{Target, operator};
+use super::client::{GatewayArgs, operator};
 use super::screen::{self, line, list, percent, plain, table};
 use crate::admin::api::{Affected, Change, Changed};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub(super) struct ChangeArgs {
     /// Go back to the present setting after this long, such as 30m or 2h
     #[arg(long = "for", value_name = "DURATION")]
     lasts: Option<String>,
@@ -26,10 +26,10 @@ pub(super) struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: GatewayArgs,
 }
 
-impl Options {
+impl ChangeArgs {
     /// Fails unless every replica has applied the change.
     pub(super) fn send(self, path: &str, change: Change) -> anyhow::Result<ExitCode> {
         let change = Change {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::screen::plain;
-use crate::admin::api::{Failure, TOKEN_VARIABLE};
+use crate::admin::api::{ErrorBody, TOKEN_VARIABLE};
 use crate::policy::Origin;
 use crate::state::{ADMIN_TOKEN, Folder, read_secret, secret_from_env};
 
@@ -23,7 +23,7 @@ const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 /// Which gateway a command is for.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which gateway")]
-pub(super) struct Target {
+pub(super) struct GatewayArgs {
     /// Its admin URL. One on another machine also needs `CORELANE_ADMIN_TOKEN`
     #[arg(
         long,
@@ -41,12 +41,12 @@ pub(super) struct Target {
 }
 
 /// A gateway that runs on a state folder of this machine.
-struct Local {
+struct LocalGateway {
     folder: PathBuf,
     origin: Origin,
 }
 
-impl Local {
+impl LocalGateway {
     fn on(folder: PathBuf) -> anyhow::Result<Self> {
         let url = Folder::running_at(&folder)
             .with_context(|| format!("cannot read the state folder {}", folder.display()))?
@@ -62,8 +62,8 @@ impl Local {
     }
 }
 
-impl Target {
-    pub(super) fn connect(&self) -> anyhow::Result<Client> {
+impl GatewayArgs {
+    pub(super) fn connect(&self) -> anyhow::Result<ApiClient> {
         let (origin, token) = self.find()?;
         // A proxy or a redirect would take the token somewhere else, as could `localhost` on IPv6.
         let mut builder = reqwest::blocking::Client::builder()
@@ -80,7 +80,7 @@ impl Target {
         } else if !origin.tls {
             builder = builder.tls_certs_only([]);
         }
-        Ok(Client {
+        Ok(ApiClient {
             http: builder.build()?,
             url: origin.to_string(),
             token: token.text,
@@ -136,20 +136,22 @@ impl Target {
         }
     }
 
-    fn local(&self) -> anyhow::Result<Local> {
+    fn local(&self) -> anyhow::Result<LocalGateway> {
         let inherited = || std::env::var_os("CORELANE__STATE_DIR").map(PathBuf::from);
         let folder = self.state_dir.clone().or_else(inherited);
         if let Some(folder) = folder {
-            return Local::on(folder);
+            return LocalGateway::on(folder);
         }
-        Folder::default_path().and_then(Local::on).or_else(|error| {
-            let demo = Local::on(crate::demo::running().ok_or(error)?)?;
-            eprintln!(
-                "note: the only gateway found on this machine is the demo, at {}",
-                demo.origin
-            );
-            Ok(demo)
-        })
+        Folder::default_path()
+            .and_then(LocalGateway::on)
+            .or_else(|error| {
+                let demo = LocalGateway::on(crate::demo::running().ok_or(error)?)?;
+                eprintln!(
+                    "note: the only gateway found on this machine is the demo, at {}",
+                    demo.origin
+                );
+                Ok(demo)
+            })
     }
 }
 
@@ -165,7 +167,7 @@ struct Token {
 }
 
 /// One gateway's API.
-pub(super) struct Client {
+pub(super) struct ApiClient {
     http: reqwest::blocking::Client,
     url: String,
     token: String,
@@ -176,7 +178,7 @@ pub(super) struct Client {
 #[error("{0}")]
 pub(super) struct Unreachable(String);
 
-impl Client {
+impl ApiClient {
     pub(super) fn get<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -232,7 +234,7 @@ impl Client {
                     "the gateway at {url} does not accept the token; set {TOKEN_VARIABLE} to its own"
                 )
             }
-            (_, Ok(Failure { error })) => bail!(plain(error)),
+            (_, Ok(ErrorBody { error })) => bail!(plain(error)),
             (_, Err(_)) => bail!("{url} answered {status}; is that a gateway's admin port?"),
         }
     }

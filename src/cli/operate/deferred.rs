@@ -4,29 +4,29 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::client::{Client, Target, operator};
+use super::client::{ApiClient, GatewayArgs, operator};
 use super::screen::{self, line, moment, table};
-use crate::state::{DeliveryStage, Entry, Id, Listing, Reviewed, Selection};
+use crate::state::{DeferredEntry, DeliveryStage, Id, Listing, Reviewed, Selection};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Deferred {
+pub(in crate::cli) struct DeferredArgs {
     #[command(subcommand)]
-    command: Command,
+    command: DeferredCommand,
     /// Print the API's answer
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: GatewayArgs,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum DeferredCommand {
     /// List waiting and dead requests
-    List(List),
+    List(ListArgs),
     /// Put dead requests back in line
     Retry {
         #[command(flatten)]
-        which: Which,
+        which: IdArgs,
         /// Also those that the upstream may have processed, which can make them happen twice
         #[arg(long)]
         even_if_processed: bool,
@@ -34,7 +34,7 @@ enum Command {
     /// Delete requests for good
     Drop {
         #[command(flatten)]
-        which: Which,
+        which: IdArgs,
         /// With --all, also those that are waiting
         #[arg(long, conflicts_with = "ids")]
         even_if_waiting: bool,
@@ -42,7 +42,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct List {
+struct ListArgs {
     /// Only this route's
     #[arg(long)]
     route: Option<String>,
@@ -58,7 +58,7 @@ struct List {
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct IdArgs {
     /// The ids of the requests
     #[arg(value_name = "ID", required_unless_present = "all")]
     ids: Vec<Id>,
@@ -70,7 +70,7 @@ struct Which {
     route: Option<String>,
 }
 
-impl Which {
+impl IdArgs {
     fn selection(self) -> Selection {
         Selection {
             ids: self.ids,
@@ -82,12 +82,12 @@ impl Which {
     }
 }
 
-impl Deferred {
+impl DeferredArgs {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let client = self.target.connect()?;
         let (path, verb, missing, selection) = match self.command {
-            Command::List(list) => return list.run(&client, self.json),
-            Command::Retry {
+            DeferredCommand::List(list) => return list.run(&client, self.json),
+            DeferredCommand::Retry {
                 which,
                 even_if_processed,
             } => {
@@ -102,7 +102,7 @@ impl Deferred {
                     selection,
                 )
             }
-            Command::Drop {
+            DeferredCommand::Drop {
                 which,
                 even_if_waiting,
             } => {
@@ -140,8 +140,8 @@ impl Deferred {
     }
 }
 
-impl List {
-    fn run(self, client: &Client, as_json: bool) -> anyhow::Result<ExitCode> {
+impl ListArgs {
+    fn run(self, client: &ApiClient, as_json: bool) -> anyhow::Result<ExitCode> {
         let mut listing = Listing::default();
         loop {
             let offset = listing.requests.len();
@@ -177,7 +177,7 @@ impl List {
     }
 }
 
-fn row(entry: Entry) -> [String; 7] {
+fn row(entry: DeferredEntry) -> [String; 7] {
     let state = match entry.state {
         DeliveryStage::Waiting => "waiting",
         DeliveryStage::Sending => "sending",

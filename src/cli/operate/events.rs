@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::client::{Client, Target, Unreachable};
+use super::client::{ApiClient, GatewayArgs, Unreachable};
 use super::screen::{self, line, moment};
-use crate::events::{Event, KEPT, Kind, Page};
+use crate::events::{Event, EventKind, KEPT, Page};
 
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Events {
+pub(in crate::cli) struct EventsArgs {
     #[command(flatten)]
-    filter: Filter,
+    filter: EventFilterArgs,
     /// Keep printing events as they happen, through restarts of the gateway
     #[arg(long, short)]
     follow: bool,
@@ -27,17 +27,17 @@ pub(in crate::cli) struct Events {
     #[arg(long)]
     replicas: bool,
     #[command(flatten)]
-    target: Target,
+    target: GatewayArgs,
 }
 
 #[derive(clap::Args, Serialize)]
-struct Filter {
+struct EventFilterArgs {
     /// Start this long ago (10m), or at this time (2026-11-11T09:30:00+08:00)
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
     /// Only events of this kind
     #[arg(long)]
-    kind: Option<Kind>,
+    kind: Option<EventKind>,
     /// Only events about this route, upstream or switch
     #[arg(long, value_name = "NAME")]
     subject: Option<String>,
@@ -48,7 +48,7 @@ struct Filter {
     after: Option<u64>,
 }
 
-impl Events {
+impl EventsArgs {
     pub(super) fn run(mut self) -> anyhow::Result<ExitCode> {
         let client = self.target.connect()?;
         self.filter.limit.get_or_insert(KEPT);
@@ -67,7 +67,7 @@ impl Events {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn follow(&mut self, mut client: Client) -> anyhow::Result<()> {
+    fn follow(&mut self, mut client: ApiClient) -> anyhow::Result<()> {
         let mut connected = true;
         loop {
             std::thread::sleep(POLL);

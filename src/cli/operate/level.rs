@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
-use super::change::Options;
+use super::change::ChangeArgs;
 use super::when;
 use crate::admin::api::Change;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Level {
+pub(in crate::cli) struct LevelArgs {
     /// A level of the policy, which includes the milder ones, or `none`
     name: String,
     /// Set it later: at 23:55, at "2026-11-11 00:00" or 2026-11-11T00:00+08:00, or in 30m
@@ -19,10 +19,10 @@ pub(in crate::cli) struct Level {
     #[arg(long, conflicts_with_all = ["at", "lasts"])]
     cancel: bool,
     #[command(flatten)]
-    options: Options,
+    options: ChangeArgs,
 }
 
-impl Level {
+impl LevelArgs {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let change = Change {
             name: self.name,

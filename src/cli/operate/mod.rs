@@ -15,22 +15,22 @@ mod when;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum OperateCommand {
     /// Show a running gateway's routes, breakers, limits, signals, switches and replicas
-    Status(status::Status),
+    Status(status::StatusArgs),
     /// Show what has happened, and why
-    Events(events::Events),
+    Events(events::EventsArgs),
     /// Sum up a span for a post-mortem: episodes, counts by route, capacities and orders
-    Report(report::Report),
+    Report(report::ReportArgs),
     /// Turn the routes of a switch off, or back on
-    Switch(switch::Switch),
+    Switch(switch::SwitchArgs),
     /// Set the level of the sale-day plan
-    Level(level::Level),
+    Level(level::LevelArgs),
     /// List, retry or drop deferred requests
-    Deferred(deferred::Deferred),
+    Deferred(deferred::DeferredArgs),
 }
 
-impl Command {
+impl OperateCommand {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Status(command) => command.run(),

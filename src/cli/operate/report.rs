@@ -6,25 +6,25 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::client::Target;
+use super::client::GatewayArgs;
 use super::screen::{self, line, millis, moment, span, table};
 use super::{capacity, when};
 use crate::findings::Episode;
 use crate::gateway::{self, RouteCounts};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Report {
+pub(in crate::cli) struct ReportArgs {
     #[command(flatten)]
-    span: Span,
+    span: PeriodArgs,
     /// Print the API's answer
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: GatewayArgs,
 }
 
 #[derive(clap::Args, Serialize)]
-struct Span {
+struct PeriodArgs {
     /// Start this long ago (6h), or at this time (21:30, 2026-11-11T00:00+08:00)
     #[arg(long, value_name = "WHEN", default_value = "1h", value_parser = when::past)]
     since: Timestamp,
@@ -33,7 +33,7 @@ struct Span {
     until: Option<Timestamp>,
 }
 
-impl Report {
+impl ReportArgs {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let report: gateway::Report = self.target.connect()?.get("report", &self.span)?;
         if self.json {

@@ -2,20 +2,20 @@
 
 use std::process::ExitCode;
 
-use super::change::Options;
-use crate::admin::api::{Change, Position};
+use super::change::ChangeArgs;
+use crate::admin::api::{Change, SwitchPosition};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Switch {
+pub(in crate::cli) struct SwitchArgs {
     /// The switch; a route's is called like the route unless the policy names another
     name: String,
     #[arg(ignore_case = true)]
-    position: Position,
+    position: SwitchPosition,
     #[command(flatten)]
-    options: Options,
+    options: ChangeArgs,
 }
 
-impl Switch {
+impl SwitchArgs {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let change = Change {
             name: self.name,

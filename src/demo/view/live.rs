@@ -8,7 +8,7 @@ use console::{Term, measure_text_width, style, truncate_str};
 
 use super::table::{colour, table, workers};
 use super::words::{self, PREMISE, TITLE};
-use super::{Links, Moment, Scene};
+use super::{Links, Scene, ShopMoment};
 use crate::demo::catalog::PAY;
 use crate::demo::scores::{Scorebook, Side};
 use crate::demo::script::ACTS;
@@ -23,7 +23,7 @@ const PROGRESS_WIDTH: u32 = 12;
 #[derive(Default)]
 struct Picture {
     act: usize,
-    moment: Moment,
+    moment: ShopMoment,
     /// A mark a second for each shop's payments.
     strips: [VecDeque<String>; 2],
     /// The last round's, newest last.
@@ -93,7 +93,7 @@ impl Picture {
 
     /// As much as fits. Only the console's link may wrap, since half of it would be no use.
     fn lines(&self, links: &Links, height: usize, width: usize) -> Vec<String> {
-        let Moment {
+        let ShopMoment {
             scores,
             span,
             shops,
@@ -177,9 +177,9 @@ mod tests {
         };
         let mut picture = Picture::default();
         for act in (0..ACTS.len()).cycle().take(100) {
-            let second = Moment {
+            let second = ShopMoment {
                 second: 1,
-                ..Moment::default()
+                ..ShopMoment::default()
             };
             picture.take(Scene::Second(Box::new(second)));
             picture.take(Scene::End(act, Box::default()));

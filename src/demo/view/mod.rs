@@ -24,13 +24,13 @@ const MAX_CLOSING: Duration = Duration::from_secs(2);
 /// Something to show. Acts go by their index.
 pub(super) enum Scene {
     Begin(usize),
-    Second(Box<Moment>),
+    Second(Box<ShopMoment>),
     End(usize, Box<Scores>),
 }
 
 /// The state of things.
 #[derive(Default)]
-pub(super) struct Moment {
+pub(super) struct ShopMoment {
     /// Seconds since the act began; 0 before anything has been measured.
     pub(super) second: u32,
     /// Requests that ended in the last `span` seconds.
@@ -42,12 +42,12 @@ pub(super) struct Moment {
     pub(super) lag: Duration,
 }
 
-pub(super) struct View {
+pub(super) struct DemoView {
     scenes: mpsc::Sender<Scene>,
     done: oneshot::Receiver<io::Result<()>>,
 }
 
-impl View {
+impl DemoView {
     pub(super) fn open(links: Links) -> io::Result<Self> {
         let (scenes, mut waiting) = mpsc::channel(MAX_WAITING);
         let (report, done) = oneshot::channel();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::table::table;
 use super::words::{self, PREMISE, TITLE, percent, time};
-use super::{Links, Moment, Scene};
+use super::{Links, Scene, ShopMoment};
 use crate::demo::catalog::{ENDPOINTS, PAY};
 use crate::demo::scores::Side;
 use crate::demo::script::{ACTS, Act, Question};
@@ -40,7 +40,7 @@ pub(super) fn show(
     Ok(())
 }
 
-fn progress(act: &Act, moment: &Moment) -> String {
+fn progress(act: &Act, moment: &ShopMoment) -> String {
     let endpoint = match act.question {
         Question::Served(endpoint, _) => endpoint,
         Question::Answered(..) | Question::Recovered => PAY,

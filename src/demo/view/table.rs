@@ -4,7 +4,7 @@ use console::{Style, style};
 
 use super::words::{percent, time};
 use crate::demo::catalog::ENDPOINTS;
-use crate::demo::scores::{Outcome, Scorebook, Scores, Side};
+use crate::demo::scores::{Scorebook, Scores, ShopperOutcome, Side};
 use crate::demo::shop::{Occupancy, WORKERS};
 use crate::gateway::RouteStatus;
 
@@ -72,7 +72,8 @@ pub(super) fn workers(shops: [Occupancy; 2], bar: char) -> String {
 
 /// Green when all are served, red when any is lost, and yellow when the rest were turned away.
 pub(super) fn colour(book: &Scorebook) -> Style {
-    let is_lost = |(outcome, _): &_| matches!(outcome, Outcome::Failed | Outcome::TimedOut);
+    let is_lost =
+        |(outcome, _): &_| matches!(outcome, ShopperOutcome::Failed | ShopperOutcome::TimedOut);
     match book.rest() {
         rest if rest.is_empty() => Style::new().green(),
         rest if rest.iter().any(is_lost) => Style::new().red(),

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use console::style;
 
-use super::Moment;
-use crate::admission::breaker::State;
-use crate::demo::scores::{Outcome, PATIENCE, Scorebook, Scores, Side};
+use super::ShopMoment;
+use crate::admission::breaker::BreakerState;
+use crate::demo::scores::{PATIENCE, Scorebook, Scores, ShopperOutcome, Side};
 use crate::demo::script::{Act, Question};
 
 /// From this lag on, the figures say more about the machine than about the gateway.
@@ -56,11 +56,16 @@ pub(super) fn verdict(act: &Act, scores: &Scores) -> String {
 }
 
 fn answered(book: &Scorebook) -> String {
-    percent(book.percent(|outcome| matches!(outcome, Outcome::Served | Outcome::Fallback(_))))
+    percent(book.percent(|outcome| {
+        matches!(
+            outcome,
+            ShopperOutcome::Served | ShopperOutcome::Fallback(_)
+        )
+    }))
 }
 
 /// What the gateway says that it is doing, the most telling first.
-pub(super) fn doings(moment: &Moment) -> Vec<String> {
+pub(super) fn doings(moment: &ShopMoment) -> Vec<String> {
     let (status, mut doings) = (&moment.status, Vec::new());
     if moment.lag >= STARVED {
         doings.push("this machine is short of CPU".to_owned());
@@ -77,7 +82,10 @@ pub(super) fn doings(moment: &Moment) -> Vec<String> {
         ));
     }
     for route in &status.routes {
-        let tripped = route.breakers.iter().find(|it| it.state != State::Closed);
+        let tripped = route
+            .breakers
+            .iter()
+            .find(|it| it.state != BreakerState::Closed);
         doings.extend(tripped.map(|it| {
             let whose = it.endpoint.as_ref().unwrap_or(&route.name);
             format!("{whose} breaker {}", it.state.as_str())
@@ -124,9 +132,9 @@ mod tests {
     fn a_verdict_reports_a_gateway_that_did_worse() {
         let mut scores = Scores::default();
         let quick = Duration::from_millis(70);
-        scores.record(Side::With, PAY, Outcome::Served, quick);
-        scores.record(Side::With, PAY, Outcome::TimedOut, PATIENCE);
-        scores.record(Side::Without, PAY, Outcome::Served, quick);
+        scores.record(Side::With, PAY, ShopperOutcome::Served, quick);
+        scores.record(Side::With, PAY, ShopperOutcome::TimedOut, PATIENCE);
+        scores.record(Side::Without, PAY, ShopperOutcome::Served, quick);
         assert_eq!(
             console::strip_ansi_codes(&verdict(&ACTS[1], &scores)),
             "Surge: 50% of payments served, p99 >3 s. Without: 100%, p99 70 ms."
@@ -138,8 +146,8 @@ mod tests {
         let mut scores = Scores::default();
         for endpoint in 0..=COUNT {
             let took = Duration::from_millis(99);
-            scores.record(Side::With, endpoint, Outcome::Served, took);
-            scores.record(Side::Without, endpoint, Outcome::TimedOut, PATIENCE);
+            scores.record(Side::With, endpoint, ShopperOutcome::Served, took);
+            scores.record(Side::Without, endpoint, ShopperOutcome::TimedOut, PATIENCE);
         }
         for verdict in ACTS.iter().map(|act| verdict(act, &scores)) {
             assert!(console::measure_text_width(&verdict) < 80, "{verdict}");

@@ -13,7 +13,7 @@ use ring::digest::{Context, SHA256};
 use crate::fields::{FORWARDED_FOR, address, for_parameter, lists, tokens};
 
 /// A digest, so that keys have a fixed size and hold no credentials.
-pub(super) type Key = [u8; 32];
+pub(super) type CacheKey = [u8; 32];
 
 /// Headers that differ from request to request and never say who is asking.
 const HARMLESS: [&str; 26] = [
@@ -119,15 +119,15 @@ impl Digest {
         self.field(pairs.collect::<Vec<_>>().join(&b';'));
     }
 
-    fn finish(self) -> Key {
-        let mut key = Key::default();
+    fn finish(self) -> CacheKey {
+        let mut key = CacheKey::default();
         key.copy_from_slice(self.0.finish().as_ref());
         key
     }
 }
 
 /// The key of a request before `Vary` is known. `scope` stands for the route and its settings.
-pub(super) fn primary(scope: &str, shared: bool, head: &Parts, client: IpAddr) -> Key {
+pub(super) fn primary(scope: &str, shared: bool, head: &Parts, client: IpAddr) -> CacheKey {
     let mut digest = Digest::new();
     digest.field(scope);
     digest.field(
@@ -155,7 +155,7 @@ pub(super) fn primary(scope: &str, shared: bool, head: &Parts, client: IpAddr) -
 
 /// The key of a caller's credentials, on any route. Beside `Authorization` the others are left
 /// out, since they may be a whole application's, or differ from page to page.
-pub(super) fn credentials(request: &HeaderMap) -> Option<Key> {
+pub(super) fn credentials(request: &HeaderMap) -> Option<CacheKey> {
     let is_credential = |name: &str| {
         if request.contains_key(AUTHORIZATION) {
             AUTHORIZATION == name
@@ -208,11 +208,11 @@ fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
 
 /// The key of one variant of an answer that varies by `names`.
 pub(super) fn variant(
-    primary: &Key,
+    primary: &CacheKey,
     edition: u64,
     names: &[HeaderName],
     request: &HeaderMap,
-) -> Key {
+) -> CacheKey {
     let mut digest = Digest::new();
     digest.field(primary);
     digest.field(edition.to_le_bytes());

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use self::key::Key;
+use self::key::CacheKey;
 use crate::budget::{Budget, Share};
-use crate::events::{Events, Kind};
+use crate::events::{EventKind, Events};
 use crate::policy::{Cached, Limits, Route};
 
 /// What an entry and each of its headers cost beyond their bytes.
@@ -27,8 +27,8 @@ const NEVER_FILLS: u64 = 20;
 const TOO_LARGE: &str = "the answer is larger than limits.cache_entry";
 
 /// The cached answers of every route.
-pub struct Store {
-    entries: moka::sync::Cache<Key, Arc<Entry>>,
+pub struct CacheStore {
+    entries: moka::sync::Cache<CacheKey, Arc<CacheEntry>>,
     capacity: u64,
     max_entry: usize,
     /// Answers that are still arriving.
@@ -38,7 +38,7 @@ pub struct Store {
 
 /// An answer counts only while the entries that it depends on are the ones that it was stored
 /// under. So removing one withdraws all of its answers, and evicting one can never revive any.
-enum Entry {
+enum CacheEntry {
     /// The headers that a page varies by, and a random number that is part of its variants' keys.
     Varies(Vec<HeaderName>, u64),
     /// Credentials that have not been rejected since this random number was drawn.
@@ -47,7 +47,7 @@ enum Entry {
         headers: HeaderMap,
         body: Bytes,
         stored: Instant,
-        credentials: Option<(Key, u64)>,
+        credentials: Option<(CacheKey, u64)>,
     },
 }
 
@@ -58,7 +58,7 @@ pub struct Cache {
     /// changes any of it starts afresh.
     scope: String,
     spec: Cached,
-    store: Arc<Store>,
+    store: Arc<CacheStore>,
     status: Mutex<CacheStatus>,
 }
 
@@ -74,16 +74,16 @@ pub struct CacheStatus {
 }
 
 /// A copy of an answer that is on its way to the client. Only [`Self::finish`] stores it.
-pub struct Recording {
+pub struct CacheCopy {
     cache: Arc<Cache>,
-    key: Key,
-    credentials: Option<(Key, u64)>,
+    key: CacheKey,
+    credentials: Option<(CacheKey, u64)>,
     headers: HeaderMap,
     body: Vec<u8>,
     share: Share,
 }
 
-impl Store {
+impl CacheStore {
     /// A store within `limits`. It is `previous` if those have not changed.
     pub fn new(limits: &Limits, previous: Option<&Arc<Self>>, events: &Events) -> Arc<Self> {
         let (capacity, max_entry) = (limits.cache.0, limits.cache_entry.bytes());
@@ -94,7 +94,7 @@ impl Store {
         }
         let entries = moka::sync::Cache::builder()
             .eviction_policy(moka::policy::EvictionPolicy::lru())
-            .weigher(|_, entry: &Arc<Entry>| u32::try_from(entry.size()).unwrap_or(u32::MAX))
+            .weigher(|_, entry: &Arc<CacheEntry>| u32::try_from(entry.size()).unwrap_or(u32::MAX))
             .max_capacity(capacity);
         let arriving = Arc::<Budget>::default();
         arriving.set_limit(limits.cache.bytes());
@@ -114,35 +114,35 @@ impl Store {
         }
     }
 
-    fn accept(&self, request: &HeaderMap) -> Option<(Key, u64)> {
+    fn accept(&self, request: &HeaderMap) -> Option<(CacheKey, u64)> {
         let key = key::credentials(request)?;
-        let fresh = || Arc::new(Entry::Accepted(fastrand::u64(..)));
+        let fresh = || Arc::new(CacheEntry::Accepted(fastrand::u64(..)));
         match *self.entries.get_with(key, fresh) {
-            Entry::Accepted(number) => Some((key, number)),
+            CacheEntry::Accepted(number) => Some((key, number)),
             _ => None,
         }
     }
 
-    fn still_accepts(&self, (key, number): &(Key, u64)) -> bool {
-        matches!(self.entries.get(key).as_deref(), Some(Entry::Accepted(own)) if own == number)
+    fn still_accepts(&self, (key, number): &(CacheKey, u64)) -> bool {
+        matches!(self.entries.get(key).as_deref(), Some(CacheEntry::Accepted(own)) if own == number)
     }
 
     /// Where the answer to `request` goes, if it varies by `names`.
-    fn place(&self, primary: Key, names: Vec<HeaderName>, request: &HeaderMap) -> Key {
+    fn place(&self, primary: CacheKey, names: Vec<HeaderName>, request: &HeaderMap) -> CacheKey {
         if names.is_empty() {
             return primary;
         }
         let edition = match self.entries.get(&primary).as_deref() {
-            Some(Entry::Varies(own, edition)) if *own == names => *edition,
+            Some(CacheEntry::Varies(own, edition)) if *own == names => *edition,
             _ => fastrand::u64(..),
         };
         let key = key::variant(&primary, edition, &names, request);
-        (self.entries).insert(primary, Arc::new(Entry::Varies(names, edition)));
+        (self.entries).insert(primary, Arc::new(CacheEntry::Varies(names, edition)));
         key
     }
 }
 
-impl Entry {
+impl CacheEntry {
     fn size(&self) -> usize {
         ENTRY_OVERHEAD
             + match self {
@@ -167,7 +167,7 @@ impl Cache {
         name: &str,
         route: &Route,
         spec: &Cached,
-        store: &Arc<Store>,
+        store: &Arc<CacheStore>,
         previous: Option<&Arc<Self>>,
     ) -> Arc<Self> {
         let scope = format!(
@@ -199,13 +199,13 @@ impl Cache {
     pub fn get(&self, head: &Parts, client: IpAddr, now: Instant) -> Option<Response<Bytes>> {
         let primary = key::primary(&self.scope, self.spec.shared, head, client);
         let mut entry = self.store.entries.get(&primary)?;
-        if let Entry::Varies(names, edition) = &*entry {
+        if let CacheEntry::Varies(names, edition) = &*entry {
             entry =
                 self.store
                     .entries
                     .get(&key::variant(&primary, *edition, names, &head.headers))?;
         }
-        let Entry::Answer {
+        let CacheEntry::Answer {
             headers,
             body,
             stored,
@@ -235,7 +235,7 @@ impl Cache {
         head: &Parts,
         client: IpAddr,
         answer: &http::response::Parts,
-    ) -> Option<Box<Recording>> {
+    ) -> Option<Box<CacheCopy>> {
         let (shared, request) = (self.spec.shared, &head.headers);
         let primary = key::primary(&self.scope, shared, head, client);
         let varies_by = match answer.status {
@@ -258,7 +258,7 @@ impl Cache {
                 HeaderValue::from_bytes(value.as_bytes()).ok()?,
             ))
         };
-        Some(Box::new(Recording {
+        Some(Box::new(CacheCopy {
             cache: self.clone(),
             key: self.store.place(primary, names, request),
             credentials: (!shared).then(|| self.store.accept(request)).flatten(),
@@ -291,7 +291,7 @@ impl Cache {
         if never_fills {
             let message = format!("the cached fallback has stored nothing: {why}");
             self.store.events.emit(
-                Kind::Gateway,
+                EventKind::Gateway,
                 &self.route,
                 message,
                 json!({ "skipped": NEVER_FILLS }),
@@ -305,7 +305,7 @@ impl Cache {
     }
 }
 
-impl Recording {
+impl CacheCopy {
     /// Adds a piece of the body, or gives up.
     pub fn append(mut self: Box<Self>, chunk: &[u8]) -> Option<Box<Self>> {
         if self.body.len() + chunk.len() > self.cache.store.max_entry {
@@ -323,7 +323,7 @@ impl Recording {
     /// Stores the answer, whose body has ended properly.
     pub fn finish(self, now: Instant) {
         let entries = &self.cache.store.entries;
-        let answer = Entry::Answer {
+        let answer = CacheEntry::Answer {
             headers: self.headers,
             body: self.body.into_boxed_slice().into(),
             stored: now,

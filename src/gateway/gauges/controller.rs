@@ -1,10 +1,10 @@
 //! The overload controller's signals and limits.
 
-use super::{Gauges, Reading, used_routes};
+use super::{GaugeSpec, Gauges, used_routes};
 use crate::guards::shedder::{CeilingReport, RouteReport, Signals, UpstreamReport};
 use crate::telemetry::Instrument::Gauge;
 
-const SIGNALS: [Reading<Signals>; 8] = [
+const SIGNALS: [GaugeSpec<Signals>; 8] = [
     (
         "corelane.response_time",
         "s",
@@ -55,7 +55,7 @@ const SIGNALS: [Reading<Signals>; 8] = [
     ),
 ];
 
-const CEILINGS: [Reading<CeilingReport>; 3] = [
+const CEILINGS: [GaugeSpec<CeilingReport>; 3] = [
     ("corelane.ceiling.limit", "", "A `system` ceiling.", |c| {
         Some(c.ceiling)
     }),
@@ -73,7 +73,7 @@ const CEILINGS: [Reading<CeilingReport>; 3] = [
     ),
 ];
 
-const UPSTREAMS: [Reading<UpstreamReport>; 6] = [
+const UPSTREAMS: [GaugeSpec<UpstreamReport>; 6] = [
     (
         "corelane.upstream.in_flight",
         "",
@@ -112,7 +112,7 @@ const UPSTREAMS: [Reading<UpstreamReport>; 6] = [
     ),
 ];
 
-const ROUTES: [Reading<RouteReport>; 3] = [
+const ROUTES: [GaugeSpec<RouteReport>; 3] = [
     (
         "corelane.route.baseline",
         "s",

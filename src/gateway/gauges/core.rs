@@ -1,11 +1,11 @@
 //! The verdict on each core route.
 
-use super::{Gauges, Reading, used_routes};
+use super::{GaugeSpec, Gauges, used_routes};
 use crate::findings::{RouteVerdict, Verdict};
 use crate::gateway::Status;
 use crate::telemetry::Instrument::Gauge;
 
-const FIGURES: [Reading<RouteVerdict>; 2] = [
+const FIGURES: [GaugeSpec<RouteVerdict>; 2] = [
     (
         "corelane.core.overdue_calls",
         "",

@@ -1,11 +1,11 @@
 //! Breakers, bulkheads, caches and servers.
 
-use super::{Gauges, Reading, used_routes};
+use super::{GaugeSpec, Gauges, used_routes};
 use crate::gateway::{BulkheadStatus, Status, UpstreamStatus};
-use crate::guards::breakers::{BreakerStatus, State};
+use crate::guards::breakers::{BreakerState, BreakerStatus};
 use crate::telemetry::Instrument::{Counter, Gauge};
 
-const BULKHEAD: [Reading<BulkheadStatus>; 3] = [
+const BULKHEAD: [GaugeSpec<BulkheadStatus>; 3] = [
     (
         "corelane.bulkhead.in_flight",
         "",
@@ -26,7 +26,7 @@ const BULKHEAD: [Reading<BulkheadStatus>; 3] = [
     ),
 ];
 
-const SERVERS: [Reading<UpstreamStatus>; 2] = [
+const SERVERS: [GaugeSpec<UpstreamStatus>; 2] = [
     (
         "corelane.upstream.servers",
         "",
@@ -79,9 +79,9 @@ fn breakers(gauges: &Gauges) {
     gauges.export(Gauge("corelane.breaker.state", "", help), |status, out| {
         each_breaker(status, |breaker, labels| {
             let state = match breaker.state {
-                State::Closed => 0.0,
-                State::HalfOpen => 1.0,
-                State::Open => 2.0,
+                BreakerState::Closed => 0.0,
+                BreakerState::HalfOpen => 1.0,
+                BreakerState::Open => 2.0,
             };
             out(state, &labels);
         });
@@ -92,9 +92,9 @@ fn breakers(gauges: &Gauges) {
         |status, out| {
             each_breaker(status, |breaker, [index, class, route]| {
                 for (state, count) in [
-                    (State::Open, breaker.opened),
-                    (State::HalfOpen, breaker.half_opened),
-                    (State::Closed, breaker.closed),
+                    (BreakerState::Open, breaker.opened),
+                    (BreakerState::HalfOpen, breaker.half_opened),
+                    (BreakerState::Closed, breaker.closed),
                 ] {
                     if count > 0 || super::is_small(status) {
                         out(count as f64, &[index, class, route, ("to", state.as_str())]);

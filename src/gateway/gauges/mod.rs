@@ -39,7 +39,7 @@ struct Gauges<'a> {
 }
 
 /// A metric's name, unit and description, and how its value is read from a `T`.
-type Reading<T> = (
+type GaugeSpec<T> = (
     &'static str,
     &'static str,
     &'static str,
@@ -58,7 +58,7 @@ impl Gauges<'_> {
     }
 
     /// Gauges with no labels, which are read from one `part` of the status.
-    fn plain<T: 'static>(&self, readings: &[Reading<T>], part: fn(&Status) -> &T) {
+    fn plain<T: 'static>(&self, readings: &[GaugeSpec<T>], part: fn(&Status) -> &T) {
         for &(name, unit, help, value) in readings {
             self.export(Instrument::Gauge(name, unit, help), move |status, out| {
                 if let Some(value) = value(part(status)) {
@@ -71,7 +71,7 @@ impl Gauges<'_> {
     /// Gauges with a series for each of `items`, whose name is the value of `label`.
     fn each<T: 'static>(
         &self,
-        readings: &[Reading<T>],
+        readings: &[GaugeSpec<T>],
         label: &'static str,
         items: fn(&Status) -> Vec<(&str, &T)>,
     ) {

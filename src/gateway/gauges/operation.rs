@@ -1,11 +1,11 @@
 //! The process, its policy file, switches, Redis and the deferred queue.
 
-use super::{Gauges, Reading, is_small};
+use super::{GaugeSpec, Gauges, is_small};
 use crate::gateway::{CertificateStatus, Status};
 use crate::state::{Backlog, Presence, SwitchStatus};
 use crate::telemetry::Instrument::{Counter, Gauge};
 
-const PROCESS: [Reading<Status>; 6] = [
+const PROCESS: [GaugeSpec<Status>; 6] = [
     (
         "corelane.start_time",
         "s",
@@ -41,7 +41,7 @@ const PROCESS: [Reading<Status>; 6] = [
     ),
 ];
 
-const SHARED: [Reading<Status>; 5] = [
+const SHARED: [GaugeSpec<Status>; 5] = [
     ("corelane.redis.up", "", "1 while Redis answers.", |s| {
         Some(s.state.cluster.as_ref()?.connected.into())
     }),
@@ -74,21 +74,21 @@ const SHARED: [Reading<Status>; 5] = [
     ),
 ];
 
-const CERTIFICATES: [Reading<CertificateStatus>; 1] = [(
+const CERTIFICATES: [GaugeSpec<CertificateStatus>; 1] = [(
     "corelane.certificate.expiry",
     "s",
     "When a certificate expires, in Unix time.",
     |c| Some(c.expires.as_second() as f64),
 )];
 
-const SWITCHES: [Reading<SwitchStatus>; 1] = [(
+const SWITCHES: [GaugeSpec<SwitchStatus>; 1] = [(
     "corelane.switch.off",
     "",
     "1 while a switch is off, by hand or by the level.",
     |s| Some(s.off.into()),
 )];
 
-const BACKLOGS: [Reading<Backlog>; 3] = [
+const BACKLOGS: [GaugeSpec<Backlog>; 3] = [
     (
         "corelane.deferred.waiting",
         "",

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::period::ByPriority;
-use crate::gateway::{Gateway, Scope};
+use crate::gateway::{Gateway, ReplicaScope};
 use crate::state::{Grain, Packed, Stored};
 
 /// How many single seconds are kept.
@@ -88,7 +88,7 @@ impl Gateway {
     pub async fn chart(
         self: &Arc<Self>,
         span: Range<i64>,
-        scope: Scope,
+        scope: ReplicaScope,
     ) -> impl FnOnce() -> Chart + use<> {
         /// The part of a stored period that a chart needs.
         #[derive(Deserialize)]

@@ -19,7 +19,7 @@ pub(super) use self::timeline::Timeline;
 use super::Gateway;
 use crate::clock;
 use crate::events::timestamp;
-use crate::state::{Batch, Packed};
+use crate::state::{ArchiveBatch, Packed};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The pause after a save is this many times as long as its packing took, so thousands of busy
@@ -69,7 +69,7 @@ impl Gateway {
         let (gateway, began) = (self.clone(), clock::now());
         let pack = move || {
             let unsaved = gateway.timeline.lock().take_unsaved();
-            Batch {
+            ArchiveBatch {
                 learned: (!unsaved.is_empty()).then(|| Packed::of(&gateway.assessor.learned())),
                 rows: unsaved
                     .iter()

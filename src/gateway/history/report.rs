@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chart::moment;
 use super::period::{Period, RouteCounts};
-use crate::events::{Event, Kind, Query, timestamp};
+use crate::events::{Event, EventKind, Query, timestamp};
 use crate::findings::{CapacityStatus, Episode, episodes};
 use crate::gateway::Gateway;
 use crate::state::{Grain, KEPT_SECONDS, Stored};
@@ -118,7 +118,8 @@ impl Gateway {
         let mut episodes = episodes(&events, |replica| last_seen.get(replica).copied());
         episodes.retain(|it| it.start < until && it.end.is_none_or(|end| end >= since));
         let is_order = |it: &&Arc<Event>| {
-            matches!(it.kind, Kind::Switch | Kind::Level) && (since..until).contains(&it.time)
+            matches!(it.kind, EventKind::Switch | EventKind::Level)
+                && (since..until).contains(&it.time)
         };
         let mut orders: Vec<_> = events.iter().filter(is_order).cloned().collect();
         orders.sort_by_key(|order| order.time);

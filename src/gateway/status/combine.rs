@@ -5,13 +5,13 @@ use std::collections::btree_map::Entry;
 
 use super::{BulkheadStatus, RouteStatus, Status, UpstreamStatus};
 use crate::findings::RouteVerdict;
-use crate::guards::breakers::{BreakerStatus, State};
+use crate::guards::breakers::{BreakerState, BreakerStatus};
 use crate::guards::shedder::{
-    CeilingReport, EndpointReport, HeldBack, Report, RouteReport, ServerStatus, Signals,
+    CeilingReport, EndpointReport, HeldBack, OverloadReport, RouteReport, ServerStatus, Signals,
     UpstreamReport,
 };
 use crate::state::Backlog;
-use crate::telemetry::Traffic;
+use crate::telemetry::TrafficReport;
 
 pub(super) trait Combine {
     /// Takes in another replica's figures for the same thing.
@@ -109,7 +109,7 @@ impl Combine for RouteVerdict {
     }
 }
 
-impl Combine for Traffic {
+impl Combine for TrafficReport {
     fn add(&mut self, other: Self) {
         let weights = (self.recent.admitted, other.recent.admitted);
         self.p50_ms = match self.p50_ms.zip(other.p50_ms) {
@@ -136,8 +136,8 @@ impl Combine for BreakerStatus {
     fn add(&mut self, mut other: Self) {
         let strictness = |it: &Self| {
             (
-                it.state == State::Open,
-                it.state == State::HalfOpen,
+                it.state == BreakerState::Open,
+                it.state == BreakerState::HalfOpen,
                 -it.admitting,
             )
         };
@@ -184,7 +184,7 @@ impl Combine for Backlog {
     }
 }
 
-impl Combine for Report {
+impl Combine for OverloadReport {
     fn add(&mut self, other: Self) {
         self.signals.add(other.signals);
         add_by(&mut self.ceilings, other.ceilings, |it| it.name.clone());

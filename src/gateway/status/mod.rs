@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attention::{Notice, Tone};
 pub use self::core::CoreStatus;
-pub use self::replicas::Scope;
+pub use self::replicas::ReplicaScope;
 pub(super) use self::replicas::{Gathered, answer_replicas};
 use super::snapshot::Route;
 use super::{CertificateStatus, Gateway};
@@ -24,7 +24,7 @@ pub use crate::guards::bulkhead::BulkheadStatus;
 use crate::guards::{breakers::BreakerStatus, shedder};
 use crate::policy::{Class, Fallback, Mode, Network, Priority};
 use crate::reason::FallbackKind;
-use crate::telemetry::Traffic;
+use crate::telemetry::TrafficReport;
 use crate::{clock, state};
 
 /// The gateway at one moment.
@@ -56,10 +56,10 @@ pub struct Status {
     /// Each upstream, by name.
     pub upstreams: Vec<UpstreamStatus>,
     /// The controller's limits and signals.
-    pub overload: shedder::Report,
+    pub overload: shedder::OverloadReport,
     /// Switches, the level, replicas and the deferred queue.
     #[serde(flatten)]
-    pub state: state::Report,
+    pub state: state::StateReport,
 }
 
 /// How reading the policy has gone.
@@ -99,7 +99,7 @@ pub struct RouteStatus {
     /// The verdict on it, if it is core.
     pub core: Option<RouteVerdict>,
     /// Its requests.
-    pub traffic: Traffic,
+    pub traffic: TrafficReport,
     /// Its breakers.
     pub breakers: Vec<BreakerStatus>,
     /// The default breakers of its endpoints, where they refuse some calls.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Notice, RouteStatus, Status, Tone};
-use crate::guards::breakers::{BreakerStatus, State};
+use crate::guards::breakers::{BreakerState, BreakerStatus};
 use crate::guards::shedder::{AtFault, UpstreamReport};
 use crate::reason::Reason;
 
@@ -58,13 +58,18 @@ pub(super) fn notices(status: &Status) -> Vec<Notice> {
 
 /// The breakers of an auxiliary route that refuse calls: its own, or else its endpoints'.
 fn refusing(route: &RouteStatus) -> impl Iterator<Item = &BreakerStatus> {
-    let refuses = |it: &&BreakerStatus| it.state != State::Closed || it.admitting < 1.0;
+    let refuses = |it: &&BreakerStatus| it.state != BreakerState::Closed || it.admitting < 1.0;
     let own = route
         .breakers
         .iter()
         .filter(refuses)
         .filter(|it| it.endpoint.is_none());
-    let own = own.max_by_key(|it| (it.state == State::Open, it.state == State::HalfOpen));
+    let own = own.max_by_key(|it| {
+        (
+            it.state == BreakerState::Open,
+            it.state == BreakerState::HalfOpen,
+        )
+    });
     let endpoints = route
         .endpoint_breakers
         .iter()
@@ -76,10 +81,10 @@ fn refusing(route: &RouteStatus) -> impl Iterator<Item = &BreakerStatus> {
 
 fn breakers(routes: &[RouteStatus]) -> Vec<Notice> {
     let words = [
-        (State::Open, Tone::Bad, "breaker open"),
-        (State::HalfOpen, Tone::Bad, "breaker half-open"),
+        (BreakerState::Open, Tone::Bad, "breaker open"),
+        (BreakerState::HalfOpen, Tone::Bad, "breaker half-open"),
         (
-            State::Closed,
+            BreakerState::Closed,
             Tone::Warn,
             "breaker letting traffic back gradually",
         ),

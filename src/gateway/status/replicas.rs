@@ -22,7 +22,7 @@ const TOGETHER: Duration = Duration::from_millis(50);
 /// Whose figures are wanted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
-pub enum Scope {
+pub enum ReplicaScope {
     /// Those of the replica that is asked.
     #[default]
     Own,
@@ -32,7 +32,7 @@ pub enum Scope {
     Replica(String),
 }
 
-impl From<String> for Scope {
+impl From<String> for ReplicaScope {
     fn from(word: String) -> Self {
         if word == "all" {
             Self::All
@@ -44,7 +44,7 @@ impl From<String> for Scope {
 
 /// What one replica shows to another.
 #[derive(Serialize, Deserialize)]
-struct View {
+struct ReplicaView {
     status: Status,
     seconds: Vec<Point>,
 }
@@ -55,7 +55,7 @@ pub(in crate::gateway) struct Gathered(tokio::sync::Mutex<Option<(Instant, Views
 
 impl Gateway {
     /// The views of the other replicas that `scope` covers.
-    pub async fn views(&self, scope: &Scope) -> Views {
+    pub async fn views(&self, scope: &ReplicaScope) -> Views {
         if self.is_alone_in(scope) {
             return Views::new();
         }
@@ -70,16 +70,16 @@ impl Gateway {
     }
 
     /// The status within `scope`, given its `views`; none if it is one replica that gave none.
-    pub fn status_of(&self, scope: &Scope, views: &Views) -> Option<Status> {
+    pub fn status_of(&self, scope: &ReplicaScope, views: &Views) -> Option<Status> {
         let (mut others, mut missing) = (Vec::new(), Vec::new());
         for (name, view) in views {
-            match view.as_ref().and_then(Packed::unpack::<View>) {
+            match view.as_ref().and_then(Packed::unpack::<ReplicaView>) {
                 Some(view) => others.push(view.status),
                 None => missing.push(name),
             }
         }
         let mut first = self.figures();
-        if *scope != Scope::All && !self.is_alone_in(scope) {
+        if *scope != ReplicaScope::All && !self.is_alone_in(scope) {
             let switches = first.state.switches;
             first = others.pop()?;
             first.state.switches = switches;
@@ -92,11 +92,11 @@ impl Gateway {
     }
 
     /// The last five minutes within `scope`, given its `views`.
-    pub fn seconds_of(&self, scope: &Scope, views: &Views) -> Chart {
+    pub fn seconds_of(&self, scope: &ReplicaScope, views: &Views) -> Chart {
         let views = views
             .iter()
-            .filter_map(|(_, view)| view.as_ref()?.unpack::<View>());
-        let own = (*scope == Scope::All || self.is_alone_in(scope))
+            .filter_map(|(_, view)| view.as_ref()?.unpack::<ReplicaView>());
+        let own = (*scope == ReplicaScope::All || self.is_alone_in(scope))
             .then(|| self.timeline.lock().seconds());
         Chart::of_seconds(
             views.map(|view| view.seconds).chain(own).flatten(),
@@ -104,15 +104,15 @@ impl Gateway {
         )
     }
 
-    fn is_alone_in(&self, scope: &Scope) -> bool {
+    fn is_alone_in(&self, scope: &ReplicaScope) -> bool {
         match scope {
-            Scope::Own => true,
-            Scope::All => false,
-            Scope::Replica(name) => name == self.state.replica(),
+            ReplicaScope::Own => true,
+            ReplicaScope::All => false,
+            ReplicaScope::Replica(name) => name == self.state.replica(),
         }
     }
 
-    fn view(&self) -> View {
+    fn view(&self) -> ReplicaView {
         let mut status = self.figures();
         status.state.switches.clear();
         if status.routes.len() > MAX_SHOWN {
@@ -126,11 +126,11 @@ impl Gateway {
                 .retain(|name, _| shown.contains(name));
         }
         let seconds = self.timeline.lock().seconds();
-        View { status, seconds }
+        ReplicaView { status, seconds }
     }
 }
 
-impl Scope {
+impl ReplicaScope {
     /// Whether it takes in the replica called `name`. The history of the one that is asked is the
     /// cluster's, since that holds its predecessors.
     pub(in crate::gateway) fn covers(&self, name: &str) -> bool {

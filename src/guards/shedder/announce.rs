@@ -5,11 +5,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::admission::overload::{Cause, LawNotice, RouteId, Shed};
-use crate::events::Kind;
+use crate::admission::overload::{Cause, LawNotice, RouteId, ShedCause};
+use crate::events::EventKind;
 
 pub(super) struct Announcement {
-    pub(super) kind: Kind,
+    pub(super) kind: EventKind,
     pub(super) subject: String,
     pub(super) message: String,
     pub(super) figures: Value,
@@ -17,7 +17,7 @@ pub(super) struct Announcement {
 
 /// The route and endpoint at fault.
 pub(super) fn at_fault<'a>(
-    shed: &'a Shed,
+    shed: &'a ShedCause,
     routes: &'a HashMap<RouteId, String>,
 ) -> Option<(&'a str, &'a str)> {
     let (route, shape) = shed.endpoint.as_ref()?;
@@ -61,7 +61,7 @@ pub(super) fn announce(
             let mut figures = figures_of(cause);
             (figures["limit"], figures["shadow"]) = (json!(limit), json!(shadow));
             (
-                Kind::Shedding,
+                EventKind::Shedding,
                 format!("{verb} {traffic}: {cause}.{holding}"),
                 figures,
             )
@@ -81,7 +81,7 @@ pub(super) fn announce(
             let figures =
                 json!({ "state": "stopped", "shed": shed, "seconds": lasted, "shadow": shadow });
             (
-                Kind::Shedding,
+                EventKind::Shedding,
                 format!("{verb} shedding {traffic}, after {shed} in {time}."),
                 figures,
             )
@@ -92,12 +92,12 @@ pub(super) fn announce(
                  The service needs more capacity, unless what it calls is hanging. Core is still \
                  forwarded at once, except on routes with `over_capacity: queue`."
             );
-            (Kind::CoreOverCapacity, message, figures_of(cause))
+            (EventKind::CoreOverCapacity, message, figures_of(cause))
         }
         LawNotice::CoreWithinCapacity => {
             let message = format!("Core traffic no longer exceeds the capacity of {upstream}.");
             (
-                Kind::CoreOverCapacity,
+                EventKind::CoreOverCapacity,
                 message,
                 json!({ "state": "stopped" }),
             )

@@ -26,12 +26,12 @@ pub struct HeldBack {
 }
 
 /// Callers with their refusals.
-type Counts = Vec<(Who, u32)>;
+type CallerCounts = Vec<(Who, u32)>;
 
 #[derive(Default)]
 pub(super) struct Refusals {
     /// In this window and the one before: by key, and by address.
-    windows: [[Counts; 2]; 2],
+    windows: [[CallerCounts; 2]; 2],
     opened: Seconds,
 }
 
@@ -81,7 +81,7 @@ impl Refusals {
     }
 }
 
-fn count(counts: &mut Counts, who: Who) {
+fn count(counts: &mut CallerCounts, who: Who) {
     if let Some((_, count)) = counts.iter_mut().find(|(other, _)| other == &who) {
         *count += 1;
     } else if counts.len() < WATCHED {

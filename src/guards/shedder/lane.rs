@@ -14,7 +14,7 @@ use super::lane_lock::LaneLock;
 use super::shed::Shed;
 use super::slot::Slot;
 use crate::admission::overload::{
-    CallEnd, Caller, Cause, Decision, Place, Rank, Reporter, Request,
+    CallEnd, Caller, Cause, Decision, QueuePlace, Rank, Reporter, Request,
 };
 use crate::admission::shapes::Shape;
 use crate::guards::caller::Who;
@@ -54,7 +54,7 @@ pub struct Waiting {
     lane: Lane,
     caller: Caller,
     /// `None` once the verdict has been taken.
-    place: Option<Place>,
+    place: Option<QueuePlace>,
     verdict: oneshot::Receiver<Result<Grant, Shed>>,
 }
 

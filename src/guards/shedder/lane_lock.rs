@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 use slab::Slab;
 
 use super::lane_entry::LaneEntry;
-use super::upstream_control::State;
+use super::upstream_control::ControlState;
 use crate::admission::breaker::Board;
 
 /// A lane's hold on its upstream, so that the breakers and the controller decide under one lock.
@@ -15,7 +15,7 @@ use crate::admission::breaker::Board;
 /// dropping an unfinished slot or a probe's unsettled permit, since those lock too.
 pub struct LaneLock<'a> {
     pub(super) lane: &'a Arc<LaneEntry>,
-    state: Option<MutexGuard<'a, State>>,
+    state: Option<MutexGuard<'a, ControlState>>,
 }
 
 impl<'a> LaneLock<'a> {
@@ -33,12 +33,12 @@ impl<'a> LaneLock<'a> {
         &mut self.state().boards
     }
 
-    pub(super) fn state(&mut self) -> &mut State {
+    pub(super) fn state(&mut self) -> &mut ControlState {
         (self.state).get_or_insert_with(|| self.lane.control.state.lock())
     }
 
     /// The state for a new request, which the tick must then look after.
-    pub(super) fn wake(&mut self) -> &mut State {
+    pub(super) fn wake(&mut self) -> &mut ControlState {
         let (control, state) = (&self.lane.control, self.state());
         control.wake(state);
         state

@@ -36,7 +36,7 @@ pub use self::lane_lock::LaneLock;
 pub use self::pace::Pace;
 use self::replica_control::ReplicaControl;
 pub use self::report::*;
-pub use self::roster::{Roster, ServerStatus, Trouble};
+pub use self::roster::{ServerRoster, ServerStatus, Trouble};
 pub use self::shed::Shed;
 pub use self::slot::Slot;
 pub use self::survey::SecondSurvey;
@@ -132,8 +132,8 @@ impl Shedder {
     }
 
     /// The servers of an upstream. Asked once per load, after `configure`.
-    pub fn roster(&self, upstream: &str) -> Roster {
-        Roster(self.layout.lock().controls[upstream].clone())
+    pub fn roster(&self, upstream: &str) -> ServerRoster {
+        ServerRoster(self.layout.lock().controls[upstream].clone())
     }
 
     /// The lane of a route to its upstream, or to one of its fallback upstreams (`alternate` is

@@ -19,7 +19,7 @@ const IDLE_RATE: f64 = 0.01;
 
 /// The controller at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct OverloadReport {
     /// The whole replica's signals.
     pub signals: Signals,
     /// The `system` ceilings that the policy sets.
@@ -150,7 +150,7 @@ pub struct EndpointReport {
 
 impl Shedder {
     /// The current limits and signals. It takes time in proportion to the number of routes.
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> OverloadReport {
         let now = self.replica.now();
         let last_second = self.controller.lock().last_second(now);
         let layout = self.layout.lock();
@@ -180,7 +180,7 @@ impl Shedder {
             scheduling_delay_seconds: delay.unwrap_or_default().as_secs_f64(),
             swamped: workers.iter().find_map(|(_, cause)| *cause),
         };
-        Report {
+        OverloadReport {
             ceilings: self
                 .replica
                 .ceilings(|ceilings| signals.against(ceilings, now)),

@@ -3,15 +3,15 @@
 use serde_json::json;
 
 use crate::admission::overload::{STALE_AFTER, Seconds};
-use crate::events::{Events, Kind};
-use crate::signals::orca::Malformed;
+use crate::events::{EventKind, Events};
+use crate::signals::orca::BadReport;
 
 /// What is wrong with an upstream's reports. A problem is kept for a while after it was last
 /// seen, so that one bad server among good ones makes one event.
 #[derive(Default)]
 pub(super) struct Reports {
     has_sent_headers: bool,
-    malformed: Option<(Malformed, Seconds)>,
+    malformed: Option<(BadReport, Seconds)>,
     /// When the answers since the last header began, and when the latest came.
     silent: Option<(Seconds, Seconds)>,
     scrape: Option<(String, Seconds)>,
@@ -19,7 +19,7 @@ pub(super) struct Reports {
 }
 
 impl Reports {
-    pub(super) fn on_header(&mut self, malformed: Option<Malformed>, now: Seconds) {
+    pub(super) fn on_header(&mut self, malformed: Option<BadReport>, now: Seconds) {
         (self.has_sent_headers, self.silent) = (true, None);
         let lasting = self.malformed.filter(|(_, at)| now - at < STALE_AFTER);
         self.malformed = malformed.map(|problem| (problem, now)).or(lasting);
@@ -80,7 +80,7 @@ impl News {
             None => format!("The load reports of {upstream} are in order again."),
         };
         events.emit(
-            Kind::Signal,
+            EventKind::Signal,
             upstream,
             message,
             json!({ "problem": self.0 }),
@@ -110,7 +110,7 @@ mod tests {
         let mut reports = Reports::default();
         let mut news = 0;
         for step in 0..100 {
-            reports.on_header((step % 3 == 0).then_some(Malformed::Form), f64::from(step));
+            reports.on_header((step % 3 == 0).then_some(BadReport::Form), f64::from(step));
             news += i32::from(reports.news().is_some());
         }
         assert_eq!(news, 1);

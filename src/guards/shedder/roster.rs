@@ -10,12 +10,12 @@ use super::addresses::Addresses;
 use super::upstream_control::UpstreamControl;
 use crate::admission::servers::Member;
 pub use crate::admission::servers::Trouble;
-use crate::events::Kind;
+use crate::events::EventKind;
 use crate::server::Server;
 
 /// The health of one upstream's servers. It outlives every edit to the upstream.
 #[derive(Clone)]
-pub struct Roster(pub(super) Arc<UpstreamControl>);
+pub struct ServerRoster(pub(super) Arc<UpstreamControl>);
 
 /// One server, as `status` shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct ServerStatus {
     pub response_time_seconds: Option<f64>,
 }
 
-impl Roster {
+impl ServerRoster {
     /// Replaces the list. A server that stays keeps its health. One that joins waits for its first
     /// health check, if it is to be `checked`.
     pub fn set(&self, servers: &[(Member, Arc<Server>)], sticky: bool, checked: bool) {
@@ -179,6 +179,6 @@ impl Roster {
         let message = format!("{} {what}", server.address);
         self.0
             .events
-            .emit(Kind::Server, &self.0.name, message, figures);
+            .emit(EventKind::Server, &self.0.name, message, figures);
     }
 }

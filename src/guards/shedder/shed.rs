@@ -16,8 +16,8 @@ pub struct Shed {
     pub endpoint: Option<Arc<str>>,
 }
 
-impl From<overload::Shed> for Shed {
-    fn from(shed: overload::Shed) -> Self {
+impl From<overload::ShedCause> for Shed {
+    fn from(shed: overload::ShedCause) -> Self {
         Self {
             signal: shed.cause.signal,
             limit: shed.limit,

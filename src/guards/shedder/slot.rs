@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::addresses::Grant;
 use super::lane_entry::LaneEntry;
 use super::lane_lock::LaneLock;
-use super::upstream_control::State;
+use super::upstream_control::ControlState;
 use crate::admission::overload::{CallEnd, CallId, Caller, Seconds};
 use crate::clock;
 use crate::server::Server;
@@ -110,7 +110,7 @@ impl Slot {
     fn tell<T>(
         &self,
         now: Instant,
-        news: impl FnOnce(&mut State, CallId, Seconds) -> T,
+        news: impl FnOnce(&mut ControlState, CallId, Seconds) -> T,
     ) -> Option<T> {
         let (control, now) = self.lane.at(now);
         self.call

@@ -8,10 +8,10 @@ use tokio::time::MissedTickBehavior;
 
 use super::announce::announce;
 use super::upstream_control::UpstreamControl;
-use super::{Roster, Shedder};
+use super::{ServerRoster, Shedder};
 use crate::admission::overload::{RANKS, Reporter, Seconds, TICK, UpstreamLaw, Upstreams};
 use crate::clock;
-use crate::signals::{Host, Scraper};
+use crate::signals::{HostSensor, Scraper};
 
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
 /// The time between ticks while requests only trickle in, and none is in flight.
@@ -77,7 +77,7 @@ impl Shedder {
     }
 
     async fn watch_host(&self) {
-        let mut host = Host::new(clock::now());
+        let mut host = HostSensor::new(clock::now());
         let mut pause = Duration::from_millis(250);
         loop {
             tokio::time::sleep(pause).await;
@@ -124,7 +124,7 @@ impl Shedder {
 
 /// Emits an upstream's events, and says whether it still needs ticks.
 fn review_upstream(control: &Arc<UpstreamControl>, now: Seconds) -> bool {
-    Roster(control.clone()).announce_ejections();
+    ServerRoster(control.clone()).announce_ejections();
     let mut state = control.state.lock();
     let notices = state.law.notices(now).into_iter();
     let announcements: Vec<_> = notices

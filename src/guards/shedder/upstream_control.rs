@@ -14,7 +14,7 @@ use super::held_back::Refusals;
 use super::replica_control::ReplicaControl;
 use super::reports::Reports;
 use crate::admission::breaker::Board;
-use crate::admission::overload::Place;
+use crate::admission::overload::QueuePlace;
 use crate::admission::overload::RouteId;
 use crate::admission::overload::UpstreamLaw;
 use crate::events::Events;
@@ -26,7 +26,7 @@ pub(super) struct UpstreamControl {
     pub(super) events: Events,
     /// Whether some server may be avoided.
     pub(super) troubled: watch::Sender<bool>,
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<ControlState>,
 }
 
 /// The upstreams that have had a request since they were last at rest, until the tick takes them.
@@ -36,12 +36,12 @@ pub(super) struct Woken {
     pub(super) bell: Notify,
 }
 
-pub(super) struct State {
+pub(super) struct ControlState {
     pub(super) law: UpstreamLaw,
     pub(super) boards: Slab<Box<Board>>,
     /// Whether the tick has it on its list.
     pub(super) awake: bool,
-    pub(super) waiters: HashMap<Place, oneshot::Sender<Result<Grant, Shed>>>,
+    pub(super) waiters: HashMap<QueuePlace, oneshot::Sender<Result<Grant, Shed>>>,
     pub(super) routes: HashMap<RouteId, String>,
     pub(super) addresses: Addresses,
     pub(super) refusals: Refusals,
@@ -62,7 +62,7 @@ impl UpstreamControl {
             woken,
             events,
             troubled: watch::Sender::new(false),
-            state: Mutex::new(State {
+            state: Mutex::new(ControlState {
                 law: UpstreamLaw::new(id, fastrand::u64(..)),
                 boards: Slab::new(),
                 addresses: Addresses::default(),
@@ -76,7 +76,7 @@ impl UpstreamControl {
     }
 
     /// Puts it on the tick's list. `state` is its own.
-    pub(super) fn wake(self: &Arc<Self>, state: &mut State) {
+    pub(super) fn wake(self: &Arc<Self>, state: &mut ControlState) {
         if !state.awake {
             state.awake = true;
             self.woken.controls.lock().push(self.clone());
@@ -85,7 +85,7 @@ impl UpstreamControl {
     }
 }
 
-impl State {
+impl ControlState {
     /// Tells waiting requests their verdicts. That happens under the lock, so that one who gives
     /// up finds either its place or its verdict.
     pub(super) fn deliver(&mut self) {

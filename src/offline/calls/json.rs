@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::nginx::{request_line, stamp};
 use super::number::exact_decimal;
-use super::{Request, Stamp};
+use super::{LoggedRequest, Stamp};
 use crate::admission::Outcome;
 use crate::reason::{Doing, Reason};
 
@@ -50,7 +50,7 @@ const FINISH: [&str; 7] = [
 
 /// Why a line holds no call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Flaw {
+pub(super) enum JsonFlaw {
     #[error("no JSON object")]
     Json,
     #[error("no `method` and `path`, nor a `request` such as \"GET /path HTTP/1.1\"")]
@@ -67,18 +67,18 @@ pub(super) enum Flaw {
 }
 
 /// One line.
-pub(super) struct Record(Value);
+pub(super) struct JsonLine(Value);
 
-impl Record {
-    pub(super) fn parse(text: &str) -> Result<Self, Flaw> {
+impl JsonLine {
+    pub(super) fn parse(text: &str) -> Result<Self, JsonFlaw> {
         let value = serde_json::from_str(text).ok().filter(Value::is_object);
-        value.map(Self).ok_or(Flaw::Json)
+        value.map(Self).ok_or(JsonFlaw::Json)
     }
 
-    pub(super) fn request(&self) -> Result<Request<'_>, Flaw> {
+    pub(super) fn request(&self) -> Result<LoggedRequest<'_>, JsonFlaw> {
         let apart = || Some((self.text(&METHOD)?, None, self.text(&TARGET)?));
         let whole = self.text(&["request"]).and_then(request_line);
-        let (method, authority, target) = whole.or_else(apart).ok_or(Flaw::Request)?;
+        let (method, authority, target) = whole.or_else(apart).ok_or(JsonFlaw::Request)?;
         let is_own = self.has("outcome") && self.has("route") && self.has("class");
         let outcome = is_own.then(|| self.own_outcome()).transpose()?.flatten();
         let status = match self.scalar(&STATUS).map(|status| status.parse()) {
@@ -86,22 +86,22 @@ impl Record {
             // Envoy's word, and the gateway's, for a client that left before its answer.
             Some(Ok(0)) => 499,
             None if is_own => 499,
-            _ => return Err(Flaw::Status),
+            _ => return Err(JsonFlaw::Status),
         };
         let waited = self.decimal(&["queued_ms"]).unwrap_or_default();
         let duration = self
             .duration()
-            .ok_or(Flaw::Duration)?
+            .ok_or(JsonFlaw::Duration)?
             .saturating_sub(waited);
         let start = self.time(if is_own { &["timestamp"] } else { &START });
         let stamp = match start {
             Some((start, _)) => Stamp::Finish(start + waited + duration),
-            None => match self.time(&FINISH).ok_or(Flaw::Time)? {
+            None => match self.time(&FINISH).ok_or(JsonFlaw::Time)? {
                 (finish, true) => Stamp::Finish(finish),
                 (second, false) => Stamp::Second(second),
             },
         };
-        Ok(Request {
+        Ok(LoggedRequest {
             stamp,
             duration,
             status,
@@ -114,7 +114,7 @@ impl Record {
     }
 
     /// What the gateway's own log knows beyond the status, which may be a fallback's.
-    fn own_outcome(&self) -> Result<Option<Outcome>, Flaw> {
+    fn own_outcome(&self) -> Result<Option<Outcome>, JsonFlaw> {
         let reason = self
             .0
             .get("reason")
@@ -126,7 +126,7 @@ impl Record {
             // The route's `failure` judges a status that came from the upstream.
             Some(Reason::UpstreamError) if answered && !self.has("fallback") => Ok(None),
             Some(reason) if reason.doing() == Doing::Upstream => Ok(Some(Outcome::Failure)),
-            _ if self.has("reason") || self.0["class"] == "none" => Err(Flaw::NotForwarded),
+            _ if self.has("reason") || self.0["class"] == "none" => Err(JsonFlaw::NotForwarded),
             _ => Ok(None),
         }
     }

@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use http::{HeaderMap, Method};
 
 use self::lines::Lines;
-pub use self::sorted::Calls;
+pub use self::sorted::SortedCalls;
 use self::table::Table;
 use super::{decoded, excerpt, printable};
 use crate::admission::Outcome;
@@ -47,12 +47,12 @@ pub struct RecordedCall {
     /// How it ended.
     pub outcome: Outcome,
     /// What tells its endpoint, if that was recorded and its route has a breaker for each.
-    pub target: Option<Box<Target>>,
+    pub target: Option<Box<Requested>>,
 }
 
 /// What a recorded call asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct Requested {
     /// Its method.
     pub method: Method,
     /// Its path, with no query.
@@ -80,7 +80,7 @@ impl Skipped {
 }
 
 /// A row of a table.
-struct Entry<'a> {
+struct TableRow<'a> {
     start: Duration,
     duration: Duration,
     status: u16,
@@ -89,7 +89,7 @@ struct Entry<'a> {
 
 /// A line of an access log.
 #[derive(Debug, PartialEq, Eq)]
-struct Request<'a> {
+struct LoggedRequest<'a> {
     stamp: Stamp,
     duration: Duration,
     status: u16,
@@ -103,16 +103,16 @@ struct Request<'a> {
     outcome: Option<Outcome>,
 }
 
-impl Request<'_> {
+impl LoggedRequest<'_> {
     /// A query may hold secrets.
     fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
 
-    fn to_target(&self) -> Option<Box<Target>> {
+    fn to_target(&self) -> Option<Box<Requested>> {
         let answered = !matches!(self.status, 499 | 502 | 504);
         let path = self.path();
-        Some(Box::new(Target {
+        Some(Box::new(Requested {
             method: Method::from_bytes(self.method.as_bytes()).ok()?,
             path: path[..path.floor_char_boundary(MAX_PATH)].to_owned(),
             known: answered.then(|| !(400..500).contains(&self.status)),
@@ -138,7 +138,7 @@ struct Unspread {
 /// The calls of one or more files, matched to the routes of a policy.
 pub struct Recording<'a> {
     /// The calls that have a route.
-    pub calls: Calls,
+    pub calls: SortedCalls,
     /// How many calls were read, with a route or without.
     pub rows: u32,
     /// Rows that hold no call.
@@ -161,7 +161,7 @@ impl<'a> Recording<'a> {
     /// An empty recording. `host` stands in for that of log lines which name none.
     pub fn new(policy: &'a Policy, host: &'a str) -> Self {
         Self {
-            calls: Calls::default(),
+            calls: SortedCalls::default(),
             rows: 0,
             bad: Skipped::default(),
             unmatched: Skipped::default(),
@@ -248,14 +248,14 @@ impl<'a> Recording<'a> {
         let mut waiting = Unspread::default();
         while lines.advance()? {
             let text = String::from_utf8_lossy(&lines.text);
-            let record = json::Record::parse(&text);
+            let record = json::JsonLine::parse(&text);
             match record
                 .as_ref()
                 .map_err(|flaw| *flaw)
-                .and_then(json::Record::request)
+                .and_then(json::JsonLine::request)
             {
                 Ok(request) => self.add(name, lines.number, &request, &mut waiting)?,
-                Err(json::Flaw::NotForwarded) => self.not_forwarded += 1,
+                Err(json::JsonFlaw::NotForwarded) => self.not_forwarded += 1,
                 Err(_) if text.trim().is_empty() => {}
                 Err(flaw) => self.bad.add(name, lines.number, || flaw.to_string()),
             }
@@ -267,7 +267,7 @@ impl<'a> Recording<'a> {
         &mut self,
         file: &str,
         line: u64,
-        request: &Request,
+        request: &LoggedRequest,
         waiting: &mut Unspread,
     ) -> anyhow::Result<()> {
         let row = self.next_row()?;
@@ -318,7 +318,7 @@ impl<'a> Recording<'a> {
 
     /// The policy may have other routes than the one that wrote the log, so a request is matched
     /// afresh, unless its route needs what no log holds.
-    fn find(&self, request: &Request) -> Option<usize> {
+    fn find(&self, request: &LoggedRequest) -> Option<usize> {
         let logged = request.route.and_then(|name| self.names.get(name)).copied();
         let unmatchable = logged.filter(|&route| {
             let own = &self.routes[route].matches;
@@ -355,18 +355,18 @@ fn outcome(route: &Route, status: u16) -> Outcome {
 fn is_json(head: &[u8]) -> anyhow::Result<bool> {
     let text = String::from_utf8_lossy(head);
     let mut nearest = None;
-    for record in text.split(['\n', '\r']).flat_map(json::Record::parse) {
+    for record in text.split(['\n', '\r']).flat_map(json::JsonLine::parse) {
         match record.request() {
-            Ok(_) | Err(json::Flaw::NotForwarded) => return Ok(true),
+            Ok(_) | Err(json::JsonFlaw::NotForwarded) => return Ok(true),
             // A process's other messages often share its access log.
-            Err(json::Flaw::Request) => {}
+            Err(json::JsonFlaw::Request) => {}
             Err(flaw) => nearest = Some(flaw),
         }
     }
     match nearest.or(text
         .trim_start()
         .starts_with('{')
-        .then_some(json::Flaw::Request))
+        .then_some(json::JsonFlaw::Request))
     {
         Some(flaw) => bail!("the lines of this JSON log have {flaw}"),
         None => Ok(false),
@@ -378,7 +378,7 @@ fn recognise_log(head: &[u8]) -> anyhow::Result<()> {
     for line in String::from_utf8_lossy(head).split(['\n', '\r']) {
         match parser.parse(line) {
             Ok(_) => return Ok(()),
-            Err(nginx::Flaw::Request) => {}
+            Err(nginx::NginxFlaw::Request) => {}
             Err(flaw) => nearest = Some(flaw),
         }
     }

@@ -5,11 +5,11 @@
 use std::time::Duration;
 
 use super::number::exact_decimal;
-use super::{Request, Stamp, since_epoch};
+use super::{LoggedRequest, Stamp, since_epoch};
 
 /// Why a line holds no call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Flaw {
+pub(super) enum NginxFlaw {
     #[error("no request such as \"GET /path HTTP/1.1\", followed by a status")]
     Request,
     #[error("no time such as [31/Dec/2026:06:15:00 +0000]")]
@@ -26,10 +26,10 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn parse<'a>(&mut self, text: &'a str) -> Result<Request<'a>, Flaw> {
+    pub(super) fn parse<'a>(&mut self, text: &'a str) -> Result<LoggedRequest<'a>, NginxFlaw> {
         let (mut request, mut status, mut host) = (None, None, None);
         let (mut second, mut msec, mut labelled, mut bare) = (None, None, None, None);
-        for (label, value) in Fields(text) {
+        for (label, value) in LineValues(text) {
             match label {
                 "rt" | "request_time" | "req_time" | "reqtime" => labelled = seconds(value),
                 "host" | "http_host" | "vhost" => host = Some(value),
@@ -46,10 +46,12 @@ impl Parser {
             }
         }
         let status = status.filter(|status| (100..600).contains(status));
-        let ((method, authority, target), status) = request.zip(status).ok_or(Flaw::Request)?;
-        Ok(Request {
-            stamp: (msec.map(Stamp::Finish).or(second.map(Stamp::Second))).ok_or(Flaw::Time)?,
-            duration: labelled.or(bare).ok_or(Flaw::Duration)?,
+        let ((method, authority, target), status) =
+            request.zip(status).ok_or(NginxFlaw::Request)?;
+        Ok(LoggedRequest {
+            stamp: (msec.map(Stamp::Finish).or(second.map(Stamp::Second)))
+                .ok_or(NginxFlaw::Time)?,
+            duration: labelled.or(bare).ok_or(NginxFlaw::Duration)?,
             status,
             method,
             host: authority.or(host),
@@ -105,9 +107,9 @@ pub(super) fn request_line(value: &str) -> Option<(&str, Option<&str>, &str)> {
 }
 
 /// The values of a line, each with the `label=` or `some_time` before it, if any.
-struct Fields<'a>(&'a str);
+struct LineValues<'a>(&'a str);
 
-impl<'a> Iterator for Fields<'a> {
+impl<'a> Iterator for LineValues<'a> {
     type Item = (&'a str, &'a str);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -153,7 +155,7 @@ mod tests {
             "512 0.250 [shop-80] [] 10.2.0.4:80 17 0.248 502 5f2c",
         ] {
             let text = format!("{START} {end}");
-            let expected = Request {
+            let expected = LoggedRequest {
                 stamp: Stamp::Second(Duration::from_secs(1_893_456_005)),
                 duration: Duration::from_millis(250),
                 status: 502,
@@ -170,7 +172,7 @@ mod tests {
     #[test]
     fn msec_gives_the_exact_finish_and_is_not_taken_for_a_duration() {
         let text = format!("{START} 1893456005.125");
-        assert_eq!(Parser::default().parse(&text), Err(Flaw::Duration));
+        assert_eq!(Parser::default().parse(&text), Err(NginxFlaw::Duration));
         let text = format!("{text} 0.250 host=shop.example");
         let line = Parser::default().parse(&text).unwrap();
         assert_eq!(

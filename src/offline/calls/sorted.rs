@@ -11,14 +11,14 @@ use std::time::Duration;
 use anyhow::Context;
 use http::Method;
 
-use super::{RecordedCall, Target};
+use super::{RecordedCall, Requested};
 use crate::admission::Outcome;
 
 /// The bytes of calls that are sorted in memory at once: a million that have no paths.
 const BATCH: usize = 1_000_000 * size_of::<RecordedCall>();
 
 /// Recorded calls, which can be read any number of times.
-pub struct Calls {
+pub struct SortedCalls {
     batch_size: usize,
     batch: Vec<RecordedCall>,
     /// The bytes that the batch takes.
@@ -27,7 +27,7 @@ pub struct Calls {
     count: u64,
 }
 
-impl Default for Calls {
+impl Default for SortedCalls {
     fn default() -> Self {
         Self {
             batch_size: BATCH,
@@ -39,7 +39,7 @@ impl Default for Calls {
     }
 }
 
-impl Calls {
+impl SortedCalls {
     /// How many there are.
     pub fn count(&self) -> u64 {
         self.count
@@ -48,8 +48,8 @@ impl Calls {
     pub(super) fn push(&mut self, call: RecordedCall) -> anyhow::Result<()> {
         self.count += 1;
         let target = call.target.as_ref();
-        self.held +=
-            size_of::<RecordedCall>() + target.map_or(0, |it| size_of::<Target>() + it.path.len());
+        self.held += size_of::<RecordedCall>()
+            + target.map_or(0, |it| size_of::<Requested>() + it.path.len());
         self.batch.push(call);
         if self.held >= self.batch_size {
             self.held = 0;
@@ -157,7 +157,7 @@ fn read(file: &mut impl BufRead) -> io::Result<Option<RecordedCall>> {
         },
         target: match bytes(file)? {
             [0] => None,
-            [code] => Some(Box::new(Target {
+            [code] => Some(Box::new(Requested {
                 method: text(file)?.parse::<Method>().map_err(io::Error::other)?,
                 path: text(file)?,
                 known: (code > 1).then_some(code == 3),
@@ -173,9 +173,9 @@ mod tests {
     #[test]
     fn calls_come_back_whole_and_in_order_from_several_files_every_time() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut calls = Calls {
+        let mut calls = SortedCalls {
             batch_size: 64 * size_of::<RecordedCall>(),
-            ..Calls::default()
+            ..SortedCalls::default()
         };
         let mut expected = Vec::new();
         for row in 0..1000 {
@@ -187,7 +187,7 @@ mod tests {
                 outcome: [Outcome::Success, Outcome::Failure, Outcome::Abandoned]
                     [random.usize(..3)],
                 target: random.bool().then(|| {
-                    Box::new(Target {
+                    Box::new(Requested {
                         method: Method::PUT,
                         path: format!("/商品/{row}"),
                         known: [None, Some(false), Some(true)][random.usize(..3)],

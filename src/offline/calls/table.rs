@@ -7,7 +7,7 @@ use csv_core::ReadRecordResult;
 
 use super::lines::{Lines, MAX_LINE};
 use super::number::{Decimal, is_rounded};
-use super::{Entry, since_epoch};
+use super::{TableRow, since_epoch};
 use crate::offline::excerpt;
 
 const COLUMNS: [&str; 4] = ["start_ms", "route", "duration_ms", "status"];
@@ -19,14 +19,14 @@ const MAX_LINES_IN_ROW: usize = 20;
 const HEADER_LINES: usize = 50;
 
 /// Splits lines into cells.
-struct Row {
+struct CellSplitter {
     parser: csv_core::Reader,
     bytes: Vec<u8>,
     ends: Vec<usize>,
     cells: usize,
 }
 
-impl Row {
+impl CellSplitter {
     fn new(delimiter: u8) -> Self {
         Self {
             parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
@@ -83,7 +83,7 @@ impl Row {
 
 /// The layout of one file.
 pub(super) struct Table {
-    row: Row,
+    row: CellSplitter,
     columns: [usize; 4],
     /// The line of the header, or 0 for a part of a call log that has none.
     header: u64,
@@ -97,7 +97,7 @@ impl Table {
     pub(super) fn recognise(head: &[u8]) -> Result<Option<Self>, String> {
         let mut lacking = None;
         for delimiter in DELIMITERS {
-            let (mut lines, mut row) = (Lines::new(head), Row::new(delimiter));
+            let (mut lines, mut row) = (Lines::new(head), CellSplitter::new(delimiter));
             for _ in 0..HEADER_LINES {
                 if !lines.advance().unwrap_or(false) || !row.read(&mut lines).unwrap_or(false) {
                     continue;
@@ -123,7 +123,12 @@ impl Table {
     }
 
     /// Reads on from the header, to see which convention the file's numbers follow.
-    fn new(mut row: Row, columns: [usize; 4], mut lines: Lines<&[u8]>, delimiter: u8) -> Self {
+    fn new(
+        mut row: CellSplitter,
+        columns: [usize; 4],
+        mut lines: Lines<&[u8]>,
+        delimiter: u8,
+    ) -> Self {
         let (header, width) = (lines.number, row.cells);
         let (mut points, mut commas) = (0, 0);
         let (mut any_comma, mut any_point, mut any_whole) = (false, false, false);
@@ -159,7 +164,7 @@ impl Table {
     /// The tail of a call log.
     fn headless(head: &[u8]) -> Option<Self> {
         let mut table = Self {
-            row: Row::new(b','),
+            row: CellSplitter::new(b','),
             columns: [0, 1, 2, 3],
             header: 0,
             width: COLUMNS.len(),
@@ -175,7 +180,7 @@ impl Table {
     pub(super) fn next(
         &mut self,
         lines: &mut Lines<impl BufRead>,
-    ) -> io::Result<Option<Result<Entry<'_>, String>>> {
+    ) -> io::Result<Option<Result<TableRow<'_>, String>>> {
         let first = lines.number;
         if first <= self.header {
             return Ok(None);
@@ -193,7 +198,7 @@ impl Table {
         Ok((!no_call).then_some(entry))
     }
 
-    fn entry(&self) -> Result<Entry<'_>, String> {
+    fn entry(&self) -> Result<TableRow<'_>, String> {
         if (self.width..self.row.cells).any(|at| !self.row.cell(at).is_empty()) {
             let (cells, width) = (self.row.cells, self.width);
             return Err(format!(
@@ -216,7 +221,7 @@ impl Table {
             .as_ref()
             .map(Duration::as_millis);
         let code = code.and_then(|code| u16::try_from(code).ok());
-        Ok(Entry {
+        Ok(TableRow {
             start: (time.or_else(|| since_epoch(start.parse().ok()?)))
                 .ok_or_else(|| bad("start_ms", start, "milliseconds, or a time with its zone"))?,
             duration: (self.decimal.millis(duration))

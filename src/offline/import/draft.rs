@@ -5,8 +5,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::path_filter::Step;
-use super::report::Notes;
+use super::path_filter::PathStep;
+use super::report::ReportLines;
 use crate::offline::{braces, printable};
 use crate::policy::{Breaker, Bulkhead, Origin, PathPattern, Rate, Segment};
 
@@ -15,7 +15,7 @@ const MAX_NAME: usize = 190;
 
 #[derive(Default)]
 pub(super) struct Draft {
-    pub(super) routes: Vec<Route>,
+    pub(super) routes: Vec<DraftRoute>,
     positions: HashMap<String, usize>,
     pub(super) upstreams: BTreeMap<String, DraftUpstream>,
     /// The ceilings under `system`.
@@ -24,7 +24,7 @@ pub(super) struct Draft {
     /// What the source does to protect its services, and the policy does not.
     pub(super) warnings: Vec<&'static str>,
     /// What concerns no single route.
-    pub(super) notes: Notes,
+    pub(super) notes: ReportLines,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -40,7 +40,7 @@ pub(super) struct DraftUpstream {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Route {
+pub(super) struct DraftRoute {
     pub(super) name: String,
     /// Other names that `--core` may use for it.
     pub(super) aliases: Vec<String>,
@@ -59,7 +59,7 @@ pub(super) struct Route {
     pub(super) redirect: Option<Redirect>,
     pub(super) core: bool,
     /// The filters that change the path, until they have become `forwarding`.
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<PathStep>,
     pub(super) forwarding: Forwarding,
     pub(super) request_headers: Edits,
     pub(super) response_headers: Edits,
@@ -70,10 +70,10 @@ pub(super) struct Route {
     pub(super) statuses: Option<Vec<u16>>,
     pub(super) breakers: Vec<Breaker>,
     pub(super) bulkhead: Option<Bulkhead>,
-    pub(super) rate_limit: Option<RateLimit>,
+    pub(super) rate_limit: Option<DraftRateLimit>,
     /// An upstream, and the path to ask it for.
     pub(super) fallbacks: Vec<(String, Option<PathPattern>)>,
-    pub(super) notes: Notes,
+    pub(super) notes: ReportLines,
 }
 
 #[derive(Clone)]
@@ -105,14 +105,14 @@ impl fmt::Display for Forwarding {
 }
 
 #[derive(Clone)]
-pub(super) struct RateLimit {
+pub(super) struct DraftRateLimit {
     pub(super) rate: Rate,
     pub(super) burst: u32,
     /// As a policy spells it; none for the whole route.
     pub(super) per: Option<String>,
 }
 
-impl RateLimit {
+impl DraftRateLimit {
     pub(super) fn text(&self) -> String {
         let mut keys = vec![("rate", self.rate.to_string())];
         if self.burst != self.rate.count.get() {
@@ -148,7 +148,7 @@ impl Draft {
     }
 
     /// The route that the sources call `name`, which is added if there is none.
-    pub(super) fn route(&mut self, name: &str) -> &mut Route {
+    pub(super) fn route(&mut self, name: &str) -> &mut DraftRoute {
         if let Some(&position) = self.positions.get(name) {
             return &mut self.routes[position];
         }
@@ -156,14 +156,14 @@ impl Draft {
     }
 
     /// Adds a route that the sources know as `key`, under a name like `name`.
-    pub(super) fn add_route(&mut self, key: &str, name: &str) -> &mut Route {
+    pub(super) fn add_route(&mut self, key: &str, name: &str) -> &mut DraftRoute {
         let name = distinct(name, |name| !self.has_route(name));
         let position = self.routes.len();
         self.positions.entry(key.to_owned()).or_insert(position);
         self.positions.insert(name.clone(), position);
-        self.routes.push(Route {
+        self.routes.push(DraftRoute {
             name,
-            ..Route::default()
+            ..DraftRoute::default()
         });
         &mut self.routes[position]
     }
@@ -187,7 +187,7 @@ impl Draft {
     }
 }
 
-impl Route {
+impl DraftRoute {
     pub(super) fn comes_from(&mut self, origin: &str) {
         let origin = printable(origin);
         if !self.origins.contains(&origin) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::draft::{Draft, Route, distinct};
+use super::draft::{Draft, DraftRoute, distinct};
 use super::{gateway, nesting, rewriting};
 use crate::offline::{printable, whole};
 use crate::policy::{List, MAX_BREAKERS, Match, PLACEHOLDER, Time, Value, unknown};
@@ -59,7 +59,8 @@ pub(super) fn finish(draft: &mut Draft, gateways: usize, core: &[String]) -> any
 
 fn mark_core(draft: &mut Draft, core: &[String]) -> anyhow::Result<()> {
     for name in core {
-        let is_meant = |route: &&mut Route| route.name == *name || route.aliases.contains(name);
+        let is_meant =
+            |route: &&mut DraftRoute| route.name == *name || route.aliases.contains(name);
         let marked = draft
             .routes
             .iter_mut()
@@ -92,7 +93,7 @@ fn mark_core(draft: &mut Draft, core: &[String]) -> anyhow::Result<()> {
 }
 
 /// The parts of a route that was split all have its name so far. The first keeps it.
-fn name_apart(routes: &mut [Route]) {
+fn name_apart(routes: &mut [DraftRoute]) {
     let mut taken: HashSet<_> = routes.iter().map(|route| route.name.clone()).collect();
     let mut seen = HashSet::new();
     for route in routes {
@@ -103,7 +104,7 @@ fn name_apart(routes: &mut [Route]) {
     }
 }
 
-fn make_core(route: &mut Route) {
+fn make_core(route: &mut DraftRoute) {
     if std::mem::replace(&mut route.core, true) {
         return;
     }
@@ -122,7 +123,7 @@ fn make_core(route: &mut Route) {
 }
 
 /// A timeout must not change what the breakers decide, nor leave a rule that can never fire.
-fn choose_timeout(route: &mut Route) {
+fn choose_timeout(route: &mut DraftRoute) {
     if route.timeout.is_none() {
         let thresholds = route.breakers.iter().filter_map(|one| one.slow_call);
         let longest = thresholds.max().map_or(Duration::ZERO, |time| time.0);
@@ -149,7 +150,7 @@ fn choose_timeout(route: &mut Route) {
 }
 
 /// Of two routes that claim the same requests, the first keeps them.
-fn separate_ties(routes: &mut [Route]) {
+fn separate_ties(routes: &mut [DraftRoute]) {
     let mut claims = HashMap::<_, Vec<usize>>::new();
     for index in 0..routes.len() {
         for path in std::mem::take(&mut routes[index].paths) {
@@ -166,7 +167,7 @@ fn separate_ties(routes: &mut [Route]) {
     }
 }
 
-fn tie(a: &Route, b: &Route) -> bool {
+fn tie(a: &DraftRoute, b: &DraftRoute) -> bool {
     let same_host =
         (a.hosts.is_empty() && b.hosts.is_empty()) || a.hosts.iter().any(|it| b.hosts.contains(it));
     let (a, b) = (conditions(a), conditions(b));
@@ -174,8 +175,8 @@ fn tie(a: &Route, b: &Route) -> bool {
 }
 
 /// The route's `match`, less its hosts and paths.
-fn conditions(route: &Route) -> Match {
-    fn values<K: FromStr + Ord>(route: &Route, key: &str) -> BTreeMap<K, Value> {
+fn conditions(route: &DraftRoute) -> Match {
+    fn values<K: FromStr + Ord>(route: &DraftRoute, key: &str) -> BTreeMap<K, Value> {
         let written = route.values.get(key).into_iter().flatten();
         let read = written.filter_map(|(name, value)| name.parse().ok().zip(value.parse().ok()));
         read.collect()

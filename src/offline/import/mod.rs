@@ -29,7 +29,7 @@ use figment::Figment;
 use self::draft::Draft;
 use self::openapi::Api;
 use self::resilience4j::Library;
-use self::tree::{Node, Raw};
+use self::tree::{ConfigNode, Raw};
 use super::decoded;
 use crate::policy::{Percent, Size, Source};
 
@@ -87,8 +87,8 @@ impl Input {
         })
     }
 
-    fn json(&self) -> anyhow::Result<Node> {
-        let mut root = Node::root(&self.name);
+    fn json(&self) -> anyhow::Result<ConfigNode> {
+        let mut root = ConfigNode::root(&self.name);
         if !self.text.trim().is_empty() {
             let raw: Raw =
                 json5::from_str(&self.text).map_err(|error| anyhow!("not valid JSON: {error}"))?;

@@ -5,8 +5,8 @@
 
 use std::mem::take;
 
-use super::draft::{Draft, Route, common_methods, covers};
-use super::report::Notes;
+use super::draft::{Draft, DraftRoute, common_methods, covers};
+use super::report::ReportLines;
 use crate::policy::PathPattern;
 
 /// `gateways` is how many of the draft's first routes are the gateway's own.
@@ -30,7 +30,11 @@ pub(super) fn nest(draft: &mut Draft, gateways: usize) {
 
 /// Gives the rule to the requests that it shares with each of `hosts`, and returns those of its
 /// paths that some host serves.
-fn share_out(rule: &Route, hosts: &mut [Route], added: &mut Vec<Route>) -> Vec<PathPattern> {
+fn share_out(
+    rule: &DraftRoute,
+    hosts: &mut [DraftRoute],
+    added: &mut Vec<DraftRoute>,
+) -> Vec<PathPattern> {
     let inside: Vec<Vec<_>> = (hosts.iter())
         .map(|host| {
             let paths = rule
@@ -62,11 +66,11 @@ fn share_out(rule: &Route, hosts: &mut [Route], added: &mut Vec<Route>) -> Vec<P
             guard(host, rule);
             continue;
         }
-        let mut part = Route {
+        let mut part = DraftRoute {
             name: rule.name.clone(),
             aliases: vec![rule.name.clone()],
             inside: Some(host.name.clone()),
-            notes: Notes::default(),
+            notes: ReportLines::default(),
             paths,
             methods,
             ..host.clone()
@@ -86,12 +90,12 @@ fn share_out(rule: &Route, hosts: &mut [Route], added: &mut Vec<Route>) -> Vec<P
 }
 
 /// Whether `host` serves `path`, and no route with the same conditions has a longer pattern for it.
-fn is_nearest(host: &Route, path: &PathPattern, hosts: &[Route]) -> bool {
-    let depth = |route: &Route| {
+fn is_nearest(host: &DraftRoute, path: &PathPattern, hosts: &[DraftRoute]) -> bool {
+    let depth = |route: &DraftRoute| {
         let covering = route.paths.iter().filter(|own| covers(own, path));
         covering.map(|own| (own.segments.len(), !own.below)).max()
     };
-    let is_rival = |other: &&Route| {
+    let is_rival = |other: &&DraftRoute| {
         other.hosts == host.hosts
             && (other.methods.is_empty() || other.methods == host.methods)
             && (other.values.is_empty() || other.values == host.values)
@@ -105,7 +109,7 @@ fn is_nearest(host: &Route, path: &PathPattern, hosts: &[Route]) -> bool {
 }
 
 /// A route has one bulkhead and one rate limit, and those of the rule on its paths come first.
-fn guard(route: &mut Route, rule: &Route) {
+fn guard(route: &mut DraftRoute, rule: &DraftRoute) {
     route.origins.extend(rule.origins.iter().cloned());
     route.aliases.extend(rule.aliases.iter().cloned());
     route.notes.0.extend(rule.notes.0.iter().cloned());

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::draft::{Draft, DraftUpstream, Route, split_url};
+use super::draft::{Draft, DraftRoute, DraftUpstream, split_url};
 use super::tree::Raw;
 use super::{Format, Input, spring};
 use crate::offline::excerpt;
@@ -19,7 +19,7 @@ pub(super) struct Api<'a> {
 }
 
 /// Where operations are served.
-struct Server {
+struct ApiServer {
     origin: Option<Origin>,
     /// Without a slash at its end.
     base: String,
@@ -104,7 +104,7 @@ impl<'a> Api<'a> {
     }
 
     /// The first server of the innermost of `scopes` that names any, or else the document's.
-    fn server(&self, scopes: &[&Raw]) -> Server {
+    fn server(&self, scopes: &[&Raw]) -> ApiServer {
         let root = &self.root;
         let mut scopes = scopes.iter().copied().chain([root]);
         let url = if let Some((_, server)) = scopes.find_map(|it| it.entries("servers").first()) {
@@ -143,7 +143,7 @@ impl<'a> Api<'a> {
             .next()
             .unwrap_or_default()
             .trim_matches('/');
-        Server {
+        ApiServer {
             origin: split_url(&url).map(|(origin, _)| origin),
             base: if path.is_empty() {
                 String::new()
@@ -153,7 +153,7 @@ impl<'a> Api<'a> {
         }
     }
 
-    fn add(&self, method: &str, path: &str, operation: &Raw, server: Server, draft: &mut Draft) {
+    fn add(&self, method: &str, path: &str, operation: &Raw, server: ApiServer, draft: &mut Draft) {
         let upstream = DraftUpstream {
             own_host: true,
             ..DraftUpstream::default()
@@ -167,7 +167,7 @@ impl<'a> Api<'a> {
         };
         let (request, whole) = (format!("{method} {path}"), format!("{}{path}", server.base));
         let name = operation.text("operationId").unwrap_or(&request);
-        let route: &mut Route = draft.add_route(name, name);
+        let route: &mut DraftRoute = draft.add_route(name, name);
         route.comes_from(&format!("the operation {request} in {}", self.file));
         let tags = operation
             .entries("tags")

@@ -2,7 +2,7 @@
 
 /// One filter that changes the path.
 #[derive(Clone, Debug)]
-pub(super) enum Step {
+pub(super) enum PathStep {
     Strip(u16),
     Prefix(String),
     Set(String),

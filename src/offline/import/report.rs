@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::tree::{Node, relaxed};
+use super::tree::{ConfigNode, relaxed};
 use crate::offline::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,9 +24,9 @@ pub(super) enum Mark {
 
 /// The lines of the report about one route or file.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Notes(pub(super) Vec<(Mark, String)>);
+pub(super) struct ReportLines(pub(super) Vec<(Mark, String)>);
 
-impl Notes {
+impl ReportLines {
     pub(super) fn add(&mut self, mark: Mark, text: impl AsRef<str>) {
         self.0.push((mark, printable(text.as_ref())));
     }
@@ -69,7 +69,13 @@ impl Notes {
 
     /// Accounts for the keys of `block` that are not `imported`: those that are `inert`, and those
     /// that the original does not know.
-    pub(super) fn audit(&mut self, place: &str, block: &Node, imported: &[&str], inert: &[&str]) {
+    pub(super) fn audit(
+        &mut self,
+        place: &str,
+        block: &ConfigNode,
+        imported: &[&str],
+        inert: &[&str],
+    ) {
         let mut harmless = Vec::new();
         for node in &block.children {
             if inert.iter().any(|key| node.is(key)) {
@@ -95,7 +101,7 @@ pub(super) fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
     (likeness(best) >= 0.7).then_some(best)
 }
 
-impl fmt::Display for Notes {
+impl fmt::Display for ReportLines {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (mark, text) in &self.0 {
             let word = match mark {

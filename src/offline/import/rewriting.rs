@@ -3,8 +3,8 @@
 //! The filters are run on the text of each path pattern, in which `{id}` and `**` stand in for
 //! what a request has there. What comes out is the template for that pattern.
 
-use super::draft::{Forwarding, Route};
-use super::path_filter::{Replace, Rest, Step};
+use super::draft::{DraftRoute, Forwarding};
+use super::path_filter::{PathStep, Replace, Rest};
 use crate::policy::{PathPattern, Rewrite};
 
 /// The most patterns that one route's filters may split it into.
@@ -70,7 +70,7 @@ impl Replace {
     }
 }
 
-impl Step {
+impl PathStep {
     /// None if the result depends on more than the pattern says.
     fn apply(&self, path: &str) -> Option<String> {
         let path = match self {
@@ -118,7 +118,10 @@ fn with_names(path: &PathPattern) -> String {
 }
 
 /// Each pattern that needs its own treatment, with that treatment and how the original's differs.
-fn follow(paths: &[PathPattern], steps: &[Step]) -> Option<Vec<(PathPattern, Forwarding, String)>> {
+fn follow(
+    paths: &[PathPattern],
+    steps: &[PathStep],
+) -> Option<Vec<(PathPattern, Forwarding, String)>> {
     let start = |matched: String| Mapping {
         sent: matched.clone(),
         bare: without_rest(&matched),
@@ -127,7 +130,7 @@ fn follow(paths: &[PathPattern], steps: &[Step]) -> Option<Vec<(PathPattern, For
     };
     let mut mappings: Vec<_> = paths.iter().map(with_names).map(start).collect();
     for step in steps {
-        if let Step::Replace(replace) = step {
+        if let PathStep::Replace(replace) = step {
             let is_new = |new: &Mapping| mappings.iter().all(|old| old.matched != new.matched);
             let narrowed = mappings.iter().filter_map(|it| replace.narrowed(it));
             mappings.extend(narrowed.filter(is_new).collect::<Vec<_>>());
@@ -178,10 +181,10 @@ impl Mapping {
 }
 
 /// The route with its steps worked out: several routes, if its paths are not all treated alike.
-pub(super) fn resolve(mut route: Route) -> Vec<Route> {
+pub(super) fn resolve(mut route: DraftRoute) -> Vec<DraftRoute> {
     let steps = std::mem::take(&mut route.steps);
     let counts = steps.iter().map(|step| match step {
-        Step::Strip(count) => Some(usize::from(*count)),
+        PathStep::Strip(count) => Some(usize::from(*count)),
         _ => None,
     });
     if let Some(count) = counts.sum::<Option<usize>>() {
@@ -200,12 +203,12 @@ pub(super) fn resolve(mut route: Route) -> Vec<Route> {
             .todo("filters changed the path that the upstream gets; write that as `rewrite`");
         return vec![route];
     };
-    let mut parts: Vec<Route> = Vec::new();
+    let mut parts: Vec<DraftRoute> = Vec::new();
     route.paths.clear();
     for (path, forwarding, differences) in mappings {
         let known = parts.iter().position(|part| part.forwarding == forwarding);
         let at = known.unwrap_or_else(|| {
-            parts.push(Route {
+            parts.push(DraftRoute {
                 forwarding,
                 ..route.clone()
             });

@@ -15,7 +15,7 @@ const NAMED: [&str; 4] = ["instances", "configs", "backends", "limiters"];
 
 /// A key, with a value, or with keys or numbered items below it.
 #[derive(Debug, Default)]
-pub(super) struct Node {
+pub(super) struct ConfigNode {
     /// As it was first spelled.
     pub(super) key: String,
     pub(super) value: Option<String>,
@@ -23,7 +23,7 @@ pub(super) struct Node {
     pub(super) file: Rc<str>,
     /// Whether the import has accounted for it.
     pub(super) used: Cell<bool>,
-    pub(super) children: Vec<Node>,
+    pub(super) children: Vec<ConfigNode>,
     positions: HashMap<String, usize>,
 }
 
@@ -32,7 +32,7 @@ pub(super) fn relaxed(key: &str) -> String {
     key.replace(['-', '_'], "").to_lowercase()
 }
 
-impl Node {
+impl ConfigNode {
     fn identity(&self, key: &str) -> String {
         if NAMED
             .iter()
@@ -131,9 +131,9 @@ pub(super) enum Raw {
 
 /// Reads a [`Raw`] at this depth.
 #[derive(Clone, Copy)]
-struct Level(usize);
+struct AtDepth(usize);
 
-impl Level {
+impl AtDepth {
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.0 >= MAX_DEPTH {
             return Err(E::custom(format!("nested more than {MAX_DEPTH} deep")));
@@ -150,7 +150,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Level {
+impl<'de> Visitor<'de> for AtDepth {
     type Value = Raw;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -186,7 +186,7 @@ impl<'de> Visitor<'de> for Level {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Level {
+impl<'de> DeserializeSeed<'de> for AtDepth {
     type Value = Raw;
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Raw, D::Error> {
@@ -196,7 +196,7 @@ impl<'de> DeserializeSeed<'de> for Level {
 
 impl<'de> serde::Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Level(0).deserialize(input)
+        AtDepth(0).deserialize(input)
     }
 }
 
@@ -233,7 +233,7 @@ impl Raw {
     }
 
     /// Fills `node`, which stands at `depth`. A dotted key is the same as nesting.
-    pub(super) fn fill(self, node: &mut Node, depth: usize) -> anyhow::Result<()> {
+    pub(super) fn fill(self, node: &mut ConfigNode, depth: usize) -> anyhow::Result<()> {
         match self {
             Self::Nothing => {}
             Self::Scalar(text) => node.value = Some(text),
@@ -243,7 +243,7 @@ impl Raw {
                     let steps = steps(&key);
                     let depth = depth + steps.len();
                     anyhow::ensure!(depth <= MAX_DEPTH, "nested more than {MAX_DEPTH} deep");
-                    raw.fill(steps.into_iter().fold(&mut *node, Node::entry), depth)?;
+                    raw.fill(steps.into_iter().fold(&mut *node, ConfigNode::entry), depth)?;
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use super::draft::{Draft, DraftUpstream, Edits, Forwarding, Redirect, Route};
+use super::draft::{Draft, DraftRoute, DraftUpstream, Edits, Forwarding, Redirect};
 use crate::offline::{braces, bulkhead_text};
 use crate::policy::{PLACEHOLDER, Time};
 
@@ -122,7 +122,7 @@ fn upstream(spec: &DraftUpstream, server: &str) -> String {
     braces(&keys)
 }
 
-fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
+fn route(out: &mut String, route: &DraftRoute, paths: &[String]) -> fmt::Result {
     writeln!(out)?;
     for origin in &route.origins {
         writeln!(out, "  # From {origin}.")?;
@@ -158,7 +158,10 @@ fn route(out: &mut String, route: &Route, paths: &[String]) -> fmt::Result {
         ("bulkhead", route.bulkhead.map(bulkhead_text)),
         (
             "rate_limit",
-            route.rate_limit.as_ref().map(super::draft::RateLimit::text),
+            route
+                .rate_limit
+                .as_ref()
+                .map(super::draft::DraftRateLimit::text),
         ),
     ] {
         value.map_or(Ok(()), |value| key(name, &value))?;
@@ -201,7 +204,7 @@ fn remark(key: &str) -> &'static str {
     }
 }
 
-fn conditions(route: &Route, paths: &[String]) -> String {
+fn conditions(route: &DraftRoute, paths: &[String]) -> String {
     let mut keys = match paths {
         [path] => vec![("path", quoted(path))],
         _ => vec![("path", list(paths))],

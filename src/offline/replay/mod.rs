@@ -10,7 +10,7 @@ pub(super) use self::report::moment;
 pub use self::route::RouteReplay;
 use super::calls::{RecordedCall, Recording};
 use crate::admission::Outcome;
-use crate::admission::breaker::{Change, Which};
+use crate::admission::breaker::{BreakerChange, Which};
 use crate::policy::{Class, Policy};
 
 /// The most transitions kept for the timeline, of all routes together.
@@ -19,7 +19,7 @@ const MAX_TIMELINE: usize = 100_000;
 /// The result of a replay.
 pub struct Replay {
     /// Each route, in the policy's order.
-    pub routes: Vec<Summary>,
+    pub routes: Vec<RouteSummary>,
     /// The earliest transitions.
     pub timeline: Vec<Transition>,
     /// How many transitions there were in all.
@@ -37,12 +37,12 @@ pub struct Transition {
     /// Its endpoint, unless it covers the whole route.
     pub endpoint: Option<Arc<str>>,
     /// What happened.
-    pub change: Change,
+    pub change: BreakerChange,
 }
 
 /// What happened on one route.
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct RouteSummary {
     /// The route.
     pub name: String,
     /// Whether it is core, so that its breakers only watch.
@@ -72,10 +72,10 @@ pub fn replay(
     recording: &mut Recording,
     mut progress: impl FnMut(),
 ) -> anyhow::Result<Replay> {
-    let summaries = policy.routes.iter().map(|(name, route)| Summary {
+    let summaries = policy.routes.iter().map(|(name, route)| RouteSummary {
         name: name.clone(),
         core: route.class == Class::Core,
-        ..Summary::default()
+        ..RouteSummary::default()
     });
     let mut replay = Replay {
         routes: summaries.collect(),
@@ -133,7 +133,7 @@ impl Replay {
         }
     }
 
-    fn note(&mut self, route: usize, which: Which, change: Change) {
+    fn note(&mut self, route: usize, which: Which, change: BreakerChange) {
         self.transitions += 1;
         if self.timeline.len() < MAX_TIMELINE {
             let (breaker, endpoint) = match which {

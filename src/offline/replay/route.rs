@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use crate::admission::Outcome;
-use crate::admission::breaker::{Board, Change, Finished, Pass, Settings, Which};
+use crate::admission::breaker::{Board, BreakerChange, FinishedCall, Pass, Settings, Which};
 use crate::admission::shapes::Asked;
-use crate::offline::calls::Target;
+use crate::offline::calls::Requested;
 
 /// The most calls of one route that may be in flight at once.
 const MAX_IN_FLIGHT: usize = 1_000_000;
@@ -28,7 +28,7 @@ struct InFlight {
     end: Duration,
     number: u64,
     pass: Pass,
-    result: Finished,
+    result: FinishedCall,
 }
 
 impl PartialEq for InFlight {
@@ -80,11 +80,11 @@ impl RouteReplay {
     /// Says whether a call is admitted. Results that are due by its start arrive first.
     pub fn offer(
         &mut self,
-        target: Option<&Target>,
+        target: Option<&Requested>,
         start: Duration,
         duration: Duration,
         outcome: Outcome,
-        mut changed: impl FnMut(Which, Change),
+        mut changed: impl FnMut(Which, BreakerChange),
     ) -> anyhow::Result<bool> {
         self.advance(start, &mut changed);
         let asked = target.map_or(Asked::UNKNOWN, |target| Asked {
@@ -105,7 +105,7 @@ impl RouteReplay {
             end: start + latency,
             number: self.admitted,
             pass,
-            result: Finished {
+            result: FinishedCall {
                 outcome,
                 latency,
                 path_known: target.and_then(|it| it.known.filter(|_| latency == duration)),
@@ -116,7 +116,7 @@ impl RouteReplay {
     }
 
     /// Delivers the results that are due by `now`.
-    pub fn advance(&mut self, now: Duration, mut changed: impl FnMut(Which, Change)) {
+    pub fn advance(&mut self, now: Duration, mut changed: impl FnMut(Which, BreakerChange)) {
         while let Some(&call) = self.in_flight.peek()
             && call.end <= now
         {

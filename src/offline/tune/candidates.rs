@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::traffic::Traffic;
+use super::traffic::RecordedTraffic;
 use crate::offline::whole;
 use crate::policy::{Breaker, Bulkhead, Class, Percent, Route, Time, Window};
 
@@ -74,7 +74,7 @@ pub(super) fn tuned_position(breakers: &[Breaker]) -> usize {
     breakers.iter().position(by_ratio).unwrap_or(breakers.len())
 }
 
-pub(super) fn candidates(route: &Route, traffic: &Traffic) -> Vec<Candidate> {
+pub(super) fn candidates(route: &Route, traffic: &RecordedTraffic) -> Vec<Candidate> {
     let mut breakers = route.effective_breakers().into_iter();
     let position = tuned_position(breakers.as_slice());
     let own = breakers.nth(position).unwrap_or_default();
@@ -106,7 +106,7 @@ pub(super) fn candidates(route: &Route, traffic: &Traffic) -> Vec<Candidate> {
 }
 
 /// The timeout and the slow-call threshold.
-fn times(class: Class, traffic: &Traffic, rung: &Rung) -> (Duration, Duration) {
+fn times(class: Class, traffic: &RecordedTraffic, rung: &Rung) -> (Duration, Duration) {
     let at = |share| traffic.good.quantile(share);
     let roomy = at(0.999).mul_f64(1.5).max(at(0.99) * 3);
     let timeout = match class {
@@ -135,7 +135,7 @@ fn calls_to_rule_out(recorded: f64, percent: f64) -> Option<u32> {
 }
 
 /// A window of time where the traffic fills it, and otherwise one of calls, which always fills.
-fn window(traffic: &Traffic, needed: u32, rung: &Rung) -> (Window, u32) {
+fn window(traffic: &RecordedTraffic, needed: u32, rung: &Rung) -> (Window, u32) {
     let seconds = rung.seconds;
     let length = Duration::from_secs(seconds);
     let holds = |gap_quantile| whole(length.div_duration_f64(traffic.gaps.quantile(gap_quantile)));
@@ -152,7 +152,7 @@ fn window(traffic: &Traffic, needed: u32, rung: &Rung) -> (Window, u32) {
 }
 
 /// Twice the recorded peak, which leaves room for a busier or slower day.
-pub(super) fn bulkhead(route: &Route, traffic: &Traffic) -> Option<Bulkhead> {
+pub(super) fn bulkhead(route: &Route, traffic: &RecordedTraffic) -> Option<Bulkhead> {
     let places = whole(traffic.peak as f64 * 2.0).next_multiple_of(5);
     let max_in_flight = NonZeroU32::new(places.max(LEAST_BULKHEAD))?;
     (route.class == Class::Auxiliary).then(|| Bulkhead {

@@ -10,7 +10,7 @@ pub(super) type Changes<'a> = BTreeMap<&'a str, Vec<(&'static str, String)>>;
 
 /// A YAML node and where it stands.
 #[derive(Default)]
-struct Node {
+struct YamlNode {
     bytes: Range<usize>,
     column: usize,
     /// A scalar's text.
@@ -19,10 +19,10 @@ struct Node {
     flow: bool,
     alias: bool,
     /// A list's items, or a mapping's keys and values in turn.
-    children: Vec<Node>,
+    children: Vec<YamlNode>,
 }
 
-impl Node {
+impl YamlNode {
     fn entries(&self) -> impl Iterator<Item = (&Self, &Self)> {
         let (pairs, _) = self.children.as_chunks();
         pairs.iter().map(|[key, value]| (key, value))
@@ -33,29 +33,29 @@ impl Node {
     }
 }
 
-fn outline(text: &str) -> Option<Node> {
+fn outline(text: &str) -> Option<YamlNode> {
     let at = |span: &Span| {
-        Some(Node {
+        Some(YamlNode {
             bytes: span.byte_range()?,
             column: span.start.col(),
-            ..Node::default()
+            ..YamlNode::default()
         })
     };
-    let mut open = vec![Node::default()];
+    let mut open = vec![YamlNode::default()];
     for event in Parser::new_from_str(text) {
         let (event, span) = event.ok()?;
         let node = match event {
-            Event::Scalar { value, .. } => Node {
+            Event::Scalar { value, .. } => YamlNode {
                 text: value.into_owned(),
                 ..at(&span)?
             },
-            Event::Alias { .. } => Node {
+            Event::Alias { .. } => YamlNode {
                 alias: true,
                 ..at(&span)?
             },
             Event::MappingStart { style, .. } | Event::SequenceStart { style, .. } => {
                 let flow = matches!(style, StructureStyle::Flow);
-                open.push(Node { flow, ..at(&span)? });
+                open.push(YamlNode { flow, ..at(&span)? });
                 continue;
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {

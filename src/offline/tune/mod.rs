@@ -16,12 +16,12 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use self::candidates::{Candidate, bulkhead, candidates, tuned_position};
-use self::traffic::Traffic;
+use self::traffic::RecordedTraffic;
 use self::trial::{Fault, Trial};
-use super::calls::Calls;
+use super::calls::SortedCalls;
 use super::replay::RouteReplay;
 use super::{braces, printable};
-use crate::admission::breaker::{Change, State, Which};
+use crate::admission::breaker::{BreakerChange, BreakerState, Which};
 use crate::policy::{List, Policy, Route, Source, Time};
 
 /// How often [`tune`] reads the calls.
@@ -41,7 +41,7 @@ pub struct Tuned {
 }
 
 /// The recommendation for one route.
-struct Plan {
+struct Recommendation {
     candidate: Candidate,
     /// The route with it.
     route: Route,
@@ -54,7 +54,7 @@ struct Plan {
 pub fn tune(
     source: &Source,
     policy: &Policy,
-    calls: &mut Calls,
+    calls: &mut SortedCalls,
     mut progress: impl FnMut(),
 ) -> anyhow::Result<Tuned> {
     let traffic = traffic::survey(policy.routes.len(), calls, &mut progress)?;
@@ -98,7 +98,7 @@ pub fn tune(
     Ok(Tuned { policy, reasons })
 }
 
-fn too_little(traffic: &Traffic) -> Option<String> {
+fn too_little(traffic: &RecordedTraffic) -> Option<String> {
     let period = traffic.period.end.saturating_sub(traffic.period.start);
     (traffic.good.count < LEAST_CALLS || period < LEAST_PERIOD).then(|| {
         format!(
@@ -110,7 +110,7 @@ fn too_little(traffic: &Traffic) -> Option<String> {
     })
 }
 
-fn unsteady(traffic: &Traffic) -> String {
+fn unsteady(traffic: &RecordedTraffic) -> String {
     format!(
         "unchanged: no breaker that was tried stays closed on this traffic, in which {:.1}% of ordinary calls fail; record a healthier period, or review the route's `failure`.",
         traffic.failure_share() * 100.0
@@ -118,7 +118,7 @@ fn unsteady(traffic: &Traffic) -> String {
 }
 
 /// Noticing an outage comes first, then a margin against false openings, then noticing slowdowns.
-fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
+fn choose(route: &Route, traffic: &RecordedTraffic, trials: &[Trial]) -> Option<Recommendation> {
     let closed = trials.iter().filter(|trial| trial.stayed_closed());
     let best = closed.min_by_key(|trial| {
         let misses = |fault| trial.misses(traffic, fault);
@@ -137,7 +137,7 @@ fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
         let replaced = position..breakers.len().min(position + 1);
         breakers.splice(replaced, [best.candidate.breaker.clone()]);
     }
-    Some(Plan {
+    Some(Recommendation {
         route: Route {
             timeout: best.candidate.timeout.into(),
             breakers: Some(List(breakers)),
@@ -153,23 +153,25 @@ fn choose(route: &Route, traffic: &Traffic, trials: &[Trial]) -> Option<Plan> {
 
 /// Replays the whole recording, incidents included, through all of each tuned route's breakers.
 fn confirm(
-    plans: &mut [Option<Plan>],
-    traffic: &[Traffic],
-    calls: &mut Calls,
+    plans: &mut [Option<Recommendation>],
+    traffic: &[RecordedTraffic],
+    calls: &mut SortedCalls,
     mut progress: impl FnMut(),
 ) -> anyhow::Result<()> {
-    let lane = |plan: &Plan| RouteReplay::new(&plan.route.breaker_settings(), plan.route.timeout.0);
+    let lane = |plan: &Recommendation| {
+        RouteReplay::new(&plan.route.breaker_settings(), plan.route.timeout.0)
+    };
     let mut lanes: Vec<_> = plans.iter().map(|plan| plan.as_ref().map(lane)).collect();
     calls.each(|call| {
         progress();
         let (Some(plan), Some(lane)) = (&mut plans[call.route], &mut lanes[call.route]) else {
             return Ok(());
         };
-        let count = |_: Which, change: Change| match change.from {
-            State::Closed if traffic[call.route].in_incident(change.at, AFTERMATH) => {
+        let count = |_: Which, change: BreakerChange| match change.from {
+            BreakerState::Closed if traffic[call.route].in_incident(change.at, AFTERMATH) => {
                 plan.true_openings += 1;
             }
-            State::Closed => plan.false_openings += 1,
+            BreakerState::Closed => plan.false_openings += 1,
             _ => {}
         };
         (lane.offer(None, call.start, call.duration, call.outcome, count)).map(drop)

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Plan;
-use super::traffic::Traffic;
+use super::Recommendation;
+use super::traffic::RecordedTraffic;
 use super::trial::{DEADLINE, Fault, RATE, time_to_open};
 use crate::offline::replay::moment;
 use crate::policy::{Class, Time, Window};
@@ -18,7 +18,7 @@ fn millis(time: Duration) -> String {
     }
 }
 
-pub(super) fn numbers(plan: &Plan, traffic: &Traffic) -> Vec<String> {
+pub(super) fn numbers(plan: &Recommendation, traffic: &RecordedTraffic) -> Vec<String> {
     let (good, timeout) = (&traffic.good, plan.candidate.timeout);
     let kept = match plan.route.class {
         Class::Core => "a core route gets at least twice its slowest good call",
@@ -49,7 +49,7 @@ pub(super) fn numbers(plan: &Plan, traffic: &Traffic) -> Vec<String> {
     lines
 }
 
-fn breaker(plan: &Plan, traffic: &Traffic) -> Vec<String> {
+fn breaker(plan: &Recommendation, traffic: &RecordedTraffic) -> Vec<String> {
     let (good, breaker) = (&traffic.good, &plan.candidate.breaker);
     let triggers = breaker.settings().triggers;
     let (slow_call, slow_ratio) = triggers.slow.unwrap_or_default();
@@ -85,7 +85,7 @@ fn breaker(plan: &Plan, traffic: &Traffic) -> Vec<String> {
     ]
 }
 
-pub(super) fn checks(plan: &Plan, traffic: &Traffic) -> Vec<String> {
+pub(super) fn checks(plan: &Recommendation, traffic: &RecordedTraffic) -> Vec<String> {
     let mut lines = Vec::new();
     for times in traffic.incidents.iter().take(SHOWN) {
         lines.push(format!(

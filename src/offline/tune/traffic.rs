@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::histogram::Histogram;
 use crate::admission::Outcome;
-use crate::offline::calls::{Calls, RecordedCall};
+use crate::offline::calls::{RecordedCall, SortedCalls};
 
 /// A slice of traffic lasts at least this long...
 const SLICE: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ const MAX_PEAK: usize = 1_000_000;
 
 /// One route's recorded traffic.
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(super) struct RecordedTraffic {
     /// The durations of all its calls.
     pub(super) all: Histogram,
     /// From its first call to its last.
@@ -40,7 +40,7 @@ pub(super) struct Traffic {
     pub(super) peak: usize,
 }
 
-impl Traffic {
+impl RecordedTraffic {
     /// Whether `at` lies in an incident, or at most `after` behind one.
     pub(super) fn in_incident(&self, at: Duration, after: Duration) -> bool {
         let begun = self.incidents.partition_point(|times| times.start <= at);
@@ -57,10 +57,10 @@ impl Traffic {
 /// Reads the calls three times: for what is usual, for incidents, and for the rest.
 pub(super) fn survey(
     routes: usize,
-    calls: &mut Calls,
+    calls: &mut SortedCalls,
     progress: &mut impl FnMut(),
-) -> anyhow::Result<Vec<Traffic>> {
-    let mut traffic: Vec<_> = (0..routes).map(|_| Traffic::default()).collect();
+) -> anyhow::Result<Vec<RecordedTraffic>> {
+    let mut traffic: Vec<_> = (0..routes).map(|_| RecordedTraffic::default()).collect();
     let mut pass = |visit: &mut dyn FnMut(&RecordedCall)| {
         calls.each(|call| {
             visit(call);
@@ -115,7 +115,7 @@ struct Slicer {
 }
 
 impl Slicer {
-    fn new(traffic: &Traffic) -> Self {
+    fn new(traffic: &RecordedTraffic) -> Self {
         Self {
             far_too_slow: (traffic.all.quantile(0.6) * 5).max(Duration::from_millis(100)),
             start: traffic.period.start,
@@ -126,7 +126,7 @@ impl Slicer {
         }
     }
 
-    fn add(&mut self, call: &RecordedCall, traffic: &mut Traffic) {
+    fn add(&mut self, call: &RecordedCall, traffic: &mut RecordedTraffic) {
         if self.calls >= SLICE_CALLS && call.start >= self.start + SLICE {
             (traffic.gaps).add(call.start.saturating_sub(self.start) / self.calls);
             if self.bad_calls * 2 > self.calls {
@@ -142,7 +142,7 @@ impl Slicer {
             u32::from(call.outcome == Outcome::Failure || call.duration > self.far_too_slow);
     }
 
-    fn end_streak(&mut self, end: Duration, traffic: &mut Traffic) {
+    fn end_streak(&mut self, end: Duration, traffic: &mut RecordedTraffic) {
         if self.streak >= INCIDENT_SLICES && traffic.incidents.len() < MAX_INCIDENTS {
             traffic.incidents.push(self.streak_start..end);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::candidates::Candidate;
-use super::traffic::Traffic;
+use super::traffic::RecordedTraffic;
 use crate::admission::Outcome;
 use crate::offline::calls::RecordedCall;
 use crate::offline::replay::RouteReplay;
@@ -83,7 +83,7 @@ impl Trial {
     }
 
     /// Whether it fails to open in time under `fault`.
-    pub(super) fn misses(&self, traffic: &Traffic, fault: Fault) -> bool {
+    pub(super) fn misses(&self, traffic: &RecordedTraffic, fault: Fault) -> bool {
         time_to_open(&self.candidate, traffic, fault).is_none_or(|time| time > DEADLINE)
     }
 }
@@ -91,7 +91,7 @@ impl Trial {
 /// How long after `fault` begins the breaker opens, on calls with the route's recorded latencies.
 pub(super) fn time_to_open(
     candidate: &Candidate,
-    traffic: &Traffic,
+    traffic: &RecordedTraffic,
     fault: Fault,
 ) -> Option<Duration> {
     const HEALTHY: Duration = Duration::from_mins(1);

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use super::wire::Wire;
 use crate::proxy::context::active::Active;
 use crate::proxy::context::client::Client;
-use crate::proxy::context::client::Order;
+use crate::proxy::context::client::Directive;
 use crate::proxy::request::handle::handle;
 
 /// What a connection may buffer in each direction.
@@ -78,7 +78,7 @@ async fn serve_requests(wire: Wire, client: &Rc<Client>) -> (Wire, Pause) {
         } else if client.holds_too_much() {
             return Poll::Ready(Pause::Ended(Ok(())));
         }
-        let is_last = client.order.get() != Order::Serve;
+        let is_last = client.order.get() != Directive::Serve;
         if finishing || !(is_last || client.gives_back_buffers()) {
             return Poll::Pending;
         }
@@ -108,7 +108,7 @@ async fn next_request(wire: &mut Wire) -> io::Result<bool> {
             let mut first = [0];
             let mut first = ReadBuf::new(&mut first);
             let read = Pin::new(&mut wire.stream).poll_read(cx, &mut first)?;
-            if wire.client.order.get() == Order::Serve {
+            if wire.client.order.get() == Directive::Serve {
                 ready!(read);
             }
             wire.ahead = Bytes::copy_from_slice(first.filled());

@@ -17,7 +17,7 @@ use super::proxy_protocol;
 use super::wire::Wire;
 use crate::clock;
 use crate::proxy::context::client::Client;
-use crate::proxy::context::client::Order;
+use crate::proxy::context::client::Directive;
 use crate::proxy::context::client::Use;
 use crate::proxy::context::worker::Worker;
 use crate::tls::HTTP2;
@@ -44,8 +44,8 @@ pub(super) fn start(
         let until_closed = poll_fn(|cx| {
             client.task.get_or_init(|| cx.waker().clone());
             match client.order.get() {
-                Order::Close => Poll::Ready(()),
-                Order::Serve | Order::Finish(_) => serving.as_mut().poll(cx).map(drop),
+                Directive::Close => Poll::Ready(()),
+                Directive::Serve | Directive::Finish(_) => serving.as_mut().poll(cx).map(drop),
             }
         });
         until_closed.await;
@@ -56,7 +56,7 @@ pub(super) fn start(
 async fn run(stream: std::net::TcpStream, client: &Rc<Client>) -> io::Result<()> {
     let mut opening = Box::pin(open(stream, client));
     let wire = poll_fn(move |cx| match opening.as_mut().poll(cx) {
-        Poll::Pending if client.order.get() != Order::Serve => {
+        Poll::Pending if client.order.get() != Directive::Serve => {
             Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
         }
         opened => opened,

@@ -10,7 +10,7 @@ use slab::Slab;
 use tokio::sync::watch;
 
 use crate::clock;
-use crate::events::Kind;
+use crate::events::EventKind;
 use crate::memory::Fill;
 use crate::policy::Class;
 use crate::policy::Priority;
@@ -43,7 +43,7 @@ pub(super) enum Shortage {
 
 /// The order in which clients go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+enum EvictionRank {
     Idle,
     Stalled(Priority),
     /// An auxiliary request that is doing nothing wrong, when memory is all but gone.
@@ -60,8 +60,8 @@ enum Holder {
     Request(usize),
 }
 
-struct Candidate {
-    rank: Rank,
+struct Evictable {
+    rank: EvictionRank,
     quiet: Duration,
     holder: Holder,
 }
@@ -86,7 +86,7 @@ impl Shortage {
                 said = Some(now);
                 let events = worker.gateway.state.events();
                 events.emit(
-                    Kind::Gateway,
+                    EventKind::Gateway,
                     "gateway",
                     self.message(),
                     json!({ "cut": cut }),
@@ -132,7 +132,7 @@ impl Shortage {
             Self::KeptBodies(class) => drop_stalled_copies(class, now),
             Self::AuxiliaryShare => {
                 candidates = stalled_requests(now);
-                candidates.retain(|candidate| candidate.rank != Rank::Core);
+                candidates.retain(|candidate| candidate.rank != EvictionRank::Core);
             }
             Self::Memory => {
                 // This also asks for the next round, if memory is still tight.
@@ -162,10 +162,12 @@ impl Shortage {
 
 /// Those of the first rank, the longest quiet first. Between core and young clients, either of
 /// which may be a payment, the larger crowd is the likelier cause of the shortage.
-fn first_to_go(mut candidates: Vec<Candidate>) -> impl Iterator<Item = Candidate> {
+fn first_to_go(mut candidates: Vec<Evictable>) -> impl Iterator<Item = Evictable> {
     let count = |rank| candidates.iter().filter(|it| it.rank == rank).count();
     let first = match candidates.iter().map(|candidate| candidate.rank).min() {
-        Some(Rank::Core) if count(Rank::Young) > count(Rank::Core) => Some(Rank::Young),
+        Some(EvictionRank::Core) if count(EvictionRank::Young) > count(EvictionRank::Core) => {
+            Some(EvictionRank::Young)
+        }
         first => first,
     };
     candidates.retain(|candidate| Some(candidate.rank) == first && candidate.quiet >= GRACE);
@@ -173,13 +175,15 @@ fn first_to_go(mut candidates: Vec<Candidate>) -> impl Iterator<Item = Candidate
     candidates.into_iter()
 }
 
-fn stalled_requests(now: Instant) -> Vec<Candidate> {
+fn stalled_requests(now: Instant) -> Vec<Evictable> {
     REQUESTS.with_borrow(|requests| {
         let uncut = requests.iter().filter(|(_, request)| !request.is_cut);
         let stalled = uncut.filter_map(|(key, request)| {
-            Some(Candidate {
+            Some(Evictable {
                 quiet: request.lag(now).filter(|lag| *lag >= STALLED)?,
-                rank: request.priority.map_or(Rank::Core, Rank::Stalled),
+                rank: request
+                    .priority
+                    .map_or(EvictionRank::Core, EvictionRank::Stalled),
                 holder: Holder::Request(key),
             })
         });
@@ -189,7 +193,7 @@ fn stalled_requests(now: Instant) -> Vec<Candidate> {
 
 /// Memory may stay tight for long, and a client in a handshake or a short pause holds little of
 /// it. So whoever may be paying gets more time, until the budget is nearly gone.
-fn memory_holders(worker: &Worker, now: Instant) -> Vec<Candidate> {
+fn memory_holders(worker: &Worker, now: Instant) -> Vec<Evictable> {
     let patience = match &worker.memory {
         memory if memory.is(Fill::Brink) => GRACE,
         memory if memory.is(Fill::NoHigh) => STALLED,
@@ -198,19 +202,19 @@ fn memory_holders(worker: &Worker, now: Instant) -> Vec<Candidate> {
     };
     let mut candidates = stalled_requests(now);
     candidates.extend(idle_connections(now));
-    candidates.retain(|it| matches!(it.rank, Rank::Stalled(_)) || it.quiet >= patience);
+    candidates.retain(|it| matches!(it.rank, EvictionRank::Stalled(_)) || it.quiet >= patience);
     if worker.memory.is(Fill::Brink) {
         candidates.extend(auxiliary_requests());
     }
     candidates
 }
 
-fn auxiliary_requests() -> Vec<Candidate> {
+fn auxiliary_requests() -> Vec<Evictable> {
     REQUESTS.with_borrow(|requests| {
         let uncut = requests.iter().filter(|(_, request)| !request.is_cut);
         let auxiliary = uncut.filter_map(|(key, request)| {
-            Some(Candidate {
-                rank: Rank::Moving(request.priority?),
+            Some(Evictable {
+                rank: EvictionRank::Moving(request.priority?),
                 quiet: GRACE,
                 holder: Holder::Request(key),
             })
@@ -219,28 +223,28 @@ fn auxiliary_requests() -> Vec<Candidate> {
     })
 }
 
-fn idle_connections(now: Instant) -> Vec<Candidate> {
+fn idle_connections(now: Instant) -> Vec<Evictable> {
     let mut candidates = Vec::new();
     for client in Client::all() {
         client.sign_ins.tidy(|pool| pool.make_room(STALLED, now));
         let (rank, quiet) = match client.dispensable(now) {
             // One that is within its grace still counts towards a flood, if it has yet to ask.
             Some((_, quiet)) if quiet < GRACE && !client.is_unfinished() => continue,
-            Some((true, quiet)) => (Rank::Core, quiet),
-            Some((false, quiet)) if quiet < STALLED => (Rank::Young, quiet),
-            Some((false, quiet)) => (Rank::Idle, quiet),
+            Some((true, quiet)) => (EvictionRank::Core, quiet),
+            Some((false, quiet)) if quiet < STALLED => (EvictionRank::Young, quiet),
+            Some((false, quiet)) => (EvictionRank::Idle, quiet),
             None => continue,
         };
-        candidates.push(Candidate {
+        candidates.push(Evictable {
             rank,
             quiet,
             holder: Holder::Connection(client),
         });
     }
     // A flood's connections close each other, and leave regular payers alone.
-    let is_new = |it: &Candidate| matches!(&it.holder, Holder::Connection(client) if it.rank == Rank::Young && client.is_unfinished());
+    let is_new = |it: &Evictable| matches!(&it.holder, Holder::Connection(client) if it.rank == EvictionRank::Young && client.is_unfinished());
     if candidates.iter().any(is_new) {
-        candidates.retain(|candidate| candidate.rank != Rank::Core);
+        candidates.retain(|candidate| candidate.rank != EvictionRank::Core);
     }
     candidates
 }

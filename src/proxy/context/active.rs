@@ -18,7 +18,7 @@ const COST: usize = 32 << 10;
 
 thread_local! {
     /// The requests in progress on this worker.
-    pub(crate) static REQUESTS: RefCell<Slab<Entry>> = const { RefCell::new(Slab::new()) };
+    pub(crate) static REQUESTS: RefCell<Slab<ActiveEntry>> = const { RefCell::new(Slab::new()) };
 }
 
 /// A request in progress on a connection.
@@ -30,7 +30,7 @@ pub(crate) struct Active {
 }
 
 /// Its entry in the worker's register.
-pub(crate) struct Entry {
+pub(crate) struct ActiveEntry {
     client: Rc<Client>,
     /// None for a core request, and before routing.
     pub(crate) priority: Option<Priority>,
@@ -42,7 +42,7 @@ pub(crate) struct Entry {
 }
 
 /// Finds an entry after its [`Active`] has moved into a task that has yet to run.
-pub(crate) struct Place(usize);
+pub(crate) struct ActiveKey(usize);
 
 /// What a request is waiting for.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Active {
     pub(crate) fn begin(client: &Rc<Client>) -> Self {
         client.request_began();
         client.worker.memory.count(COST);
-        let entry = Entry {
+        let entry = ActiveEntry {
             client: client.clone(),
             priority: None,
             upload: None,
@@ -75,7 +75,7 @@ impl Active {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Entry)) {
+    fn update(&self, change: impl FnOnce(&mut ActiveEntry)) {
         REQUESTS.with_borrow_mut(|all| change(&mut all[self.key]));
     }
 
@@ -94,8 +94,8 @@ impl Active {
         self.ended_at = Some(now);
     }
 
-    pub(crate) fn place(&self) -> Place {
-        Place(self.key)
+    pub(crate) fn place(&self) -> ActiveKey {
+        ActiveKey(self.key)
     }
 }
 
@@ -108,7 +108,7 @@ impl Drop for Active {
     }
 }
 
-impl Place {
+impl ActiveKey {
     pub(crate) fn runs_in(self, task: &JoinHandle<()>) {
         REQUESTS.with_borrow_mut(|all| {
             if let Some(entry) = all.get_mut(self.0) {
@@ -118,7 +118,7 @@ impl Place {
     }
 }
 
-impl Entry {
+impl ActiveEntry {
     pub(crate) fn upload(&self) -> Option<Rc<dyn Inflow>> {
         self.upload.as_ref()?.upgrade()
     }

@@ -47,7 +47,7 @@ thread_local! {
 
 /// What the connection's task is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum Directive {
     Serve,
     /// Take no new request, as of this moment.
     Finish(Instant),
@@ -70,7 +70,7 @@ pub(crate) struct Client {
     /// Who a PROXY header says is behind that.
     pub(crate) named: OnceCell<Peer>,
     pub(crate) usage: Cell<Use>,
-    pub(crate) order: Cell<Order>,
+    pub(crate) order: Cell<Directive>,
     pub(crate) task: OnceCell<Waker>,
     /// Left here by a request that was upgraded.
     pub(crate) tunnel: Cell<Option<Box<Tunnel>>>,
@@ -120,7 +120,7 @@ impl Client {
             connected: Peer::new(peer),
             named: OnceCell::new(),
             usage: Cell::new(Use::Http1),
-            order: Cell::new(Order::Serve),
+            order: Cell::new(Directive::Serve),
             task: OnceCell::new(),
             tunnel: Cell::new(None),
             unread_body: Cell::new(false),
@@ -289,7 +289,7 @@ impl Client {
     pub(crate) fn dispensable(&self, now: Instant) -> Option<(bool, Duration)> {
         let since = |then| now.saturating_duration_since(then);
         let quiet = match (self.requests.get(), self.blocked_since.get()) {
-            _ if self.order.get() == Order::Close => None,
+            _ if self.order.get() == Directive::Close => None,
             (0, None) => Some(since(self.idle_since.get())),
             (1.., Some(_)) if self.usage.get() != Use::Tunnel => None,
             (_, blocked) => blocked.map(since).filter(|unread| *unread >= STALLED),
@@ -303,16 +303,16 @@ impl Client {
     }
 
     pub(crate) fn close(&self) {
-        self.command(Order::Close);
+        self.command(Directive::Close);
     }
 
     pub(crate) fn finish(&self, now: Instant) {
-        if self.order.get() == Order::Serve {
-            self.command(Order::Finish(now));
+        if self.order.get() == Directive::Serve {
+            self.command(Directive::Finish(now));
         }
     }
 
-    fn command(&self, order: Order) {
+    fn command(&self, order: Directive) {
         self.order.set(order);
         self.wake();
     }
@@ -350,7 +350,7 @@ impl Client {
         let overdue = match (self.usage.get(), self.order.get()) {
             (Use::Tunnel, _) => silent >= limits.idle_tunnel.0,
             _ if blocked => silent >= limits.stalled_body.0,
-            (_, Order::Finish(asked)) => idle.min(since(asked)) >= FINISH_TIME,
+            (_, Directive::Finish(asked)) => idle.min(since(asked)) >= FINISH_TIME,
             _ => self
                 .unfinished_since
                 .get()

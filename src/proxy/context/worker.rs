@@ -10,7 +10,7 @@ use super::retries::Retries;
 use crate::gateway::Gateway;
 use crate::guards::proxies::Sightings;
 use crate::guards::shedder::Pace;
-use crate::memory::Meter;
+use crate::memory::MemoryMeter;
 use crate::upstream::Pool;
 
 pub(crate) struct Worker {
@@ -20,7 +20,7 @@ pub(crate) struct Worker {
     /// Since the last sweep.
     pub(crate) sightings: Cell<Sightings>,
     pub(crate) retries: Retries,
-    pub(crate) memory: Meter,
+    pub(crate) memory: MemoryMeter,
     pub(crate) tls: Option<TlsAcceptor>,
 }
 
@@ -31,7 +31,7 @@ impl Worker {
             pace: gateway.shedder.pace(),
             sightings: Cell::default(),
             retries: Retries::default(),
-            memory: Meter::new(gateway.sockets.memory.clone(), gateway.workers),
+            memory: MemoryMeter::new(gateway.sockets.memory.clone(), gateway.workers),
             tls,
             gateway,
         })

@@ -6,7 +6,7 @@
 use http::header::HOST;
 use http::{HeaderMap, HeaderValue};
 
-use crate::fields::{ADDED, Line, REQUEST_ID, map_entry};
+use crate::fields::{ADDED, AddedHeader, REQUEST_ID, map_entry};
 
 /// The headers that one request is given. Its head has none of them.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Added {
     }
 
     /// Their names and values, for a request with `headers`.
-    pub(crate) fn lines<'a>(&'a self, headers: &'a HeaderMap) -> [Line<'a>; 4] {
+    pub(crate) fn lines<'a>(&'a self, headers: &'a HeaderMap) -> [AddedHeader<'a>; 4] {
         let host = headers.get(HOST).filter(|_| self.repeats_host);
         // In the order of `ADDED`.
         let values = [

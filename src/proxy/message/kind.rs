@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum RequestKind {
     Plain,
     /// With the caller's own deadline.
     Grpc(Option<Instant>),

@@ -42,7 +42,7 @@ pub(super) struct Notes {
     class: Class,
     queued: Duration,
     endpoint: Option<Shape>,
-    breaker: Option<breakers::State>,
+    breaker: Option<breakers::BreakerState>,
     shed: Option<Shed>,
     pub(super) would_refuse: Option<Reason>,
 }
@@ -106,7 +106,9 @@ pub(super) async fn admit(
         open,
     } = target.breakers.admit(&mut lock, applicant.asked, now);
     notes.endpoint = Some(endpoint.clone());
-    notes.breaker = permit.is_probe().then_some(breakers::State::HalfOpen);
+    notes.breaker = permit
+        .is_probe()
+        .then_some(breakers::BreakerState::HalfOpen);
     if let Some(open) = open {
         notes.breaker = Some(open.state);
         notes.object(route, Refusal::after(Reason::BreakerOpen, open.retry_after))?;

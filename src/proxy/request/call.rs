@@ -11,9 +11,9 @@ use crate::admission::overload::CallEnd;
 use crate::budget::Share;
 use crate::clock;
 use crate::gateway::Target;
-use crate::guards::breakers::Finished;
+use crate::guards::breakers::FinishedCall;
 use crate::guards::breakers::Permit;
-use crate::guards::bulkhead::Place;
+use crate::guards::bulkhead::BulkheadPlace;
 use crate::guards::shedder::Slot;
 use crate::telemetry::Observation;
 
@@ -40,7 +40,7 @@ pub(super) struct Call {
     pub(super) slot: Slot,
     pub(super) started: Instant,
     permit: Option<Permit>,
-    _places: [Option<Place>; 2],
+    _places: [Option<BulkheadPlace>; 2],
     stage: CallStage,
     /// The bytes of its answer so far, and the time that those have waited for the client.
     relayed: usize,
@@ -69,7 +69,7 @@ impl Call {
     pub(super) fn new(
         target: Arc<Target>,
         permit: Permit,
-        places: [Option<Place>; 2],
+        places: [Option<BulkheadPlace>; 2],
         slot: Slot,
         now: Instant,
     ) -> Self {
@@ -161,8 +161,8 @@ impl Call {
         }
     }
 
-    fn result(&self, outcome: Outcome, queue_full: bool, now: Instant) -> Finished {
-        Finished {
+    fn result(&self, outcome: Outcome, queue_full: bool, now: Instant) -> FinishedCall {
+        FinishedCall {
             outcome,
             latency: self.latency(now),
             path_known: self.what_was_heard().and_then(|heard| heard.path_known),

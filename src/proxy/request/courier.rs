@@ -27,7 +27,7 @@ use crate::policy::Priority;
 use crate::proxy::context::sign_in;
 use crate::proxy::context::worker::Worker;
 use crate::proxy::message::added::Added;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::server::Server;
 use crate::state::Courier;
 use crate::state::DeliveryResult;
@@ -155,7 +155,7 @@ impl Courier for Deliveries {
             upload: Upload::whole(parcel.body, now),
             awaits_continue: false,
             address: Ipv4Addr::UNSPECIFIED.into(),
-            kind: Kind::Plain,
+            kind: RequestKind::Plain,
             pattern: 0,
             preflight: None,
             is_relayed: false,

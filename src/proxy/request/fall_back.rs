@@ -13,12 +13,12 @@ use super::refusal::Refusal;
 use crate::admission::Outcome;
 use crate::clock;
 use crate::fallback::fixed::Fixed;
+use crate::gateway::FallbackStep;
 use crate::gateway::Route;
-use crate::gateway::Step;
 use crate::gateway::Target;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers::DEFERRED_ID;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::Reason;
 use crate::state::Parcel;
 
@@ -41,14 +41,14 @@ impl Handling {
         self.accounts.settle(Outcome::Success, clock::now());
         for (step, spec) in route.fallbacks.iter().zip(&*route.spec.fallback) {
             let response = match step {
-                Step::Static(fixed) => self.fixed(fixed),
-                Step::Cached(cache) if self.request.is_cacheable() => {
+                FallbackStep::Static(fixed) => self.fixed(fixed),
+                FallbackStep::Cached(cache) if self.request.is_cacheable() => {
                     let cached = cache.get(&self.request.head, self.request.address, clock::now());
                     cached.map(|response| response.map(Answer::whole))
                 }
-                Step::Cached(_) => None,
-                Step::Defer => self.defer(route).await,
-                Step::Upstream(target) => {
+                FallbackStep::Cached(_) => None,
+                FallbackStep::Defer => self.defer(route).await,
+                FallbackStep::Upstream(target) => {
                     if let Some(reply) = self.alternate(route, target, &mut refusal).await {
                         if let Some(replaced) = failed_reply {
                             replaced.lease.discard(clock::now());
@@ -76,7 +76,7 @@ impl Handling {
     /// A gRPC client can only read an answer that is gRPC too.
     fn fixed(&self, fixed: &Fixed) -> Option<Response<Answer>> {
         let mut trailers = None;
-        if let Kind::Grpc(_) = self.request.kind {
+        if let RequestKind::Grpc(_) = self.request.kind {
             if !grpc::is_grpc(&fixed.headers) {
                 return None;
             }
@@ -139,7 +139,7 @@ impl Handling {
         let only_reads = !listed.is_empty() && listed.iter().all(|method| is_read(&method.0));
         // A late write can overwrite a newer one, so the method alone does not allow a repeat.
         let safe = !self.accounts.maybe_processed || route.spec.idempotent == Some(true);
-        if self.request.kind != Kind::Plain
+        if self.request.kind != RequestKind::Plain
             || self.request.preflight.is_some()
             // A sign-in belongs to its connection, and would not reach the delivery.
             || self.request.sign_in.is_some()

@@ -14,7 +14,7 @@ use crate::guards::shedder;
 use crate::policy::Class;
 use crate::policy::OverCapacity;
 use crate::policy::Protocol;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::Reason;
 use http::Version;
 use std::future::poll_fn;
@@ -102,7 +102,7 @@ impl Handling {
     /// HTTP/2 needs no length, so its clients often state none without meaning to stream.
     fn would_be_chunked(&self, target: &Target) -> bool {
         self.request.head.version == Version::HTTP_2
-            && self.request.kind == Kind::Plain
+            && self.request.kind == RequestKind::Plain
             && self.request.upload.is_unmeasured()
             && target.upstream.spec.protocol != Some(Protocol::Http2)
     }
@@ -110,7 +110,7 @@ impl Handling {
     /// This protects core traffic's sockets, so it holds in shadow mode too.
     pub(super) fn hold_descriptors(&mut self, route: &Route) -> Result<(), Refusal> {
         let gateway = &self.active.client.worker.gateway;
-        if self.request.kind == Kind::WebSocket && self.tunnel.is_none() {
+        if self.request.kind == RequestKind::WebSocket && self.tunnel.is_none() {
             self.tunnel = Some(gateway.sockets.tunnels.take(1).ok_or(FULL)?);
         }
         if self.accounts.descriptors.is_none() {

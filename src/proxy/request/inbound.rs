@@ -32,7 +32,7 @@ use crate::proxy::message::added::Added;
 use crate::proxy::message::forwarded;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::Reason;
 use crate::routing;
 use crate::routing::DotSegment;
@@ -48,7 +48,7 @@ pub(super) struct Inbound {
     pub(super) awaits_continue: bool,
     /// The nearest address that is not a trusted proxy.
     pub(super) address: IpAddr,
-    pub(super) kind: Kind,
+    pub(super) kind: RequestKind,
     /// The position in `match.path` of the pattern that it matched.
     pub(super) pattern: usize,
     /// For a preflight, the class of the request that it asks about.
@@ -64,7 +64,7 @@ pub(super) struct Inbound {
 }
 
 /// A route, and the position in `match.path` of the pattern that matched.
-pub(super) type Found<'a> = (&'a Arc<Route>, usize);
+pub(super) type MatchedRoute<'a> = (&'a Arc<Route>, usize);
 
 impl Inbound {
     /// The request, and why it must be refused if it must.
@@ -110,11 +110,13 @@ impl Inbound {
             && body.is_end_stream()
         {
             headers::ask_upgrade(&mut head.headers);
-            Kind::WebSocket
+            RequestKind::WebSocket
         } else if head.method == Method::POST && grpc::is_grpc(&head.headers) {
-            Kind::Grpc(grpc::timeout(&head.headers).and_then(|timeout| now.checked_add(timeout)))
+            RequestKind::Grpc(
+                grpc::timeout(&head.headers).and_then(|timeout| now.checked_add(timeout)),
+            )
         } else {
-            Kind::Plain
+            RequestKind::Plain
         };
         let verdict = match host {
             _ if head.method == Method::CONNECT => Err(Refusal::CONNECT),
@@ -160,7 +162,7 @@ impl Inbound {
         snapshot: &'a Snapshot,
         method: &Method,
         headers: &HeaderMap,
-    ) -> Result<Found<'a>, Unforwarded> {
+    ) -> Result<MatchedRoute<'a>, Unforwarded> {
         let target = self
             .head
             .uri
@@ -188,7 +190,7 @@ impl Inbound {
         Asked {
             method: &self.head.method,
             path: self.head.uri.path(),
-            grpc: matches!(self.kind, Kind::Grpc(_)),
+            grpc: matches!(self.kind, RequestKind::Grpc(_)),
         }
     }
 
@@ -243,7 +245,9 @@ impl Inbound {
     pub(super) fn timeout(&self, route: &Route, now: Instant) -> Duration {
         let (timeout, most) = (route.spec.timeout, route.common.limits.stalled_body.0);
         match self.kind {
-            Kind::Grpc(Some(due)) => timeout.for_caller(due.saturating_duration_since(now), most),
+            RequestKind::Grpc(Some(due)) => {
+                timeout.for_caller(due.saturating_duration_since(now), most)
+            }
             _ => timeout.0,
         }
     }
@@ -251,7 +255,7 @@ impl Inbound {
     /// No cache key covers what a body says, or who has signed in to a connection.
     pub(super) fn is_cacheable(&self) -> bool {
         self.head.method == Method::GET
-            && self.kind == Kind::Plain
+            && self.kind == RequestKind::Plain
             && self.upload.progress().is_none()
             && self.sign_in.is_none()
     }

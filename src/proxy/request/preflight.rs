@@ -6,8 +6,8 @@ use std::sync::Arc;
 use http::header::{ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::{HeaderMap, Method};
 
-use super::inbound::Found;
 use super::inbound::Inbound;
+use super::inbound::MatchedRoute;
 use super::refusal::Unforwarded;
 use crate::fields::lists;
 use crate::gateway::Route;
@@ -29,7 +29,10 @@ impl Inbound {
     }
 
     /// Finds its route, and notes whether it is a preflight, and for which class.
-    pub(super) fn route<'a>(&mut self, snapshot: &'a Snapshot) -> Result<Found<'a>, Unforwarded> {
+    pub(super) fn route<'a>(
+        &mut self,
+        snapshot: &'a Snapshot,
+    ) -> Result<MatchedRoute<'a>, Unforwarded> {
         let own = self.find_route(snapshot, &self.head.method, &self.head.headers);
         let asked = self.asks_about();
         let Some(asked) = asked.and_then(|method| self.asked_route(snapshot, &method)) else {
@@ -51,7 +54,7 @@ impl Inbound {
 
     /// A preflight names the request's headers without their values, so a route that needs such
     /// headers may be meant. A core one is taken first.
-    fn asked_route<'a>(&self, snapshot: &'a Snapshot, method: &Method) -> Option<Found<'a>> {
+    fn asked_route<'a>(&self, snapshot: &'a Snapshot, method: &Method) -> Option<MatchedRoute<'a>> {
         let suited = |route: &Arc<Route>| {
             let headers = self.announced_for(route)?;
             let found = self.find_route(snapshot, method, &headers).ok()?;

@@ -9,7 +9,7 @@ use http::{HeaderValue, Response, StatusCode};
 
 use super::answer::Answer;
 use crate::proxy::message::grpc;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::Reason;
 
 /// Why a request goes to no upstream.
@@ -74,7 +74,7 @@ impl Refusal {
     }
 
     /// A problem document (RFC 9457), or for gRPC a response of trailers only.
-    pub(super) fn answer(self, kind: Kind) -> Response<Answer> {
+    pub(super) fn answer(self, kind: RequestKind) -> Response<Answer> {
         static USUAL: LazyLock<[Bytes; Reason::ALL.len()]> = LazyLock::new(|| {
             Reason::ALL.map(|reason| problem(reason, reason.status(), sentence(reason)))
         });
@@ -103,7 +103,7 @@ impl Refusal {
                 HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"),
             );
         }
-        if let Kind::Grpc(_) = kind {
+        if let RequestKind::Grpc(_) = kind {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             headers.insert(
                 grpc::STATUS,

@@ -17,7 +17,7 @@ use super::call::Accounts;
 use super::early;
 use crate::admission::Outcome;
 use crate::clock;
-use crate::fallback::cache::Recording;
+use crate::fallback::cache::CacheCopy;
 use crate::gateway::Route;
 use crate::memory::Fill;
 use crate::proxy::context::active::Active;
@@ -45,7 +45,7 @@ pub(super) struct Relay {
     pub(super) upload: Upload,
     /// Whether the upstream is to get the rest of that even after its answer has ended.
     pub(super) sends_rest: bool,
-    pub(super) recording: Option<Box<Recording>>,
+    pub(super) recording: Option<Box<CacheCopy>>,
     pub(super) grpc: Option<GrpcCall>,
     pub(super) active: Active,
 }

@@ -25,7 +25,7 @@ use crate::policy::Cors;
 use crate::proxy::context::port::Tunnel;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::FallbackKind;
 use crate::reason::Reason;
 use crate::upstream::Upload;
@@ -84,10 +84,10 @@ impl Handling {
             return Response::from_parts(head, Answer::empty());
         }
         // A gRPC status ends the call in both directions.
-        let sends_rest = self.request.kind == Kind::Plain && early::wants_rest(head.status);
+        let sends_rest = self.request.kind == RequestKind::Plain && early::wants_rest(head.status);
         self.answering(&mut head, sends_rest, reply.at);
         let grpc = match self.request.kind {
-            Kind::Grpc(callers_deadline)
+            RequestKind::Grpc(callers_deadline)
                 if head.status == StatusCode::OK && grpc::is_grpc(&head.headers) =>
             {
                 Some(GrpcCall {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
-use super::{Batch, Grain, Packed, Stored};
+use super::{ArchiveBatch, Grain, Packed, Stored};
 use crate::state::database::{Database, Work};
 
 /// For each grain, the bytes of its rows, and the start from which none has made way.
@@ -25,7 +25,12 @@ impl File {
     }
 
     /// Saves `batch` as `replica`'s, and drops the rows that start before `oldest`.
-    pub(super) fn save(&mut self, batch: &Batch, replica: &str, oldest: i64) -> anyhow::Result<()> {
+    pub(super) fn save(
+        &mut self,
+        batch: &ArchiveBatch,
+        replica: &str,
+        oldest: i64,
+    ) -> anyhow::Result<()> {
         self.0.transact(|transaction| {
             for (&(start, grain), row) in &batch.rows {
                 put(transaction, grain, (start, replica), &row.0, oldest)?;
@@ -110,7 +115,7 @@ mod tests {
         let mut save = |hour: i64, mebibytes: usize, oldest: i64| {
             let rows = [((3600 * hour, Grain::Hour), Packed(vec![0; mebibytes << 20]))].into();
             file.save(
-                &Batch {
+                &ArchiveBatch {
                     rows,
                     learned: None,
                 },

@@ -64,7 +64,7 @@ impl Grain {
 
 /// What is to be saved.
 #[derive(Clone, Debug, Default)]
-pub struct Batch {
+pub struct ArchiveBatch {
     /// This replica's rows that are new or have grown, by their start in Unix time.
     pub rows: BTreeMap<(i64, Grain), Packed>,
     /// All that has been learned of usual speeds and capacities.
@@ -88,11 +88,11 @@ pub struct Archive {
     file: Arc<Mutex<File>>,
     cluster: Option<Arc<Cluster>>,
     /// What the file and Redis have yet to take.
-    unsaved: Mutex<[Batch; 2]>,
+    unsaved: Mutex<[ArchiveBatch; 2]>,
     errors: Mutex<[Option<String>; 2]>,
 }
 
-impl Batch {
+impl ArchiveBatch {
     fn add(&mut self, later: Self) {
         self.rows.extend(later.rows);
         self.learned = later.learned.or(self.learned.take());
@@ -129,7 +129,7 @@ impl Archive {
     }
 
     /// Saves a batch, and whatever a store could not take before. For one caller at a time.
-    pub async fn save(&self, batch: Batch, now: i64) {
+    pub async fn save(&self, batch: ArchiveBatch, now: i64) {
         let [local, shared] = self.unsaved.lock().each_mut().map(|unsaved| {
             unsaved.add(batch.clone());
             Some(unsaved.clone()).filter(|it| !it.rows.is_empty() || it.learned.is_some())
@@ -150,7 +150,7 @@ impl Archive {
         let saved: [_; 2] = tokio::join!(locally, in_redis).into();
         for (store, saved) in saved.into_iter().enumerate() {
             if saved.is_ok() {
-                self.unsaved.lock()[store] = Batch::default();
+                self.unsaved.lock()[store] = ArchiveBatch::default();
             }
             self.errors.lock()[store] = saved.err().map(|error| format!("{error:#}"));
         }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use redis::{Script, cmd};
 
-use super::{Batch, Grain, Packed, Stored};
+use super::{ArchiveBatch, Grain, Packed, Stored};
 use crate::state::cluster::Cluster;
 
 /// The rows that are asked for at once, so that a long report never holds up the server.
@@ -20,7 +20,7 @@ fn keys(cluster: &Cluster, grain: Grain) -> [String; 2] {
 
 pub(super) async fn save(
     cluster: &Cluster,
-    batch: &Batch,
+    batch: &ArchiveBatch,
     replica: &str,
     oldest: i64,
 ) -> anyhow::Result<()> {

@@ -14,10 +14,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Cluster;
-use super::link::{FORMAT, Trouble};
-use super::roster::{Card, FORGOTTEN, Member};
+use super::link::{FORMAT, RedisTrouble};
+use super::roster::{Card, FORGOTTEN, Replica};
 use crate::clock;
-use crate::events::{self, Event, Kind, Query, timestamp};
+use crate::events::{self, Event, EventKind, Query, timestamp};
 use crate::state::Presence;
 use crate::state::switches::{Book, Order};
 
@@ -54,7 +54,7 @@ type Listed = Vec<(String, u64, String)>;
 type Orders = Option<BTreeMap<String, String>>;
 /// The epoch, the generation, the orders if they have changed, the roster, new events, and how
 /// often views have been asked for.
-type Answer = (u64, u64, Orders, Listed, Vec<(String, String)>, u64);
+type BeatReply = (u64, u64, Orders, Listed, Vec<(String, String)>, u64);
 
 pub(super) struct Heart {
     cluster: Arc<Cluster>,
@@ -116,7 +116,7 @@ impl Heart {
     }
 
     /// One exchange, and whether it calls for another at once.
-    pub(super) async fn beat(&mut self) -> Result<bool, Trouble> {
+    pub(super) async fn beat(&mut self) -> Result<bool, RedisTrouble> {
         let outcome = match self.exchange().await {
             Ok(answer) => self.learn(answer),
             Err(error) => Err(self.cluster.link.explain(&error)),
@@ -128,7 +128,7 @@ impl Heart {
         outcome
     }
 
-    async fn exchange(&mut self) -> Result<Answer, RedisError> {
+    async fn exchange(&mut self) -> Result<BeatReply, RedisError> {
         let (cluster, now) = (&self.cluster, clock::now());
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -175,14 +175,14 @@ impl Heart {
         Ok(answer)
     }
 
-    fn learn(&mut self, answer: Answer) -> Result<bool, Trouble> {
+    fn learn(&mut self, answer: BeatReply) -> Result<bool, RedisTrouble> {
         let (epoch, generation, orders, listed, news, asked) = answer;
         let (cluster, changed) = (self.cluster.clone(), orders.is_some());
         (cluster.asked).send_if_modified(|seen| std::mem::replace(seen, asked) != asked);
         if let Some(orders) = orders {
             let shared = read_book(orders).map_err(|error| {
                 let address = &cluster.link.address;
-                Trouble::Mismatch(format!(
+                RedisTrouble::Mismatch(format!(
                     "Redis at {address} holds unreadable orders: {error}"
                 ))
             })?;
@@ -219,7 +219,7 @@ impl Heart {
     fn update_roster(&self, listed: Listed) {
         let cluster = &self.cluster;
         let member = |(name, silence, card): (String, u64, String)| {
-            let member = Member {
+            let member = Replica {
                 card: serde_json::from_str(&card).unwrap_or_default(),
                 silence: Duration::from_millis(silence),
             };
@@ -227,7 +227,7 @@ impl Heart {
         };
         let listed: BTreeMap<_, _> = listed.into_iter().map(member).collect();
         let mut view = cluster.view.lock();
-        let was = |name: &String| view.roster.members.get(name).map(Member::presence);
+        let was = |name: &String| view.roster.members.get(name).map(Replica::presence);
         let lost: Vec<_> = (listed.iter())
             .filter(|(name, it)| {
                 it.presence() == Presence::Lost && was(name) == Some(Presence::Silent)
@@ -239,7 +239,7 @@ impl Heart {
         drop(view);
         for name in lost {
             let message = format!("the replica {name} has stopped reporting without shutting down");
-            (cluster.events).emit(Kind::Cluster, &name, message, json!({}));
+            (cluster.events).emit(EventKind::Cluster, &name, message, json!({}));
         }
     }
 }

@@ -16,7 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes connections. It has no `Debug`, since it holds the password.
 #[derive(Clone)]
-pub(in crate::state) struct Link {
+pub(in crate::state) struct RedisLink {
     client: Client,
     /// The server, without credentials.
     pub(super) address: String,
@@ -24,7 +24,7 @@ pub(in crate::state) struct Link {
     pub(in crate::state) prefix: String,
 }
 
-impl Link {
+impl RedisLink {
     pub(in crate::state) fn new(spec: &policy::Cluster, policy: &Policy) -> anyhow::Result<Self> {
         let info = spec.redis.expose().into_connection_info();
         let mut info = info.map_err(|_| anyhow!("cluster.redis: not a URL of a Redis server"))?;
@@ -68,30 +68,30 @@ impl Link {
     }
 
     /// Puts an error in the operator's words.
-    pub(in crate::state) fn explain(&self, error: &RedisError) -> Trouble {
+    pub(in crate::state) fn explain(&self, error: &RedisError) -> RedisTrouble {
         let (address, detail) = (&self.address, error.detail().unwrap_or_default());
         match error.code() {
-            Some("CORELANE") => Trouble::Mismatch(format!("Redis at {address} {detail}")),
-            Some("NOAUTH") => Trouble::Passing(format!(
+            Some("CORELANE") => RedisTrouble::Mismatch(format!("Redis at {address} {detail}")),
+            Some("NOAUTH") => RedisTrouble::Passing(format!(
                 "Redis at {address} wants a password; set CORELANE_REDIS_PASSWORD"
             )),
-            Some("WRONGPASS") => Trouble::Passing(format!(
+            Some("WRONGPASS") => RedisTrouble::Passing(format!(
                 "Redis at {address} does not accept the user name or password"
             )),
-            Some("NOPERM") => Trouble::Passing(format!(
+            Some("NOPERM") => RedisTrouble::Passing(format!(
                 "the ACL of Redis at {address} does not allow what the gateway needs: {detail}"
             )),
             _ if error.is_timeout() => {
-                Trouble::Passing(format!("Redis at {address} does not answer"))
+                RedisTrouble::Passing(format!("Redis at {address} does not answer"))
             }
-            _ => Trouble::Passing(format!("cannot use Redis at {address}: {error}")),
+            _ => RedisTrouble::Passing(format!("cannot use Redis at {address}: {error}")),
         }
     }
 }
 
 /// Why a store cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(in crate::state) enum Trouble {
+pub(in crate::state) enum RedisTrouble {
     /// It may work later, so a gateway starts in spite of it.
     #[error("{0}")]
     Passing(String),

@@ -19,14 +19,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::beat::Heart;
-pub(super) use self::link::{FORMAT, Link, Trouble};
-use self::roster::Roster;
+pub(super) use self::link::{FORMAT, RedisLink, RedisTrouble};
+use self::roster::ReplicaRoster;
 pub use self::views::Views;
 use super::journal::Restored;
 use super::switches::{Book, Effect, Switchboard};
 use super::{ClusterStatus, Obeyed, Presence, Receipt};
 use crate::clock;
-use crate::events::{Events, Kind};
+use crate::events::{EventKind, Events};
 
 /// How long a starting replica tries to learn the switches.
 const START_WAIT: Duration = Duration::from_secs(2);
@@ -40,10 +40,10 @@ const SIDE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Cluster {
     name: String,
     replica: String,
-    link: Link,
+    link: RedisLink,
     switches: Arc<Switchboard>,
     events: Events,
-    view: Mutex<View>,
+    view: Mutex<ClusterView>,
     live: Arc<AtomicU32>,
     /// The connection for the history and views, so that they never hold up a beat.
     side: Mutex<Option<MultiplexedConnection>>,
@@ -58,12 +58,12 @@ pub(super) struct Cluster {
 
 /// Redis as it was last seen.
 #[derive(Default)]
-struct View {
+struct ClusterView {
     error: Option<String>,
     shared: Book,
     /// Rises with each change to `shared`.
     generation: u64,
-    roster: Roster,
+    roster: ReplicaRoster,
 }
 
 impl Cluster {
@@ -71,7 +71,7 @@ impl Cluster {
     pub(super) fn new(
         name: &str,
         replica: &str,
-        link: Link,
+        link: RedisLink,
         restored: &Restored,
         live: Arc<AtomicU32>,
     ) -> Arc<Self> {
@@ -100,7 +100,7 @@ impl Cluster {
                 match heart.beat().await {
                     Ok(true) => {}
                     Ok(false) => return Ok(()),
-                    Err(Trouble::Passing(_)) => sleep(5 * HURRIED).await,
+                    Err(RedisTrouble::Passing(_)) => sleep(5 * HURRIED).await,
                     Err(mismatch) => return Err(mismatch),
                 }
             }
@@ -170,11 +170,11 @@ impl Cluster {
     }
 
     fn tell(&self, message: String, figures: serde_json::Value) {
-        (self.events).emit(Kind::Cluster, &self.name, message, figures);
+        (self.events).emit(EventKind::Cluster, &self.name, message, figures);
     }
 
-    fn set_health(&self, trouble: Option<&Trouble>) {
-        let error = trouble.map(Trouble::to_string);
+    fn set_health(&self, trouble: Option<&RedisTrouble>) {
+        let error = trouble.map(RedisTrouble::to_string);
         let before = std::mem::replace(&mut self.view.lock().error, error.clone());
         match (before, error) {
             (None, Some(error)) => self.tell(
@@ -215,7 +215,7 @@ impl Cluster {
     }
 }
 
-impl View {
+impl ClusterView {
     /// Who has obeyed so far, and whether there is nothing left to wait for. `generation` remembers
     /// the first one that was seen to include the order.
     fn receipt(&self, effect: &Effect, own: &str, generation: &mut Option<u64>) -> (Receipt, bool) {

@@ -29,12 +29,12 @@ pub(super) struct Card {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Member {
+pub(super) struct Replica {
     pub(super) card: Card,
     pub(super) silence: Duration,
 }
 
-impl Member {
+impl Replica {
     pub(super) fn presence(&self) -> Presence {
         match self.silence {
             silence if silence < SILENT => Presence::Live,
@@ -58,15 +58,15 @@ impl Member {
 
 /// The replicas by name.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Roster {
-    pub(super) members: BTreeMap<String, Member>,
+pub(super) struct ReplicaRoster {
+    pub(super) members: BTreeMap<String, Replica>,
     /// When Redis last came back, or was found emptied.
     returned: Option<Instant>,
     /// Those that were live before that, and have not been listed as live since.
-    awaited: BTreeMap<String, Member>,
+    awaited: BTreeMap<String, Replica>,
 }
 
-impl Roster {
+impl ReplicaRoster {
     /// Redis has been away, so its list says little until the others have found it again.
     pub(super) fn distrust(&mut self, now: Instant) {
         self.returned = Some(now);
@@ -74,10 +74,10 @@ impl Roster {
         self.awaited.retain(|_, it| it.presence() == Presence::Live);
     }
 
-    pub(super) fn update(&mut self, listed: BTreeMap<String, Member>, now: Instant) {
+    pub(super) fn update(&mut self, listed: BTreeMap<String, Replica>, now: Instant) {
         let patient = self.returned.is_some_and(|at| now < at + SILENT);
         let is_back =
-            |name: &String| listed.get(name).map(Member::presence) == Some(Presence::Live);
+            |name: &String| listed.get(name).map(Replica::presence) == Some(Presence::Live);
         self.awaited.retain(|name, _| patient && !is_back(name));
         self.members = listed;
         self.members.extend(self.awaited.clone());
@@ -90,7 +90,7 @@ impl Roster {
     }
 
     pub(super) fn statuses(&self, generation: u64) -> Vec<ReplicaStatus> {
-        let status = |(name, member): (&String, &Member)| ReplicaStatus {
+        let status = |(name, member): (&String, &Replica)| ReplicaStatus {
             name: name.clone(),
             version: member.card.version.clone(),
             started: member.card.started,
@@ -105,8 +105,8 @@ impl Roster {
 mod tests {
     use super::*;
 
-    fn listed(silences: &[(&str, u64)]) -> BTreeMap<String, Member> {
-        let member = |seconds| Member {
+    fn listed(silences: &[(&str, u64)]) -> BTreeMap<String, Replica> {
+        let member = |seconds| Replica {
             card: Card::default(),
             silence: Duration::from_secs(seconds),
         };
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn replicas_get_time_to_find_a_returning_redis() {
         let start = crate::clock::now();
-        let mut roster = Roster::default();
+        let mut roster = ReplicaRoster::default();
         roster.update(listed(&[("a", 0), ("b", 1), ("c", 0), ("d", 9)]), start);
         assert_eq!(roster.live(), 3);
 
@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_replica_that_was_back_and_has_left_is_not_awaited() {
         let start = crate::clock::now();
-        let mut roster = Roster::default();
+        let mut roster = ReplicaRoster::default();
         roster.update(listed(&[("a", 0), ("b", 0)]), start);
         roster.distrust(start);
         roster.update(listed(&[("a", 0), ("b", 0), ("c", 0)]), start);

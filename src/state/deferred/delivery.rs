@@ -11,17 +11,17 @@ use tokio::task::{JoinError, JoinHandle, JoinSet, spawn_local};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use super::ops::{Claim, Op, Reply, Settlement};
+use super::ops::{DeliveryClaim, Op, Settlement, StoreReply};
 use super::store_handle::StoreHandle;
 use super::verdict::{self, Effort};
-use super::{Courier, Hold, Queue};
+use super::{Courier, DeferredQueue, Hold};
 use crate::clock;
-use crate::events::Kind;
+use crate::events::EventKind;
 
 /// How soon a route that was refused is asked again. Asking costs the upstream nothing.
 const ASK_AGAIN: Duration = Duration::from_millis(250);
 
-impl Queue {
+impl DeferredQueue {
     /// Delivers until `stop` is cancelled, then finishes the deliveries under way.
     pub(in crate::state) async fn deliver<C: Courier + 'static>(
         self: Arc<Self>,
@@ -39,7 +39,7 @@ impl Queue {
             for store in self.stores() {
                 let (routes, abandoned) = work_on(&store);
                 let line = |route: &str| {
-                    Rc::new(Line {
+                    Rc::new(DeliveryLine {
                         queue: self.clone(),
                         store: store.clone(),
                         courier: courier.clone(),
@@ -58,7 +58,7 @@ impl Queue {
                         .entry((store.is_shared, route))
                         .or_insert_with_key(start);
                 }
-                let recover = |claim: Claim| line(&claim.route).recover(claim);
+                let recover = |claim: DeliveryClaim| line(&claim.route).recover(claim);
                 futures_util::future::join_all(abandoned.into_iter().map(recover)).await;
             }
         }
@@ -69,7 +69,7 @@ impl Queue {
 }
 
 /// The routes that have requests waiting, and the claims that nobody holds.
-fn work_on(store: &StoreHandle) -> (Vec<String>, Vec<Claim>) {
+fn work_on(store: &StoreHandle) -> (Vec<String>, Vec<DeliveryClaim>) {
     let mut view = store.view.lock();
     if view.hold(clock::now()).is_some() {
         return Default::default();
@@ -79,15 +79,15 @@ fn work_on(store: &StoreHandle) -> (Vec<String>, Vec<Claim>) {
     (routes, std::mem::take(&mut view.abandoned))
 }
 
-struct Line<C> {
-    queue: Arc<Queue>,
+struct DeliveryLine<C> {
+    queue: Arc<DeferredQueue>,
     store: Arc<StoreHandle>,
     courier: Rc<C>,
     route: String,
 }
 
 /// What came of starting a delivery, or of one that was under way.
-enum Progress {
+enum DeliveryProgress {
     Started,
     /// It cannot start for this reason, or since nothing is waiting.
     Refused(Option<String>),
@@ -102,15 +102,15 @@ enum Progress {
 
 /// A delivery that panicked holds its claim for as long as this process lives, so the panic goes on
 /// to end the process.
-fn outcome_of(ended: Result<Progress, JoinError>) -> Progress {
+fn outcome_of(ended: Result<DeliveryProgress, JoinError>) -> DeliveryProgress {
     match ended.map_err(JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_cancelled)) => Progress::Idle,
+        Err(Err(_cancelled)) => DeliveryProgress::Idle,
     }
 }
 
-impl<C: Courier + 'static> Line<C> {
+impl<C: Courier + 'static> DeliveryLine<C> {
     /// Runs until the route has nothing left to deliver, and a new line would not break its pace.
     async fn run(self: Rc<Self>, stop: CancellationToken) {
         let (mut effort, mut under_way) = (Effort::default(), JoinSet::new());
@@ -125,33 +125,33 @@ impl<C: Courier + 'static> Line<C> {
                 Some(ended) = under_way.join_next() => outcome_of(ended),
                 () = sleep_until(wake.into()), if has_room => {
                     let start = stop.run_until_cancelled(self.start(&mut under_way));
-                    start.await.unwrap_or(Progress::Idle)
+                    start.await.unwrap_or(DeliveryProgress::Idle)
                 }
             };
             let now = clock::now();
             match outcome {
-                Progress::Started => {
+                DeliveryProgress::Started => {
                     due = (wake + self.gap()).max(now);
                     self.held(None);
                 }
-                Progress::Refused(why) => {
+                DeliveryProgress::Refused(why) => {
                     ask_again = now + ASK_AGAIN;
                     self.held(why);
                 }
                 // It may have been this delivery that filled the route's bulkhead.
-                Progress::Fine => {
+                DeliveryProgress::Fine => {
                     ask_again = ask_again.min(now);
                     effort.succeeded();
                 }
-                Progress::Rejected(why) => {
+                DeliveryProgress::Rejected(why) => {
                     due = due.max(now + effort.rejected());
                     self.held(Some(why));
                 }
-                Progress::Failed(why) => {
+                DeliveryProgress::Failed(why) => {
                     due = due.max(now + effort.failed());
                     self.held(Some(why));
                 }
-                Progress::Idle => {}
+                DeliveryProgress::Idle => {}
             }
         }
         while let Some(ended) = under_way.join_next().await {
@@ -168,25 +168,27 @@ impl<C: Courier + 'static> Line<C> {
     }
 
     /// Starts a delivery, if there is one and the route admits it.
-    async fn start(self: &Rc<Self>, under_way: &mut JoinSet<Progress>) -> Progress {
+    async fn start(self: &Rc<Self>, under_way: &mut JoinSet<DeliveryProgress>) -> DeliveryProgress {
         {
             let view = self.store.view.lock();
             let (hold, depth) = (view.hold(clock::now()), view.depths.get(&self.route));
             let none =
                 depth.is_none_or(|it| it.waiting == 0) || view.exhausted.contains(&self.route);
             if hold.is_some() || none {
-                return Progress::Refused(hold);
+                return DeliveryProgress::Refused(hold);
             }
         }
-        let refused = |why: &str| Progress::Refused(Some(why.to_owned()));
+        let refused = |why: &str| DeliveryProgress::Refused(Some(why.to_owned()));
         match self.courier.connect(&self.route).await {
             Ok(call) => {
                 under_way.spawn_local(self.clone().deliver(call));
-                Progress::Started
+                DeliveryProgress::Started
             }
             Err(Hold::NoRoute) => refused("the policy no longer has the route"),
             Err(Hold::Refused) => refused("the route is shed, open, full or switched off"),
-            Err(Hold::Unreachable) => Progress::Failed("the upstream cannot be reached".into()),
+            Err(Hold::Unreachable) => {
+                DeliveryProgress::Failed("the upstream cannot be reached".into())
+            }
         }
     }
 
@@ -203,13 +205,13 @@ impl<C: Courier + 'static> Line<C> {
 
     /// Nothing is sent before the store has the claim on disk. A crash after that leaves a claim
     /// that nobody holds, and never a request that looks unsent.
-    async fn deliver(self: Rc<Self>, call: C::Call) -> Progress {
+    async fn deliver(self: Rc<Self>, call: C::Call) -> DeliveryProgress {
         let claim = self.queue.new_claim(&self.route);
         let op = Op::Claim {
             claim: claim.clone(),
         };
-        let Reply::Claimed(record, sealed) = self.store.ask(op).await else {
-            return Progress::Idle;
+        let StoreReply::Claimed(record, sealed) = self.store.ask(op).await else {
+            return DeliveryProgress::Idle;
         };
         let verdict = match self.store.key.unseal(&record, sealed) {
             Ok(parcel) => {
@@ -219,12 +221,14 @@ impl<C: Courier + 'static> Line<C> {
             Err(error) => verdict::unsent(format!("it is damaged: {error}")),
         };
         let outcome = match verdict.clone() {
-            Settlement::Delivered { .. } => Progress::Fine,
+            Settlement::Delivered { .. } => DeliveryProgress::Fine,
             Settlement::Dead {
                 note,
                 maybe_processed: false,
-            } => Progress::Rejected(note),
-            Settlement::Again { note } | Settlement::Dead { note, .. } => Progress::Failed(note),
+            } => DeliveryProgress::Rejected(note),
+            Settlement::Again { note } | Settlement::Dead { note, .. } => {
+                DeliveryProgress::Failed(note)
+            }
         };
         self.record(&verdict);
         self.store.ask(Op::Settle { claim, verdict }).await;
@@ -232,14 +236,14 @@ impl<C: Courier + 'static> Line<C> {
     }
 
     /// Settles the claim of a process that is gone.
-    async fn recover(self: Rc<Self>, claim: Claim) {
+    async fn recover(self: Rc<Self>, claim: DeliveryClaim) {
         let note = "the gateway stopped while it was being sent";
         let verdict = verdict::unknown(note, self.courier.is_idempotent(&self.route));
         let op = Op::Settle {
             claim,
             verdict: verdict.clone(),
         };
-        if matches!(self.store.ask(op).await, Reply::Done) {
+        if matches!(self.store.ask(op).await, StoreReply::Done) {
             self.record(&verdict);
         }
     }
@@ -252,7 +256,9 @@ impl<C: Courier + 'static> Line<C> {
             Settlement::Dead { note, .. } => {
                 if queue.count(route, |own| own.deaths.is_news(clock::now())) {
                     let message = format!("deferred requests are going to the dead list: {note}");
-                    queue.events.emit(Kind::Deferred, route, message, json!({}));
+                    queue
+                        .events
+                        .emit(EventKind::Deferred, route, message, json!({}));
                 }
             }
         }

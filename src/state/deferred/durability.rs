@@ -13,12 +13,12 @@ pub(super) enum Keeping {
 }
 
 /// What a server says of itself. Each part is missing where its command is not allowed.
-pub(super) struct Facts {
+pub(super) struct ServerFacts {
     pub(super) info: Option<InfoDict>,
     pub(super) settings: Option<BTreeMap<String, String>>,
 }
 
-impl Facts {
+impl ServerFacts {
     fn get(&self, name: &str) -> String {
         let value = self.info.as_ref().and_then(|info| info.get(name));
         value.unwrap_or_default()

@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::ops::{Op, Reply};
+use super::ops::{Op, StoreReply};
 use super::tables::Tables;
 use crate::state::database::{Database, Work};
 use crate::state::folder::create_whole;
@@ -32,13 +32,13 @@ impl Embedded {
     }
 
     /// Carries out the operations in one transaction. It blocks.
-    pub(super) fn apply(&mut self, ops: &[Op]) -> anyhow::Result<Vec<Reply>> {
+    pub(super) fn apply(&mut self, ops: &[Op]) -> anyhow::Result<Vec<StoreReply>> {
         let grows = |op: &Op| matches!(op, Op::Accept { .. });
         let unfit = ops.iter().any(grows).then(|| self.objection()).flatten();
         let replies = self.database.transact(|transaction| {
             let mut tables = Tables::open(transaction, &self.fingerprint)?;
             let replies = ops.iter().map(|op| match &unfit {
-                Some(why) if grows(op) => Ok(Reply::Refused(why.clone())),
+                Some(why) if grows(op) => Ok(StoreReply::Refused(why.clone())),
                 _ => tables.apply(op),
             });
             let replies = replies.collect::<anyhow::Result<_>>()?;

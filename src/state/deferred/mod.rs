@@ -36,15 +36,15 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 pub(super) use self::opening::given_key;
-use self::ops::{Claim, Op, Reply, Room};
-use self::seal::Key;
+use self::ops::{DeliveryClaim, Op, QueueRoom, StoreReply};
+use self::seal::SealingKey;
 use self::store_handle::StoreHandle;
 pub use self::{courier::*, id::Id, ops::DeliveryStage, review::*};
-use super::cluster::Link;
+use super::cluster::RedisLink;
 use super::folder::{Folder, random};
 use super::{Backlog, QueueStatus};
 use crate::clock;
-use crate::events::{Events, Kind, timestamp};
+use crate::events::{EventKind, Events, timestamp};
 use crate::policy::{self, Fallback, Policy};
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -59,15 +59,15 @@ const SHOWN: Duration = Duration::from_secs(10);
 pub struct NotStored(String);
 
 /// The deferred requests of every route.
-pub struct Queue {
+pub struct DeferredQueue {
     folder: Arc<Folder>,
-    link: Option<Link>,
-    given_key: Option<Key>,
+    link: Option<RedisLink>,
+    given_key: Option<SealingKey>,
     events: Events,
     runtime: Handle,
     replica: String,
     replicas: Arc<AtomicU32>,
-    settings: Arc<ArcSwap<Settings>>,
+    settings: Arc<ArcSwap<QueueSettings>>,
     main: OnceLock<Arc<StoreHandle>>,
     leftovers: OnceLock<Arc<StoreHandle>>,
     /// Why a reload could not open `main`.
@@ -81,20 +81,20 @@ pub struct Queue {
 /// What the queue is part of.
 pub(super) struct Surroundings {
     pub(super) folder: Arc<Folder>,
-    pub(super) link: Option<Link>,
-    pub(super) given_key: Option<Key>,
+    pub(super) link: Option<RedisLink>,
+    pub(super) given_key: Option<SealingKey>,
     pub(super) events: Events,
     pub(super) replica: String,
     pub(super) replicas: Arc<AtomicU32>,
 }
 
-struct Settings {
+struct QueueSettings {
     spec: policy::Deferred,
     /// The routes that defer.
     routes: Vec<String>,
 }
 
-impl Settings {
+impl QueueSettings {
     fn of(policy: &Policy) -> Self {
         let defers = |fallback: &Fallback| matches!(fallback, Fallback::Defer(_));
         let routes = (policy.routes.iter()).filter(|(_, route)| route.fallback.iter().any(defers));
@@ -105,10 +105,10 @@ impl Settings {
     }
 
     /// A route that is blocked for long must leave some room for the others.
-    fn room(&self) -> Room {
+    fn room(&self) -> QueueRoom {
         let total = self.spec.max_size.0;
         let reserve = if self.routes.len() > 1 { total / 10 } else { 0 };
-        Room { total, reserve }
+        QueueRoom { total, reserve }
     }
 }
 
@@ -139,7 +139,7 @@ impl Mention {
     }
 }
 
-impl Queue {
+impl DeferredQueue {
     /// A queue with no store yet, whose tasks will run on the current runtime.
     pub(super) fn new(surroundings: Surroundings, policy: &Policy) -> Arc<Self> {
         Arc::new(Self {
@@ -150,7 +150,7 @@ impl Queue {
             runtime: Handle::current(),
             replica: surroundings.replica,
             replicas: surroundings.replicas,
-            settings: Arc::new(ArcSwap::from_pointee(Settings::of(policy))),
+            settings: Arc::new(ArcSwap::from_pointee(QueueSettings::of(policy))),
             main: OnceLock::new(),
             leftovers: OnceLock::new(),
             failure: Mutex::default(),
@@ -162,7 +162,7 @@ impl Queue {
     }
 
     pub(super) fn configure(&self, policy: &Policy) {
-        let settings = Settings::of(policy);
+        let settings = QueueSettings::of(policy);
         let unopened = !settings.routes.is_empty() && self.main.get().is_none();
         (self.counts.lock()).retain(|route, _| policy.routes.contains_key(route));
         self.settings.store(Arc::new(settings));
@@ -170,7 +170,12 @@ impl Queue {
         let failure = failure.map(|error| format!("{error:#}"));
         if let Some(error) = &failure {
             let message = format!("no request can be deferred: {error}");
-            (self.events).emit(Kind::Deferred, "queue", message, json!({ "error": error }));
+            (self.events).emit(
+                EventKind::Deferred,
+                "queue",
+                message,
+                json!({ "error": error }),
+            );
         }
         *self.failure.lock() = failure;
     }
@@ -184,9 +189,9 @@ impl Queue {
         change(self.counts.lock().entry(route.to_owned()).or_default())
     }
 
-    fn new_claim(&self, route: &str) -> Claim {
+    fn new_claim(&self, route: &str) -> DeliveryClaim {
         let number = self.claims.fetch_add(1, Ordering::Relaxed);
-        Claim {
+        DeliveryClaim {
             route: route.to_owned(),
             token: format!("{}/{number}", self.replica),
         }
@@ -213,7 +218,7 @@ impl Queue {
             own.refusals.is_news(now)
         }) {
             let message = format!("requests cannot be deferred, and get the next fallback: {why}");
-            (self.events).emit(Kind::Deferred, route, message, json!({ "error": why }));
+            (self.events).emit(EventKind::Deferred, route, message, json!({ "error": why }));
         }
     }
 
@@ -233,8 +238,8 @@ impl Queue {
             room: self.settings.load().room(),
         };
         match store.ask(op).await {
-            Reply::Done => Ok(id),
-            Reply::Refused(why) => anyhow::bail!(why),
+            StoreReply::Done => Ok(id),
+            StoreReply::Refused(why) => anyhow::bail!(why),
             _ => anyhow::bail!("the store did not confirm it"),
         }
     }

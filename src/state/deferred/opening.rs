@@ -7,13 +7,13 @@ use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
 
 use super::embedded::Embedded;
-use super::seal::{KEY_VARIABLE, Key};
-use super::shared::Shared;
+use super::seal::{KEY_VARIABLE, SealingKey};
+use super::shared::SharedStore;
 use super::store_handle::StoreHandle;
-use super::store_task::Store;
-use super::{Queue, Settings};
+use super::store_task::QueueStore;
+use super::{DeferredQueue, QueueSettings};
 use crate::policy::{Policy, Problem};
-use crate::state::cluster::Trouble;
+use crate::state::cluster::RedisTrouble;
 use crate::state::{read_secret, secret_from_env};
 
 const FILE: &str = "deferred.redb";
@@ -22,9 +22,11 @@ const KEY_FILE: &str = "deferred.key";
 const KEY_CHECK_WAIT: Duration = Duration::from_secs(2);
 
 /// The key in the environment, if there is one.
-pub(in crate::state) fn given_key() -> anyhow::Result<Option<Key>> {
+pub(in crate::state) fn given_key() -> anyhow::Result<Option<SealingKey>> {
     let secret = secret_from_env(KEY_VARIABLE)?;
-    secret.map(|it| Key::new(&it, KEY_VARIABLE)).transpose()
+    secret
+        .map(|it| SealingKey::new(&it, KEY_VARIABLE))
+        .transpose()
 }
 
 fn key_needed() -> String {
@@ -33,11 +35,14 @@ fn key_needed() -> String {
     )
 }
 
-impl Queue {
+impl DeferredQueue {
     /// Why a reload must not take `policy`: the next start would be refused, perhaps in mid-sale.
     pub fn objection(&self, policy: &Policy) -> Option<Problem> {
         let keyless = self.link.is_some() && policy.cluster.is_some() && self.given_key.is_none();
-        let route = Settings::of(policy).routes.into_iter().find(|_| keyless)?;
+        let route = QueueSettings::of(policy)
+            .routes
+            .into_iter()
+            .find(|_| keyless)?;
         Some(Problem::new(["routes", &route, "fallback"], key_needed()))
     }
 
@@ -64,8 +69,8 @@ impl Queue {
     pub(super) fn open_main(&self) -> anyhow::Result<Arc<StoreHandle>> {
         let store = match (&self.link, self.given_key.clone()) {
             (Some(link), Some(key)) => {
-                let shared = Shared::new(link.clone(), key.fingerprint.clone());
-                StoreHandle::start(self, Store::Shared(Box::new(shared)), key)
+                let shared = SharedStore::new(link.clone(), key.fingerprint.clone());
+                StoreHandle::start(self, QueueStore::Shared(Box::new(shared)), key)
             }
             (Some(_), None) => bail!(key_needed()),
             (None, Some(key)) => self.embedded(key),
@@ -92,14 +97,14 @@ impl Queue {
         outcome
     }
 
-    fn folder_key(&self, secret: &str) -> anyhow::Result<Key> {
+    fn folder_key(&self, secret: &str) -> anyhow::Result<SealingKey> {
         let path = self.folder.path().join(KEY_FILE);
-        Key::new(secret, &path.display().to_string())
+        SealingKey::new(secret, &path.display().to_string())
     }
 
-    fn embedded(&self, key: Key) -> Arc<StoreHandle> {
+    fn embedded(&self, key: SealingKey) -> Arc<StoreHandle> {
         let store = Embedded::at(self.folder.path().join(FILE), key.fingerprint.clone());
-        StoreHandle::start(self, Store::Embedded(Arc::new(Mutex::new(store))), key)
+        StoreHandle::start(self, QueueStore::Embedded(Arc::new(Mutex::new(store))), key)
     }
 }
 
@@ -111,7 +116,7 @@ async fn check(store: &StoreHandle) -> anyhow::Result<()> {
         store.survey().await;
     }
     match store.view.lock().down.clone() {
-        Some(Trouble::Passing(_)) if store.is_shared => Ok(()),
+        Some(RedisTrouble::Passing(_)) if store.is_shared => Ok(()),
         Some(trouble) => Err(trouble.into()),
         None => Ok(()),
     }

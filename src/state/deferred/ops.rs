@@ -23,7 +23,7 @@ pub enum DeliveryStage {
 
 /// What is stored beside a sealed request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct DeferredRecord {
     pub(super) id: Id,
     pub(super) route: String,
     /// When its wait began, in Unix milliseconds. A retry by hand starts it afresh.
@@ -41,7 +41,7 @@ pub(super) struct Record {
 
 /// The right to send one request. A token is never used twice, so settling can be repeated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Claim {
+pub(super) struct DeliveryClaim {
     pub(super) route: String,
     pub(super) token: String,
 }
@@ -66,13 +66,13 @@ pub(super) enum Settlement {
 
 /// How full the queue may get.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Room {
+pub(super) struct QueueRoom {
     pub(super) total: u64,
     /// The last part of `total`, which is kept for routes that hold less than this.
     pub(super) reserve: u64,
 }
 
-impl Room {
+impl QueueRoom {
     /// Whether the queue and the route may hold so many bytes.
     pub(super) fn fits(self, queue: u64, route: u64) -> bool {
         queue <= self.total && (queue <= self.total - self.reserve || route <= self.reserve)
@@ -83,17 +83,17 @@ impl Room {
 #[serde(tag = "op", rename_all = "lowercase")]
 pub(super) enum Op {
     Accept {
-        record: Record,
+        record: DeferredRecord,
         #[serde(skip)]
         sealed: Vec<u8>,
-        room: Room,
+        room: QueueRoom,
     },
     /// Marks the route's next request as being sent, and hands it out.
     Claim {
-        claim: Claim,
+        claim: DeliveryClaim,
     },
     Settle {
-        claim: Claim,
+        claim: DeliveryClaim,
         verdict: Settlement,
     },
     /// Moves a dead request back into line.
@@ -118,7 +118,7 @@ pub(super) enum Op {
     /// Renews the claims that this process holds, moves what has waited since before
     /// `expire_before` to the dead list, and takes stock.
     Survey {
-        held: Vec<Claim>,
+        held: Vec<DeliveryClaim>,
         expire_before: i64,
     },
 }
@@ -129,15 +129,15 @@ pub(super) const EXPIRED: &str = "not delivered within `deferred.max_age`";
 pub(super) const SWEEP: usize = 500;
 
 #[derive(Debug)]
-pub(super) enum Reply {
+pub(super) enum StoreReply {
     Done,
     /// There is no such request, or none at the stage that the operation needs.
     Absent,
     /// Nothing was changed, for this reason.
     Refused(String),
-    Claimed(Record, Vec<u8>),
-    Records(Vec<Record>),
-    Surveyed(Vec<Depth>, Vec<Claim>),
+    Claimed(DeferredRecord, Vec<u8>),
+    Records(Vec<DeferredRecord>),
+    Surveyed(Vec<Depth>, Vec<DeliveryClaim>),
 }
 
 /// The reason for refusing a request that does not fit.

@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::ops::{DeliveryStage, Op, Record, Reply};
+use super::ops::{DeferredRecord, DeliveryStage, Op, StoreReply};
 use super::store_handle::StoreHandle;
-use super::{Id, Queue};
-use crate::events::{Kind, timestamp};
+use super::{DeferredQueue, Id};
+use crate::events::{EventKind, timestamp};
 
 /// The most requests on one page of a list.
 pub const MAX_PAGE: usize = 1000;
 
 /// A deferred request, without its query, headers and body.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct DeferredEntry {
     /// The id that its client was given.
     pub id: Id,
     /// Its route.
@@ -43,7 +43,7 @@ pub struct Entry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Listing {
     /// The page.
-    pub requests: Vec<Entry>,
+    pub requests: Vec<DeferredEntry>,
     /// How many there are on all pages.
     pub total: u64,
 }
@@ -95,7 +95,7 @@ struct Section {
 }
 
 impl Section {
-    async fn page(&self, offset: usize, limit: usize) -> Result<Vec<Record>, String> {
+    async fn page(&self, offset: usize, limit: usize) -> Result<Vec<DeferredRecord>, String> {
         let op = Op::List {
             route: self.route.clone(),
             dead: self.dead,
@@ -106,15 +106,15 @@ impl Section {
     }
 }
 
-fn records(reply: Reply) -> Result<Vec<Record>, String> {
+fn records(reply: StoreReply) -> Result<Vec<DeferredRecord>, String> {
     match reply {
-        Reply::Records(records) => Ok(records),
-        Reply::Refused(why) => Err(why),
+        StoreReply::Records(records) => Ok(records),
+        StoreReply::Refused(why) => Err(why),
         _ => Ok(Vec::new()),
     }
 }
 
-impl Queue {
+impl DeferredQueue {
     /// A page of the requests of one route or all, that are dead, or not, or either.
     pub async fn list(
         &self,
@@ -197,7 +197,8 @@ impl Queue {
             let subject = selection.route.as_deref().unwrap_or("queue");
             let ids = &selection.ids[..selection.ids.len().min(10)];
             let figures = json!({ "by": by, verb: count, "ids": ids });
-            self.events.emit(Kind::Deferred, subject, message, figures);
+            self.events
+                .emit(EventKind::Deferred, subject, message, figures);
         }
         finished.map(|()| review.outcome)
     }
@@ -210,7 +211,7 @@ struct Review<'a> {
 }
 
 impl Review<'_> {
-    async fn by_id(&mut self, queue: &Queue) -> Result<(), String> {
+    async fn by_id(&mut self, queue: &DeferredQueue) -> Result<(), String> {
         let mut left: BTreeSet<_> = self.selection.ids.iter().copied().collect();
         for store in queue.stores() {
             let asked = join_all(left.iter().map(|&id| store.ask(Op::Get { id }))).await;
@@ -224,7 +225,7 @@ impl Review<'_> {
     }
 
     /// Goes through each section once, although requests may be joining its end.
-    async fn all(&mut self, queue: &Queue) -> Result<(), String> {
+    async fn all(&mut self, queue: &DeferredQueue) -> Result<(), String> {
         let any = self.action == Action::Drop && self.selection.even_if_waiting;
         let (route, dead) = (self.selection.route.as_deref(), (!any).then_some(true));
         for section in queue.sections(route, dead).await? {
@@ -244,7 +245,11 @@ impl Review<'_> {
     }
 
     /// Returns the ids of those that it has accounted for.
-    async fn act(&mut self, store: &StoreHandle, records: Vec<Record>) -> Result<Vec<Id>, String> {
+    async fn act(
+        &mut self,
+        store: &StoreHandle,
+        records: Vec<DeferredRecord>,
+    ) -> Result<Vec<Id>, String> {
         let careful = self.action == Action::Retry && !self.selection.even_if_processed;
         let (spared, chosen): (Vec<_>, Vec<_>) =
             (records.iter()).partition(|record| careful && record.maybe_processed);
@@ -258,11 +263,11 @@ impl Review<'_> {
         let mut accounted: Vec<_> = spared.iter().map(|record| record.id).collect();
         for (record, reply) in chosen.iter().zip(replies) {
             match reply {
-                Reply::Done => {
+                StoreReply::Done => {
                     self.outcome.done += 1;
                     accounted.push(record.id);
                 }
-                Reply::Refused(why) => return Err(why),
+                StoreReply::Refused(why) => return Err(why),
                 _ => {}
             }
         }
@@ -270,8 +275,8 @@ impl Review<'_> {
     }
 }
 
-fn entry(store: &StoreHandle, record: Record) -> Entry {
-    Entry {
+fn entry(store: &StoreHandle, record: DeferredRecord) -> DeferredEntry {
+    DeferredEntry {
         id: record.id,
         request: (store.key.unseal_label(&record)).unwrap_or_else(|_| "(damaged)".into()),
         route: record.route,

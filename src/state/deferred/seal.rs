@@ -9,7 +9,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::{hkdf, hmac};
 use serde::{Deserialize, Serialize};
 
-use super::ops::{DeliveryStage, Record};
+use super::ops::{DeferredRecord, DeliveryStage};
 use super::{Id, Parcel};
 use crate::state::folder::random;
 
@@ -24,7 +24,7 @@ const MAX_LABEL: usize = 200;
 
 /// The queue's key. It has no `Debug`.
 #[derive(Clone)]
-pub(in crate::state) struct Key {
+pub(in crate::state) struct SealingKey {
     root: hkdf::Prk,
     /// Tells keys apart, and reveals nothing about them.
     pub(super) fingerprint: String,
@@ -32,7 +32,7 @@ pub(in crate::state) struct Key {
 
 /// Everything of a request but its body.
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct SealedHead {
     method: String,
     /// In base64, as are the headers' values, which need not be UTF-8.
     target: String,
@@ -40,7 +40,7 @@ struct Head {
     accepted_in: Option<String>,
 }
 
-impl Key {
+impl SealingKey {
     /// `source` names the place that the secret came from, for errors.
     pub(super) fn new(secret: &str, source: &str) -> anyhow::Result<Self> {
         ensure!(
@@ -56,9 +56,13 @@ impl Key {
     }
 
     /// A new request as a store holds it.
-    pub(super) fn pack(&self, id: Id, parcel: &Parcel) -> anyhow::Result<(Record, Vec<u8>)> {
+    pub(super) fn pack(
+        &self,
+        id: Id,
+        parcel: &Parcel,
+    ) -> anyhow::Result<(DeferredRecord, Vec<u8>)> {
         let sealed = self.seal(id, parcel)?;
-        let record = Record {
+        let record = DeferredRecord {
             id,
             route: parcel.route.clone(),
             since: id.time().as_millisecond(),
@@ -72,10 +76,10 @@ impl Key {
         Ok((record, sealed))
     }
 
-    /// The request, encrypted: a 32-bit length, the [`Head`] as JSON, and the body.
+    /// The request, encrypted: a 32-bit length, the [`SealedHead`] as JSON, and the body.
     fn seal(&self, id: Id, parcel: &Parcel) -> anyhow::Result<Vec<u8>> {
         let headers = parcel.headers.iter();
-        let head = serde_json::to_vec(&Head {
+        let head = serde_json::to_vec(&SealedHead {
             method: parcel.method.to_string(),
             target: BASE64_STANDARD.encode(parcel.target.as_str()),
             headers: (headers.map(|(name, it)| (name.to_string(), BASE64_STANDARD.encode(it))))
@@ -87,10 +91,15 @@ impl Key {
         self.encrypt("request", id, &parcel.route, plain)
     }
 
-    pub(super) fn unseal(&self, record: &Record, sealed: Vec<u8>) -> anyhow::Result<Parcel> {
+    pub(super) fn unseal(
+        &self,
+        record: &DeferredRecord,
+        sealed: Vec<u8>,
+    ) -> anyhow::Result<Parcel> {
         let mut body = self.decrypt("request", record.id, &record.route, sealed)?;
         let length = usize::try_from(body.try_get_u32()?)?;
-        let head: Head = serde_json::from_slice(body.get(..length).context("it is cut short")?)?;
+        let head: SealedHead =
+            serde_json::from_slice(body.get(..length).context("it is cut short")?)?;
         let header = |(name, value): (String, String)| {
             let value = HeaderValue::try_from(BASE64_STANDARD.decode(value)?)?;
             anyhow::Ok((HeaderName::try_from(name)?, value))
@@ -117,7 +126,7 @@ impl Key {
         Ok(BASE64_STANDARD.encode(sealed))
     }
 
-    pub(super) fn unseal_label(&self, record: &Record) -> anyhow::Result<String> {
+    pub(super) fn unseal_label(&self, record: &DeferredRecord) -> anyhow::Result<String> {
         let sealed = BASE64_STANDARD.decode(&record.label)?;
         let label = self.decrypt("label", record.id, &record.route, sealed)?;
         Ok(String::from_utf8(label.into())?)

@@ -7,10 +7,10 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, RedisError, RedisResult, Script};
 use serde_json::json;
 
-use super::durability::{Facts, Keeping};
-use super::ops::{EXPIRED, FULL, Op, Reply, SWEEP};
+use super::durability::{Keeping, ServerFacts};
+use super::ops::{EXPIRED, FULL, Op, SWEEP, StoreReply};
 use crate::clock;
-use crate::state::cluster::{FORMAT, Link, Trouble};
+use crate::state::cluster::{FORMAT, RedisLink, RedisTrouble};
 
 const SCRIPT: &str = include_str!("queue.lua");
 /// With `appendfsync everysec`, a write can take two seconds to reach the disk.
@@ -25,18 +25,18 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const LEASE: Duration = Duration::from_secs(10);
 
 /// A word of `queue.lua`, and whatever it found.
-type Answer = Vec<Vec<u8>>;
+type ScriptReply = Vec<Vec<u8>>;
 
-pub(super) struct Shared {
-    link: Link,
+pub(super) struct SharedStore {
+    link: RedisLink,
     fingerprint: String,
     script: Script,
     connection: Option<MultiplexedConnection>,
     keeping: Keeping,
 }
 
-impl Shared {
-    pub(super) fn new(link: Link, fingerprint: String) -> Self {
+impl SharedStore {
+    pub(super) fn new(link: RedisLink, fingerprint: String) -> Self {
         Self {
             link,
             fingerprint,
@@ -63,7 +63,7 @@ impl Shared {
     }
 
     /// Carries out the operations in order. After an error any of them may have taken effect.
-    pub(super) async fn apply(&mut self, ops: &[Op]) -> Result<Vec<Reply>, Trouble> {
+    pub(super) async fn apply(&mut self, ops: &[Op]) -> Result<Vec<StoreReply>, RedisTrouble> {
         let deadline = clock::now() + TIMEOUT;
         let answers = tokio::time::timeout_at(deadline.into(), self.exchange(ops, deadline)).await;
         let mut answers = answers
@@ -71,14 +71,16 @@ impl Shared {
             .map_err(|error| self.link.explain(&error))?
             .into_iter();
         let reply = |op| match (op, self.unfit()) {
-            (&Op::Accept { .. }, Some(why)) => Some(Reply::Refused(why)),
+            (&Op::Accept { .. }, Some(why)) => Some(StoreReply::Refused(why)),
             _ => read(answers.next()?),
         };
         let replies = ops.iter().map(reply).collect::<Option<_>>();
-        replies.ok_or_else(|| Trouble::Mismatch("the deferred queue in Redis is unreadable".into()))
+        replies.ok_or_else(|| {
+            RedisTrouble::Mismatch("the deferred queue in Redis is unreadable".into())
+        })
     }
 
-    async fn exchange(&mut self, ops: &[Op], deadline: Instant) -> RedisResult<Vec<Answer>> {
+    async fn exchange(&mut self, ops: &[Op], deadline: Instant) -> RedisResult<Vec<ScriptReply>> {
         let (mut connection, facts, server_time) = self.primary().await?;
         self.keeping = facts.keeping();
         let left = deadline.saturating_duration_since(clock::now());
@@ -102,7 +104,7 @@ impl Shared {
 
     /// A connection to the primary, with its facts and its clock. After a failover, the one in hand
     /// leads to a replica or nowhere, while the address leads to the new primary.
-    async fn primary(&mut self) -> RedisResult<(MultiplexedConnection, Facts, Duration)> {
+    async fn primary(&mut self) -> RedisResult<(MultiplexedConnection, ServerFacts, Duration)> {
         if let Some(mut connection) = self.connection.take()
             && let Ok((facts, time)) = inspect(&mut connection).await
         {
@@ -145,8 +147,8 @@ impl Shared {
         &self,
         calls: &[Cmd],
         connection: &mut MultiplexedConnection,
-    ) -> RedisResult<Vec<Answer>> {
-        let lacked_script = |result: &RedisResult<Answer>| {
+    ) -> RedisResult<Vec<ScriptReply>> {
+        let lacked_script = |result: &RedisResult<ScriptReply>| {
             result.as_ref().err().and_then(RedisError::code) == Some("NOSCRIPT")
         };
         let mut results = pipeline(calls, connection).await?;
@@ -166,7 +168,7 @@ impl Shared {
 async fn pipeline(
     calls: impl IntoIterator<Item = &Cmd>,
     connection: &mut MultiplexedConnection,
-) -> RedisResult<Vec<RedisResult<Answer>>> {
+) -> RedisResult<Vec<RedisResult<ScriptReply>>> {
     let mut pipeline = redis::pipe();
     for call in calls {
         pipeline.add_command(call.clone());
@@ -178,14 +180,14 @@ async fn pipeline(
 }
 
 /// Reads the server's role and settings, which can change at any time, and its clock.
-async fn inspect(connection: &mut MultiplexedConnection) -> RedisResult<(Facts, Duration)> {
+async fn inspect(connection: &mut MultiplexedConnection) -> RedisResult<(ServerFacts, Duration)> {
     let mut questions = redis::pipe();
     questions.ignore_errors().cmd("TIME").cmd("INFO");
     questions.cmd("CONFIG").arg("GET").arg("*appendfsync*");
     let (time, info, settings): (RedisResult<(u64, u64)>, RedisResult<_>, RedisResult<_>) =
         questions.query_async(connection).await?;
     let (seconds, micros) = time?;
-    let facts = Facts {
+    let facts = ServerFacts {
         info: info.ok(),
         settings: settings.ok(),
     };
@@ -219,19 +221,19 @@ async fn wait_for_replica(connection: &mut MultiplexedConnection) -> RedisResult
 }
 
 /// Reads an answer of `queue.lua`.
-fn read(mut answer: Answer) -> Option<Reply> {
+fn read(mut answer: ScriptReply) -> Option<StoreReply> {
     let (word, found) = answer.split_first_mut()?;
     Some(match (&word[..], found) {
-        (b"done", []) => Reply::Done,
-        (b"absent", []) => Reply::Absent,
-        (b"full", []) => Reply::Refused(FULL.into()),
-        (b"refused", [why]) => Reply::Refused(String::from_utf8_lossy(why).into_owned()),
+        (b"done", []) => StoreReply::Done,
+        (b"absent", []) => StoreReply::Absent,
+        (b"full", []) => StoreReply::Refused(FULL.into()),
+        (b"refused", [why]) => StoreReply::Refused(String::from_utf8_lossy(why).into_owned()),
         (b"claimed", [record, sealed]) => {
-            Reply::Claimed(serde_json::from_slice(record).ok()?, std::mem::take(sealed))
+            StoreReply::Claimed(serde_json::from_slice(record).ok()?, std::mem::take(sealed))
         }
         (b"records", records) => {
             let records = records.iter().map(|json| serde_json::from_slice(json).ok());
-            Reply::Records(records.collect::<Option<_>>()?)
+            StoreReply::Records(records.collect::<Option<_>>()?)
         }
         (b"surveyed", pairs) => {
             let (mut depths, mut abandoned) = (Vec::new(), Vec::new());
@@ -241,7 +243,7 @@ fn read(mut answer: Answer) -> Option<Reply> {
                     _ => abandoned.push(serde_json::from_slice(json).ok()?),
                 }
             }
-            Reply::Surveyed(depths, abandoned)
+            StoreReply::Surveyed(depths, abandoned)
         }
         _ => return None,
     })

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Queue;
+use super::DeferredQueue;
 use super::ops::Op;
-use super::ops::Reply;
-use super::seal::Key;
+use super::ops::StoreReply;
+use super::seal::SealingKey;
 use super::store_task::Job;
-use super::store_task::Store;
+use super::store_task::QueueStore;
 use super::store_task::StoreTask;
 use super::store_view::StoreView;
 use crate::clock;
@@ -21,7 +21,7 @@ const MAX_WAITING: usize = 4096;
 
 /// The way to a store, from any thread.
 pub(super) struct StoreHandle {
-    pub(super) key: Key,
+    pub(super) key: SealingKey,
     pub(super) is_shared: bool,
     jobs: mpsc::Sender<Job>,
     pub(super) view: Arc<Mutex<StoreView>>,
@@ -29,11 +29,11 @@ pub(super) struct StoreHandle {
 
 impl StoreHandle {
     /// Starts the task that works `store`.
-    pub(super) fn start(queue: &Queue, store: Store, key: Key) -> Arc<Self> {
+    pub(super) fn start(queue: &DeferredQueue, store: QueueStore, key: SealingKey) -> Arc<Self> {
         let (jobs, inbox) = mpsc::channel(MAX_WAITING);
         let handle = Self {
             key,
-            is_shared: matches!(store, Store::Shared(_)),
+            is_shared: matches!(store, QueueStore::Shared(_)),
             jobs,
             view: Arc::default(),
         };
@@ -45,20 +45,22 @@ impl StoreHandle {
     }
 
     /// Carries out an operation. A refused verdict is not lost: it is filed as soon as it can be.
-    pub(super) async fn ask(&self, op: Op) -> Reply {
+    pub(super) async fn ask(&self, op: Op) -> StoreReply {
         let (sender, reply) = oneshot::channel();
         if matches!(op, Op::Accept { .. }) {
             // A client is waiting, and has other fallbacks.
             if let Some(why) = self.view.lock().refusal(clock::now()) {
-                return Reply::Refused(why);
+                return StoreReply::Refused(why);
             }
             if self.jobs.try_send(Job::Do(op, sender)).is_err() {
-                return Reply::Refused("requests arrive faster than they can be stored".into());
+                return StoreReply::Refused(
+                    "requests arrive faster than they can be stored".into(),
+                );
             }
         } else {
             let _ = self.jobs.send(Job::Do(op, sender)).await;
         }
-        let stopping = |_| Reply::Refused("the gateway is stopping".into());
+        let stopping = |_| StoreReply::Refused("the gateway is stopping".into());
         reply.await.unwrap_or_else(stopping)
     }
 

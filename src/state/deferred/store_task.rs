@@ -14,22 +14,22 @@ use serde_json::json;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::CountsByRoute;
-use super::Queue;
-use super::Settings;
+use super::DeferredQueue;
+use super::QueueSettings;
 use super::embedded::Embedded;
-use super::ops::Claim;
+use super::ops::DeliveryClaim;
 use super::ops::Depth;
 use super::ops::Op;
-use super::ops::Reply;
 use super::ops::Settlement;
-use super::shared::Shared;
+use super::ops::StoreReply;
+use super::shared::SharedStore;
 use super::store_view::StoreView;
 use crate::clock;
+use crate::events::EventKind;
 use crate::events::Events;
-use crate::events::Kind;
 use crate::events::timestamp;
 use crate::state::blocking;
-use crate::state::cluster::Trouble;
+use crate::state::cluster::RedisTrouble;
 
 /// A write takes no more operations once it has this many, or [`BATCH_BYTES`] of requests.
 const BATCH_OPS: usize = 256;
@@ -42,26 +42,26 @@ const REST: Duration = Duration::from_secs(1);
 /// one acts on what it finds there.
 const HEAD_START: Duration = Duration::from_secs(3);
 
-pub(super) enum Store {
+pub(super) enum QueueStore {
     Embedded(Arc<Mutex<Embedded>>),
-    Shared(Box<Shared>),
+    Shared(Box<SharedStore>),
 }
 
 pub(super) enum Job {
-    Do(Op, oneshot::Sender<Reply>),
+    Do(Op, oneshot::Sender<StoreReply>),
     Survey(oneshot::Sender<()>),
 }
 
 pub(super) struct StoreTask {
-    store: Store,
+    store: QueueStore,
     view: Arc<Mutex<StoreView>>,
-    settings: Arc<ArcSwap<Settings>>,
+    settings: Arc<ArcSwap<QueueSettings>>,
     events: Events,
     counts: CountsByRoute,
     /// Told when there is something to deliver.
     refilled: Arc<Notify>,
     /// The claims of this process that have no verdict yet.
-    held: BTreeSet<Claim>,
+    held: BTreeSet<DeliveryClaim>,
     /// At most one batch, and a verdict for each of `held`.
     owed: Vec<Op>,
     /// None while nothing can change without this task knowing.
@@ -69,7 +69,11 @@ pub(super) struct StoreTask {
 }
 
 impl StoreTask {
-    pub(super) fn new(queue: &Queue, store: Store, view: Arc<Mutex<StoreView>>) -> Self {
+    pub(super) fn new(
+        queue: &DeferredQueue,
+        store: QueueStore,
+        view: Arc<Mutex<StoreView>>,
+    ) -> Self {
         Self {
             store,
             view,
@@ -125,24 +129,24 @@ impl StoreTask {
         }
     }
 
-    async fn apply(&mut self, ops: Arc<[Op]>) -> Result<Vec<Reply>, Trouble> {
+    async fn apply(&mut self, ops: Arc<[Op]>) -> Result<Vec<StoreReply>, RedisTrouble> {
         match &mut self.store {
-            Store::Shared(store) => {
+            QueueStore::Shared(store) => {
                 self.view.lock().overdue = Some(clock::now() + store.patience());
                 let replies = store.apply(&ops).await;
                 let mut view = self.view.lock();
                 (view.overdue, view.unfit) = (None, store.unfit());
                 replies
             }
-            Store::Embedded(store) => {
+            QueueStore::Embedded(store) => {
                 let store = store.clone();
                 let replies = blocking(move || store.lock().apply(&ops)).await;
-                replies.map_err(|error| Trouble::Passing(format!("{error:#}")))
+                replies.map_err(|error| RedisTrouble::Passing(format!("{error:#}")))
             }
         }
     }
 
-    async fn work(&mut self, ops: Arc<[Op]>) -> Vec<Reply> {
+    async fn work(&mut self, ops: Arc<[Op]>) -> Vec<StoreReply> {
         let down = self.view.lock().down.clone();
         let attempted = down.is_none();
         let outcome = match down {
@@ -172,21 +176,23 @@ impl StoreTask {
                     self.survey_due = Some(clock::now() + SURVEY_INTERVAL);
                 }
                 view.down = Some(trouble);
-                ops.iter().map(|_| Reply::Refused(why.clone())).collect()
+                ops.iter()
+                    .map(|_| StoreReply::Refused(why.clone()))
+                    .collect()
             }
         }
     }
 
     /// Updates the claims, counts and view at once, since the next survey would come too late.
-    fn note(&mut self, op: &Op, reply: &Reply) {
+    fn note(&mut self, op: &Op, reply: &StoreReply) {
         match (op, reply) {
-            (Op::Claim { claim }, Reply::Claimed(..)) => {
+            (Op::Claim { claim }, StoreReply::Claimed(..)) => {
                 self.held.insert(claim.clone());
             }
-            (Op::Claim { claim }, Reply::Absent) => {
+            (Op::Claim { claim }, StoreReply::Absent) => {
                 self.view.lock().exhausted.insert(claim.route.clone());
             }
-            (Op::Accept { record, .. }, Reply::Done) => {
+            (Op::Accept { record, .. }, StoreReply::Done) => {
                 // Counted here, since its client may have left by now.
                 (self.counts.lock().entry(record.route.clone()).or_default()).accepted += 1;
                 let mut view = self.view.lock();
@@ -215,19 +221,21 @@ impl StoreTask {
         let now = clock::now();
         self.survey_due = Some(now + SURVEY_INTERVAL);
         match outcome.map(|mut replies| replies.pop()) {
-            Ok(Some(Reply::Surveyed(depths, abandoned))) => self.restock(depths, abandoned, now),
+            Ok(Some(StoreReply::Surveyed(depths, abandoned))) => {
+                self.restock(depths, abandoned, now);
+            }
             Ok(_) => {}
             Err(trouble) => self.view.lock().down = Some(trouble),
         }
     }
 
-    fn restock(&mut self, depths: Vec<Depth>, abandoned: Vec<Claim>, now: Instant) {
+    fn restock(&mut self, depths: Vec<Depth>, abandoned: Vec<DeliveryClaim>, now: Instant) {
         self.owed.clear();
         for Depth { route, expired, .. } in depths.iter().filter(|depth| depth.expired > 0) {
             let message =
                 format!("{expired} deferred requests waited too long, and are on the dead list");
             (self.events).emit(
-                Kind::Deferred,
+                EventKind::Deferred,
                 route,
                 message,
                 json!({ "expired": expired }),
@@ -238,9 +246,9 @@ impl StoreTask {
         let was_down = view.down.take().is_some();
 
         match &self.store {
-            Store::Shared(_) if was_down => view.paused_until = Some(now + HEAD_START),
-            Store::Shared(_) => {}
-            Store::Embedded(_) => self.survey_due = self.survey_due.filter(|_| busy),
+            QueueStore::Shared(_) if was_down => view.paused_until = Some(now + HEAD_START),
+            QueueStore::Shared(_) => {}
+            QueueStore::Embedded(_) => self.survey_due = self.survey_due.filter(|_| busy),
         }
         view.abandoned = abandoned;
         view.exhausted.clear();

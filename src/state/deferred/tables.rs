@@ -5,7 +5,8 @@ use redb::{ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTr
 
 use super::Id;
 use super::ops::{
-    Claim, DeliveryStage, Depth, EXPIRED, FULL, Op, Record, Reply, Room, SWEEP, Settlement,
+    DeferredRecord, DeliveryClaim, DeliveryStage, Depth, EXPIRED, FULL, Op, QueueRoom, SWEEP,
+    Settlement, StoreReply,
 };
 use super::seal::KEY_VARIABLE;
 use crate::state::database::META;
@@ -13,9 +14,9 @@ use crate::state::database::META;
 /// Route, whether dead, `since` and id.
 type Age = (&'static str, bool, i64, u128);
 /// Waiting, sending, dead and bytes.
-type Counts = (u64, u64, u64, u64);
+type StoredCounts = (u64, u64, u64, u64);
 
-/// By id: the request's turn in its line, and its [`Record`] as JSON.
+/// By id: the request's turn in its line, and its [`DeferredRecord`] as JSON.
 const RECORDS: TableDefinition<u128, (u64, &str)> = TableDefinition::new("records");
 /// By id: the sealed request.
 const PARCELS: TableDefinition<u128, &[u8]> = TableDefinition::new("parcels");
@@ -25,7 +26,7 @@ const LINES: TableDefinition<(&str, u64), u128> = TableDefinition::new("lines");
 const CLAIMS: TableDefinition<&str, u128> = TableDefinition::new("claims");
 const AGES: TableDefinition<Age, ()> = TableDefinition::new("ages");
 /// By route.
-const COUNTS: TableDefinition<&str, Counts> = TableDefinition::new("counts");
+const COUNTS: TableDefinition<&str, StoredCounts> = TableDefinition::new("counts");
 
 pub(super) struct Tables<'a> {
     records: Table<'a, u128, (u64, &'static str)>,
@@ -33,7 +34,7 @@ pub(super) struct Tables<'a> {
     lines: Table<'a, (&'static str, u64), u128>,
     claims: Table<'a, &'static str, u128>,
     ages: Table<'a, Age, ()>,
-    counts: Table<'a, &'static str, Counts>,
+    counts: Table<'a, &'static str, StoredCounts>,
     /// The size of the whole queue.
     pub(super) bytes: u64,
     pub(super) changed: bool,
@@ -73,7 +74,7 @@ impl<'a> Tables<'a> {
         Ok(tables)
     }
 
-    pub(super) fn apply(&mut self, op: &Op) -> anyhow::Result<Reply> {
+    pub(super) fn apply(&mut self, op: &Op) -> anyhow::Result<StoreReply> {
         match op {
             Op::Accept {
                 record,
@@ -84,49 +85,57 @@ impl<'a> Tables<'a> {
             Op::Settle { claim, verdict } => self.settle(claim, verdict),
             Op::Revive { id, now } => {
                 let Some(mut record) = self.take(*id, &[DeliveryStage::Dead])? else {
-                    return Ok(Reply::Absent);
+                    return Ok(StoreReply::Absent);
                 };
                 (record.stage, record.since, record.maybe_processed) =
                     (DeliveryStage::Waiting, *now, false);
-                self.put(&record).map(|()| Reply::Done)
+                self.put(&record).map(|()| StoreReply::Done)
             }
             Op::Drop { id } => self.remove(*id, &[DeliveryStage::Waiting, DeliveryStage::Dead]),
             Op::Get { id } => {
                 let found = self.get(*id)?.map(|(_, record)| record);
-                Ok(Reply::Records(found.into_iter().collect()))
+                Ok(StoreReply::Records(found.into_iter().collect()))
             }
             Op::List {
                 route,
                 dead,
                 offset,
                 limit,
-            } => (self.oldest(route, *dead, i64::MAX, *offset, *limit)).map(Reply::Records),
+            } => (self.oldest(route, *dead, i64::MAX, *offset, *limit)).map(StoreReply::Records),
             Op::Survey {
                 held,
                 expire_before,
-            } => Ok(Reply::Surveyed(
+            } => Ok(StoreReply::Surveyed(
                 self.depths(*expire_before)?,
                 self.abandoned(held)?,
             )),
         }
     }
 
-    fn accept(&mut self, record: &Record, sealed: &[u8], room: Room) -> anyhow::Result<Reply> {
+    fn accept(
+        &mut self,
+        record: &DeferredRecord,
+        sealed: &[u8],
+        room: QueueRoom,
+    ) -> anyhow::Result<StoreReply> {
         let route_bytes = self.counts_of(&record.route)?.3;
         if !room.fits(self.bytes + record.size, route_bytes + record.size) {
-            return Ok(Reply::Refused(FULL.into()));
+            return Ok(StoreReply::Refused(FULL.into()));
         }
         self.parcels.insert(record.id.0, sealed)?;
-        self.put(record).map(|()| Reply::Done)
+        self.put(record).map(|()| StoreReply::Done)
     }
 
-    fn claim(&mut self, Claim { route, token }: &Claim) -> anyhow::Result<Reply> {
+    fn claim(
+        &mut self,
+        DeliveryClaim { route, token }: &DeliveryClaim,
+    ) -> anyhow::Result<StoreReply> {
         let first = self
             .lines
             .range((&**route, 0)..=(&**route, u64::MAX))?
             .next();
         let Some(id) = first.transpose()?.map(|(_, id)| Id(id.value())) else {
-            return Ok(Reply::Absent);
+            return Ok(StoreReply::Absent);
         };
         let mut record = self.take(id, &[DeliveryStage::Waiting])?.context(DAMAGED)?;
         (record.stage, record.attempts) =
@@ -134,12 +143,16 @@ impl<'a> Tables<'a> {
         self.put(&record)?;
         self.claims.insert(&**token, id.0)?;
         let sealed = self.parcels.get(id.0)?.map(|it| it.value().to_vec());
-        Ok(Reply::Claimed(record, sealed.unwrap_or_default()))
+        Ok(StoreReply::Claimed(record, sealed.unwrap_or_default()))
     }
 
-    fn settle(&mut self, claim: &Claim, verdict: &Settlement) -> anyhow::Result<Reply> {
+    fn settle(
+        &mut self,
+        claim: &DeliveryClaim,
+        verdict: &Settlement,
+    ) -> anyhow::Result<StoreReply> {
         let Some(id) = self.claims.remove(&*claim.token)?.map(|id| Id(id.value())) else {
-            return Ok(Reply::Absent);
+            return Ok(StoreReply::Absent);
         };
         let (stage, note, maybe_processed) = match verdict {
             Settlement::Delivered { .. } => return self.remove(id, &[DeliveryStage::Sending]),
@@ -152,15 +165,15 @@ impl<'a> Tables<'a> {
         let mut record = self.take(id, &[DeliveryStage::Sending])?.context(DAMAGED)?;
         (record.stage, record.note, record.maybe_processed) =
             (stage, note.clone(), maybe_processed);
-        self.put(&record).map(|()| Reply::Done)
+        self.put(&record).map(|()| StoreReply::Done)
     }
 
-    fn remove(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<Reply> {
+    fn remove(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<StoreReply> {
         if self.take(id, stages)?.is_none() {
-            return Ok(Reply::Absent);
+            return Ok(StoreReply::Absent);
         }
         self.parcels.remove(id.0)?;
-        Ok(Reply::Done)
+        Ok(StoreReply::Done)
     }
 
     fn depths(&mut self, expire_before: i64) -> anyhow::Result<Vec<Depth>> {
@@ -192,13 +205,13 @@ impl<'a> Tables<'a> {
     }
 
     /// The folder is locked, so a claim that this process does not hold is a dead one's.
-    fn abandoned(&self, held: &[Claim]) -> anyhow::Result<Vec<Claim>> {
+    fn abandoned(&self, held: &[DeliveryClaim]) -> anyhow::Result<Vec<DeliveryClaim>> {
         let held: std::collections::BTreeSet<_> = held.iter().map(|it| &*it.token).collect();
         let mut abandoned = Vec::new();
         for row in self.claims.iter()? {
             let (token, id) = row?;
             if !held.contains(token.value()) {
-                abandoned.push(Claim {
+                abandoned.push(DeliveryClaim {
                     route: self.get(Id(id.value()))?.context(DAMAGED)?.1.route,
                     token: token.value().to_owned(),
                 });
@@ -214,14 +227,14 @@ impl<'a> Tables<'a> {
         before: i64,
         offset: usize,
         limit: usize,
-    ) -> anyhow::Result<Vec<Record>> {
+    ) -> anyhow::Result<Vec<DeferredRecord>> {
         let rows = (self.ages).range((route, dead, i64::MIN, 0)..(route, dead, before, 0))?;
         (rows.skip(offset).take(limit))
             .map(|row| Ok(self.get(Id(row?.0.value().3))?.context(DAMAGED)?.1))
             .collect()
     }
 
-    fn get(&self, id: Id) -> anyhow::Result<Option<(u64, Record)>> {
+    fn get(&self, id: Id) -> anyhow::Result<Option<(u64, DeferredRecord)>> {
         let Some(row) = self.records.get(id.0)? else {
             return Ok(None);
         };
@@ -230,7 +243,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Takes a record that is at one of `stages` out of every table but those of parcels and claims.
-    fn take(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<Option<Record>> {
+    fn take(&mut self, id: Id, stages: &[DeliveryStage]) -> anyhow::Result<Option<DeferredRecord>> {
         let Some((turn, record)) = self.get(id)?.filter(|(_, it)| stages.contains(&it.stage))
         else {
             return Ok(None);
@@ -245,7 +258,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The reverse of `take`. A waiting request joins the back of its line.
-    fn put(&mut self, record: &Record) -> anyhow::Result<()> {
+    fn put(&mut self, record: &DeferredRecord) -> anyhow::Result<()> {
         let (route, id) = (&*record.route, record.id.0);
         let mut turn = 0;
         if record.stage == DeliveryStage::Waiting {
@@ -261,7 +274,7 @@ impl<'a> Tables<'a> {
         self.count(record, u64::saturating_add)
     }
 
-    fn counts_of(&self, route: &str) -> anyhow::Result<Counts> {
+    fn counts_of(&self, route: &str) -> anyhow::Result<StoredCounts> {
         Ok(self
             .counts
             .get(route)?
@@ -269,7 +282,11 @@ impl<'a> Tables<'a> {
             .unwrap_or_default())
     }
 
-    fn count(&mut self, record: &Record, change: fn(u64, u64) -> u64) -> anyhow::Result<()> {
+    fn count(
+        &mut self,
+        record: &DeferredRecord,
+        change: fn(u64, u64) -> u64,
+    ) -> anyhow::Result<()> {
         let mut counts = self.counts_of(&record.route)?;
         let count = match record.stage {
             DeliveryStage::Waiting => &mut counts.0,
@@ -278,7 +295,7 @@ impl<'a> Tables<'a> {
         };
         *count = change(*count, 1);
         counts.3 = change(counts.3, record.size);
-        if counts == Counts::default() {
+        if counts == StoredCounts::default() {
             self.counts.remove(&*record.route)?;
         } else {
             self.counts.insert(&*record.route, counts)?;
@@ -290,7 +307,7 @@ impl<'a> Tables<'a> {
 
 const DAMAGED: &str = "its tables disagree";
 
-fn age(record: &Record) -> (&str, bool, i64, u128) {
+fn age(record: &DeferredRecord) -> (&str, bool, i64, u128) {
     let dead = record.stage == DeliveryStage::Dead;
     (&record.route, dead, record.since, record.id.0)
 }

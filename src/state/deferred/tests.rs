@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
 
-use super::ops::{Depth, Record, Settlement};
+use super::ops::{DeferredRecord, Depth, Settlement};
 use super::*;
 use crate::policy::Source;
 
@@ -28,17 +28,17 @@ routes:
     policy.unwrap()
 }
 
-async fn open(folder: &TempDir, policy: &Policy) -> Arc<Queue> {
+async fn open(folder: &TempDir, policy: &Policy) -> Arc<DeferredQueue> {
     let cluster = policy.cluster.as_ref();
     let surroundings = Surroundings {
         folder: Arc::new(Folder::lock(folder.path().join("state")).unwrap()),
-        link: cluster.map(|spec| Link::new(spec, policy).unwrap()),
-        given_key: Some(Key::new(SECRET, "the key").unwrap()),
+        link: cluster.map(|spec| RedisLink::new(spec, policy).unwrap()),
+        given_key: Some(SealingKey::new(SECRET, "the key").unwrap()),
         events: Events::default(),
         replica: "one".into(),
         replicas: Arc::new(AtomicU32::new(1)),
     };
-    let queue = Queue::new(surroundings, policy);
+    let queue = DeferredQueue::new(surroundings, policy);
     queue.open().await.unwrap();
     queue
 }
@@ -65,7 +65,7 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 
 #[test]
 fn a_sealed_request_comes_back_exactly_and_only_as_itself() {
-    let (key, id) = (Key::new(SECRET, "the key").unwrap(), Id(7));
+    let (key, id) = (SealingKey::new(SECRET, "the key").unwrap(), Id(7));
     let mut sent = parcel("a", &[0, 255, 10]);
     for value in [&b"caf\xe9"[..], b"second"] {
         (sent.headers).append("cookie", HeaderValue::from_bytes(value).unwrap());
@@ -78,13 +78,13 @@ fn a_sealed_request_comes_back_exactly_and_only_as_itself() {
     );
     assert_eq!(key.unseal_label(&record).unwrap(), "POST /reviews");
 
-    let moved = Record {
+    let moved = DeferredRecord {
         route: "b".into(),
         ..record.clone()
     };
     assert!(key.unseal(&moved, sealed.clone()).is_err());
     assert!(key.unseal(&record, sealed[1..].to_vec()).is_err());
-    let other = Key::new(&SECRET.to_uppercase(), "the key").unwrap();
+    let other = SealingKey::new(&SECRET.to_uppercase(), "the key").unwrap();
     assert!(other.unseal(&record, sealed).is_err());
 }
 
@@ -144,7 +144,7 @@ async fn depths(store: &StoreHandle, expire_before: i64) -> Vec<Depth> {
         })
         .await
     {
-        Reply::Surveyed(depths, _) => depths,
+        StoreReply::Surveyed(depths, _) => depths,
         other => panic!("{other:?}"),
     }
 }
@@ -153,12 +153,12 @@ async fn depths(store: &StoreHandle, expire_before: i64) -> Vec<Depth> {
 #[derive(Default)]
 struct Model {
     line: std::collections::VecDeque<Id>,
-    sending: Vec<(Claim, Id)>,
+    sending: Vec<(DeliveryClaim, Id)>,
     dead: Vec<Id>,
 }
 
 impl Model {
-    async fn step(&mut self, queue: &Queue, random: &mut fastrand::Rng) {
+    async fn step(&mut self, queue: &DeferredQueue, random: &mut fastrand::Rng) {
         let store = queue.main.get().unwrap();
         match random.u8(..10) {
             0..3 => (self.line).push_back(queue.defer(parcel("b", b"body")).await.unwrap()),
@@ -172,10 +172,10 @@ impl Model {
                         .await,
                     self.line.pop_front(),
                 ) {
-                    (Reply::Claimed(record, _), Some(id)) if record.id == id => {
+                    (StoreReply::Claimed(record, _), Some(id)) if record.id == id => {
                         self.sending.push((claim, id));
                     }
-                    (Reply::Absent, None) => {}
+                    (StoreReply::Absent, None) => {}
                     other => panic!("{other:?}"),
                 }
             }
@@ -205,7 +205,7 @@ impl Model {
                         was_dead,
                     )
                 };
-                assert_eq!(matches!(store.ask(op).await, Reply::Done), applies);
+                assert_eq!(matches!(store.ask(op).await, StoreReply::Done), applies);
             }
         }
     }
@@ -228,12 +228,12 @@ impl Model {
         for first in [true, false] {
             let (claim, verdict) = (claim.clone(), verdict.clone());
             let reply = store.ask(Op::Settle { claim, verdict }).await;
-            assert_eq!(matches!(reply, Reply::Done), first, "{reply:?}");
+            assert_eq!(matches!(reply, StoreReply::Done), first, "{reply:?}");
         }
     }
 }
 
-async fn follows_the_model(queue: &Queue) {
+async fn follows_the_model(queue: &DeferredQueue) {
     let (mut model, mut random) = (Model::default(), fastrand::Rng::with_seed(11));
     let store = queue.main.get().unwrap();
     for _ in 0..200 {
@@ -262,7 +262,7 @@ async fn follows_the_model(queue: &Queue) {
     assert_eq!(depths(store, 0).await, []);
 }
 
-async fn keeps_room_for_other_routes(queue: &Queue) {
+async fn keeps_room_for_other_routes(queue: &DeferredQueue) {
     let fill = async |route| {
         let mut count = 0;
         while queue.defer(parcel(route, &[0; 9000])).await.is_ok() {

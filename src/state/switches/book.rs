@@ -38,7 +38,7 @@ pub(super) enum Setting {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Step {
+pub(super) struct OrderStep {
     pub(super) setting: Setting,
     #[serde(flatten)]
     pub(super) signature: Signature,
@@ -54,7 +54,7 @@ impl Setting {
     }
 }
 
-impl Step {
+impl OrderStep {
     pub(super) fn holds_at(&self, time: Timestamp) -> bool {
         self.signature.until.is_none_or(|until| time < until)
     }
@@ -72,7 +72,7 @@ pub(in crate::state) struct Order {
     /// Microseconds of the clock, or more; exact in the doubles that Redis scripts count in.
     pub(in crate::state) revision: u64,
     /// The latest setting, then those that return as it lapses.
-    steps: Vec<Step>,
+    steps: Vec<OrderStep>,
 }
 
 /// Orders by subject.
@@ -81,7 +81,7 @@ pub(in crate::state) struct Book(pub(in crate::state) BTreeMap<String, Order>);
 
 impl Book {
     /// The setting in force.
-    pub(super) fn step(&self, subject: &str, now: Timestamp) -> Option<&Step> {
+    pub(super) fn step(&self, subject: &str, now: Timestamp) -> Option<&OrderStep> {
         let steps = &self.0.get(subject)?.steps;
         steps.iter().find(|step| step.holds_at(now))
     }
@@ -98,7 +98,7 @@ impl Book {
 
     /// Files an order and returns its revision. A timed one later gives way to what it replaced,
     /// unless that was the same setting: then it has only changed how long the setting lasts.
-    pub(super) fn file(&mut self, subject: &str, step: Step) -> u64 {
+    pub(super) fn file(&mut self, subject: &str, step: OrderStep) -> u64 {
         let (now, until) = (step.signature.at, step.signature.until);
         let earlier = self
             .0
@@ -117,7 +117,7 @@ impl Book {
     }
 
     /// Puts `steps` in the place of the subject's order, and returns the new revision.
-    pub(super) fn replace(&mut self, subject: &str, steps: Vec<Step>, now: Timestamp) -> u64 {
+    pub(super) fn replace(&mut self, subject: &str, steps: Vec<OrderStep>, now: Timestamp) -> u64 {
         let revision = revision_at(now).max(self.revision(subject) + 1);
         self.0.insert(subject.to_owned(), Order { revision, steps });
         revision
@@ -129,7 +129,7 @@ impl Book {
     }
 
     /// The levels that are to be set after `time`.
-    pub(super) fn scheduled(&self, time: Timestamp) -> impl Iterator<Item = &Step> {
+    pub(super) fn scheduled(&self, time: Timestamp) -> impl Iterator<Item = &OrderStep> {
         let steps = self
             .0
             .get(SCHEDULE)
@@ -140,7 +140,7 @@ impl Book {
 
     /// Files the scheduled levels whose time has come, and returns them. Every replica files the
     /// same order, with or without Redis, and none undoes an order that was given later.
-    pub(super) fn begin_scheduled(&mut self, now: Timestamp) -> Vec<Step> {
+    pub(super) fn begin_scheduled(&mut self, now: Timestamp) -> Vec<OrderStep> {
         let standing = self.revision(LEVEL);
         let due = self.scheduled(Timestamp::MIN).filter(|step| {
             let at = step.signature.at;

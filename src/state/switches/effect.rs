@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::book::{Book, LEVEL, SCHEDULE, Setting, Step, subject_of};
+use super::book::{Book, LEVEL, OrderStep, SCHEDULE, Setting, subject_of};
 use super::plan::Plan;
 use super::words::{cuts_short, describe, scheduled};
 use crate::policy::NO_LEVEL;
@@ -87,7 +87,7 @@ impl Effect {
             Setting::Level { disable, .. } => disable.clone(),
             Setting::On | Setting::NoLevel => Vec::new(),
         };
-        let (earlier, step) = (book.clone(), Step { setting, signature });
+        let (earlier, step) = (book.clone(), OrderStep { setting, signature });
         let standing = earlier.step(&subject, now);
         let mut notes = Vec::from_iter(standing.and_then(|standing| cuts_short(&step, standing)));
         let revision = book.file(&subject, step);
@@ -122,7 +122,7 @@ impl Effect {
         book: &mut Book,
     ) -> Result<Self, Rejected> {
         let (now, wish) = (signature.at, Wish::Level(name.to_owned()));
-        let step = Step {
+        let step = OrderStep {
             setting: setting(&wish, plan, book, now).ok_or(Rejected::Unknown)?,
             signature: Signature {
                 at: start,

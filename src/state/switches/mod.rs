@@ -20,8 +20,8 @@ use tokio::sync::Notify;
 pub(super) use self::book::{Book, Order};
 pub use self::effect::{Effect, Rejected, Wish};
 use self::plan::Plan;
-use super::{Report, Signature};
-use crate::events::{Events, Kind, timestamp};
+use super::{Signature, StateReport};
+use crate::events::{EventKind, Events, timestamp};
 use crate::policy::Policy;
 
 /// The longest sleep before a lapse, since the calendar can step meanwhile.
@@ -38,19 +38,19 @@ impl Switch {
 }
 
 pub(super) struct Switchboard {
-    board: Mutex<Board>,
+    board: Mutex<SwitchBoard>,
     events: Events,
     rewritten: Notify,
     rescheduled: Notify,
 }
 
-struct Board {
+struct SwitchBoard {
     book: Book,
     plan: Plan,
     flags: HashMap<String, Arc<AtomicBool>>,
 }
 
-impl Board {
+impl SwitchBoard {
     fn set_flags(&self, now: Timestamp) {
         let off = self.plan.off(&self.book, now);
         for (name, flag) in &self.flags {
@@ -62,7 +62,7 @@ impl Board {
 impl Switchboard {
     pub(super) fn new(book: Book, events: Events) -> Self {
         Self {
-            board: Mutex::new(Board {
+            board: Mutex::new(SwitchBoard {
                 book,
                 plan: Plan::default(),
                 flags: HashMap::new(),
@@ -103,15 +103,17 @@ impl Switchboard {
         previewed: Option<u64>,
     ) -> Result<Effect, Rejected> {
         let (kind, subject) = match wish {
-            Wish::Switch { name, .. } => (Kind::Switch, name),
-            Wish::Level(name) | Wish::Schedule(name, _) | Wish::Cancel(name) => (Kind::Level, name),
+            Wish::Switch { name, .. } => (EventKind::Switch, name),
+            Wish::Level(name) | Wish::Schedule(name, _) | Wish::Cancel(name) => {
+                (EventKind::Level, name)
+            }
         };
         let effect = {
             let board = &mut *self.board.lock();
             let mut book = board.book.clone();
             let effect = Effect::of(wish, signature.clone(), &board.plan, &mut book)?;
             if previewed.is_some_and(|revision| revision != effect.replaces) {
-                let switch = (kind == Kind::Switch).then_some(subject.as_str());
+                let switch = (kind == EventKind::Switch).then_some(subject.as_str());
                 let why = words::changed_meanwhile(switch, &board.book, signature.at);
                 return Err(Rejected::Conflict(why));
             }
@@ -124,7 +126,7 @@ impl Switchboard {
         Ok(effect)
     }
 
-    fn record(&self, kind: Kind, subject: &str, what: &str, signature: &Signature) {
+    fn record(&self, kind: EventKind, subject: &str, what: &str, signature: &Signature) {
         let Signature {
             by,
             at,
@@ -159,7 +161,7 @@ impl Switchboard {
 
     /// The switches that orders mean to be off, and that this policy does not turn off.
     pub(super) fn unmet(&self, now: Timestamp, most: usize) -> Vec<String> {
-        let Board { book, plan, .. } = &*self.board.lock();
+        let SwitchBoard { book, plan, .. } = &*self.board.lock();
         plan.unmet(book, now)
             .take(most)
             .map(str::to_owned)
@@ -171,9 +173,9 @@ impl Switchboard {
         self.rewritten.notified().await;
     }
 
-    pub(super) fn report(&self, now: Timestamp) -> Report {
-        let Board { book, plan, .. } = &*self.board.lock();
-        Report {
+    pub(super) fn report(&self, now: Timestamp) -> StateReport {
+        let SwitchBoard { book, plan, .. } = &*self.board.lock();
+        StateReport {
             switches: plan.statuses(book, now),
             level: plan.level(book, now),
             scheduled: book
@@ -181,7 +183,7 @@ impl Switchboard {
                 .map(|step| plan.status_of(step))
                 .collect(),
             levels: plan.levels.clone(),
-            ..Report::default()
+            ..StateReport::default()
         }
     }
 
@@ -217,7 +219,12 @@ impl Switchboard {
         for step in begun {
             self.announce();
             let what = format!("as scheduled, {}", words::stands(None, Some(&step)));
-            self.record(Kind::Level, step.setting.level(), &what, &step.signature);
+            self.record(
+                EventKind::Level,
+                step.setting.level(),
+                &what,
+                &step.signature,
+            );
         }
         next
     }
@@ -229,7 +236,7 @@ impl Switchboard {
         let lapsed: Vec<_> = lapsed
             .map(|(until, switch)| {
                 let (kind, subject) =
-                    switch.map_or((Kind::Level, "level"), |it| (Kind::Switch, it));
+                    switch.map_or((EventKind::Level, "level"), |it| (EventKind::Switch, it));
                 let outcome = words::describe(switch, &board.book, until);
                 (until, kind, subject.to_owned(), outcome)
             })

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::book::{Book, LEVEL, Setting, Step, subject_of};
+use super::book::{Book, LEVEL, OrderStep, Setting, subject_of};
 use crate::policy::Policy;
 use crate::state::{LevelStatus, PlanStep, SwitchStatus};
 
@@ -79,7 +79,7 @@ impl Plan {
         matches!(step.setting, Setting::Level { .. }).then(|| self.status_of(step))
     }
 
-    pub(super) fn status_of(&self, step: &Step) -> LevelStatus {
+    pub(super) fn status_of(&self, step: &OrderStep) -> LevelStatus {
         LevelStatus {
             name: step.setting.level().to_owned(),
             rank: self.rank(step.setting.level()),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::book::{Book, LEVEL, Setting, Step, subject_of};
+use super::book::{Book, LEVEL, OrderStep, Setting, subject_of};
 use crate::state::Signature;
 
 /// What came about, with who ordered it and why.
@@ -14,7 +14,7 @@ pub(super) fn signed(what: &str, Signature { by, reason, .. }: &Signature) -> St
 }
 
 /// A warning, if `new` ends a setting sooner than the `standing` order would.
-pub(super) fn cuts_short(new: &Step, standing: &Step) -> Option<String> {
+pub(super) fn cuts_short(new: &OrderStep, standing: &OrderStep) -> Option<String> {
     let until = new.signature.until?;
     let restores = matches!(new.setting, Setting::On | Setting::NoLevel);
     (!restores && new.same_setting(standing) && standing.holds_at(until)).then(|| {
@@ -24,7 +24,7 @@ pub(super) fn cuts_short(new: &Step, standing: &Step) -> Option<String> {
     })
 }
 
-pub(super) fn scheduled(step: &Step) -> String {
+pub(super) fn scheduled(step: &OrderStep) -> String {
     let Signature { at, until, .. } = step.signature;
     let until = until.map_or_else(String::new, |until| format!(" until {until:.0}"));
     format!(
@@ -50,7 +50,7 @@ pub(super) fn describe(switch: Option<&str>, book: &Book, time: Timestamp) -> St
 }
 
 /// The same while `step` is in force.
-pub(super) fn stands(switch: Option<&str>, step: Option<&Step>) -> String {
+pub(super) fn stands(switch: Option<&str>, step: Option<&OrderStep>) -> String {
     let stands = match (switch, step.map(|step| &step.setting)) {
         (Some(name), Some(Setting::Off)) => format!("the switch `{name}` is off"),
         (Some(name), _) => format!("the switch `{name}` is on"),

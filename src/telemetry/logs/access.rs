@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::finished::Finished;
+use crate::telemetry::finished::FinishedRequest;
 use crate::telemetry::trace::Trace;
 
 #[derive(Serialize)]
-pub(super) struct Line<'a> {
+pub(super) struct AccessLine<'a> {
     timestamp: Timestamp,
     client: IpAddr,
     method: &'a str,
@@ -44,10 +44,10 @@ pub(super) struct Line<'a> {
     traced: bool,
 }
 
-impl<'a> Line<'a> {
+impl<'a> AccessLine<'a> {
     /// A deferred delivery has no line.
-    pub(super) fn of(request: &Finished<'a>, traced: bool) -> Option<Self> {
-        let Finished {
+    pub(super) fn of(request: &FinishedRequest<'a>, traced: bool) -> Option<Self> {
+        let FinishedRequest {
             route,
             facts,
             detail,

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use http::StatusCode;
 
-use super::access::Line;
+use super::access::AccessLine;
 use super::file::LogFile;
 use super::spool::Spool;
 use crate::admission::Outcome;
 use crate::clock;
 use crate::policy::{LogTarget, Policy, Problem};
-use crate::telemetry::finished::Finished;
+use crate::telemetry::finished::FinishedRequest;
 
 const CALLS_HEADER: &str = "start_ms,route,duration_ms,status\n";
 
@@ -70,9 +70,9 @@ impl RequestLogs {
     }
 
     /// `traced` says whether the request's trace was exported.
-    pub(in crate::telemetry) fn access(&self, request: &Finished, traced: bool) {
+    pub(in crate::telemetry) fn access(&self, request: &FinishedRequest, traced: bool) {
         if let Some(log) = &self.access
-            && let Some(line) = Line::of(request, traced)
+            && let Some(line) = AccessLine::of(request, traced)
         {
             log.spool.push(&if log.as_text {
                 line.text()

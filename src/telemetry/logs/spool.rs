@@ -23,17 +23,17 @@ pub(in crate::telemetry) fn dropped() -> u64 {
 }
 
 /// When it is dropped, its thread writes what is left and ends.
-pub(super) struct Spool(Arc<Queue>);
+pub(super) struct Spool(Arc<SpoolQueue>);
 
 #[derive(Default)]
-struct Queue {
-    state: Mutex<State>,
+struct SpoolQueue {
+    state: Mutex<Spooled>,
     work: Condvar,
     written: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Spooled {
     bytes: Vec<u8>,
     lines: u64,
     writing: bool,
@@ -45,7 +45,7 @@ impl Spool {
     pub(super) fn start(
         write: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
-        let queue = Arc::new(Queue::default());
+        let queue = Arc::new(SpoolQueue::default());
         let spool = Self(queue.clone());
         let thread = thread::Builder::new().name("log".into());
         thread.spawn(move || queue.drain(write))?;
@@ -66,13 +66,13 @@ impl Spool {
 
     /// Waits until everything is written, or for a second if the reader is stuck.
     pub(super) fn flush(&self) {
-        let busy = |state: &mut State| state.writing || state.lines > 0;
-        let Queue { state, written, .. } = &*self.0;
+        let busy = |state: &mut Spooled| state.writing || state.lines > 0;
+        let SpoolQueue { state, written, .. } = &*self.0;
         written.wait_while_for(&mut state.lock(), busy, FLUSH_TIME);
     }
 }
 
-impl Queue {
+impl SpoolQueue {
     fn drain(&self, mut write: impl FnMut(&[u8]) -> io::Result<()>) {
         let mut batch = Vec::new();
         loop {

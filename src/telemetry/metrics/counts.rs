@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::recent::Window;
-use super::{Activity, BUCKETS, Totals, Traffic};
+use super::recent::RecentSeconds;
+use super::{Activity, BUCKETS, Totals, TrafficReport};
 use crate::reason::{FallbackKind, Reason};
 use crate::telemetry::facts::{Facts, is_failure};
 
@@ -25,7 +25,7 @@ pub(super) struct Counters {
 
 /// The counts of one route, which outlive a reload.
 #[derive(Default)]
-pub(in crate::telemetry) struct Counts {
+pub(in crate::telemetry) struct LiveCounts {
     pub(in crate::telemetry) in_flight: AtomicU32,
     /// Made by the first request, so that an idle route costs almost nothing.
     pub(in crate::telemetry) tally: Mutex<Option<Box<RouteTally>>>,
@@ -37,7 +37,7 @@ pub(in crate::telemetry) struct RouteTally {
     pub(super) counters: Counters,
     /// With the uptime at which it was.
     last_refusal: Option<(Duration, Reason)>,
-    window: Window,
+    window: RecentSeconds,
     /// Since it was last taken.
     activity: Activity,
 }
@@ -93,12 +93,12 @@ impl RouteTally {
         (self.activity.outcomes.total() > 0).then(|| std::mem::take(&mut self.activity))
     }
 
-    pub(in crate::telemetry) fn traffic(&self, uptime: Duration) -> Traffic {
+    pub(in crate::telemetry) fn traffic(&self, uptime: Duration) -> TrafficReport {
         let counters = &self.counters;
         let [ok, failed, refused, fallback, abandoned] = counters.endings;
         let (failures, refusals) =
             counted(Reason::ALL, counters.causes).partition(|&(reason, _)| is_failure(reason));
-        Traffic {
+        TrafficReport {
             totals: Totals {
                 ok,
                 failed,

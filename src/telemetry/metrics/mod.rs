@@ -1,6 +1,6 @@
 //! Metrics for Prometheus and OTLP.
 //!
-//! Requests are counted in the gateway's own [`Counts`], which `status` reads too. Each metric is a
+//! Requests are counted in the gateway's own [`LiveCounts`], which `status` reads too. Each metric is a
 //! function that lists its series, and a scrape or a push calls them all. So nothing is kept for a
 //! route that a reload removes, and a gateway that pushes nothing pays for no SDK.
 
@@ -21,13 +21,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::activity::{Activity, Outcomes};
-pub(super) use self::counts::Counts;
+pub(super) use self::counts::LiveCounts;
 pub use self::latencies::Latencies;
 pub(super) use self::push::Push;
 pub use self::requests::SMALL_POLICY;
 pub(super) use self::sheets::Sheets;
-pub use self::traffic::{Recent, Totals, Traffic};
-use super::identity::Identity;
+pub use self::traffic::{Recent, Totals, TrafficReport};
+use super::identity::RouteLabels;
 
 /// The bounds of the latency histogram, in seconds.
 const BUCKETS: [f64; 14] = [
@@ -53,8 +53,8 @@ type Reader = Arc<dyn Fn(Series) + Send + Sync>;
 
 /// A route whose series are exported.
 pub(super) struct Exported {
-    pub(super) route: Identity,
-    pub(super) counts: Arc<Counts>,
+    pub(super) route: RouteLabels,
+    pub(super) counts: Arc<LiveCounts>,
 }
 
 /// Those by name. Requests that have no route are under `None`.

@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Latencies, Recent, Traffic};
+use super::{Latencies, Recent, TrafficReport};
 use crate::telemetry::facts::{ClientOutcome, Facts};
 
 /// The second under way and the five before it.
 const SLOTS: u64 = 6;
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct SecondCounts {
     second: u64,
     /// All requests, and then the fields of [`Recent`].
     counts: [u32; 7],
     latencies: Latencies,
 }
 
-impl Slot {
+impl SecondCounts {
     fn empty(second: u64) -> Self {
         Self {
             second,
@@ -36,14 +36,14 @@ impl Slot {
 
 /// Only the seconds that had requests, so that a route which is seldom used costs little.
 #[derive(Clone, Default)]
-pub(super) struct Window(SmallVec<[Slot; 1]>);
+pub(super) struct RecentSeconds(SmallVec<[SecondCounts; 1]>);
 
-impl Window {
-    fn slot(&mut self, second: u64) -> &mut Slot {
+impl RecentSeconds {
+    fn slot(&mut self, second: u64) -> &mut SecondCounts {
         let known = self.0.iter().rposition(|slot| slot.second == second);
         let at = known.unwrap_or_else(|| {
             self.0.retain(|slot| slot.second + SLOTS > second);
-            self.0.push(Slot::empty(second));
+            self.0.push(SecondCounts::empty(second));
             self.0.len() - 1
         });
         &mut self.0[at]
@@ -75,9 +75,9 @@ impl Window {
     }
 
     /// The recent parts of the route's traffic.
-    pub(super) fn traffic(&self, uptime: Duration) -> Traffic {
+    pub(super) fn traffic(&self, uptime: Duration) -> TrafficReport {
         let first = (uptime.as_secs() + 1).saturating_sub(SLOTS);
-        let mut sum = Slot::empty(first);
+        let mut sum = SecondCounts::empty(first);
         for slot in self.0.iter().filter(|slot| slot.second >= first) {
             sum.add(slot);
         }
@@ -91,7 +91,7 @@ impl Window {
             abandoned,
             would_refuse,
         ] = sum.counts.map(|count| rounded(f64::from(count) / seconds));
-        Traffic {
+        TrafficReport {
             rate,
             recent: Recent {
                 admitted,
@@ -103,7 +103,7 @@ impl Window {
             },
             p50_ms: sum.latencies.quantile(0.5),
             p99_ms: sum.latencies.quantile(0.99),
-            ..Traffic::default()
+            ..TrafficReport::default()
         }
     }
 }
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_steady_rate_reads_true_at_any_moment_and_fades_when_it_stops() {
-        let mut window = Window::default();
+        let mut window = RecentSeconds::default();
         for ms in (0..20_000).step_by(10) {
             window.add(OK, None, ms / 1000);
             let rate = window.traffic(Duration::from_millis(ms + 10)).rate;
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_late_report_does_not_erase_a_newer_second() {
-        let mut window = Window::default();
+        let mut window = RecentSeconds::default();
         window.add(OK, Some(Duration::from_millis(1)), 60);
         window.add(OK, Some(Duration::from_secs(9)), 0);
         assert!(window.traffic(Duration::from_mins(1)).p99_ms.unwrap() < 2.0);

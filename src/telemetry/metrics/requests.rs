@@ -14,20 +14,20 @@ use super::{Instrument, Metrics};
 use crate::policy::Class;
 use crate::reason::{Doing, FallbackKind, Reason};
 use crate::telemetry::facts::{ClientOutcome, is_failure};
-use crate::telemetry::identity::Identity;
+use crate::telemetry::identity::RouteLabels;
 
 /// The most routes for which every series starts at zero.
 pub const SMALL_POLICY: usize = 200;
 
 /// One series of a route: its label, its count, and whether the route can be expected to have it.
-type Row = (&'static str, u64, bool);
+type SeriesRow = (&'static str, u64, bool);
 
 /// A counter with one label beside the route's.
 struct Breakdown {
     name: &'static str,
     help: &'static str,
     label: &'static str,
-    rows: fn(&Identity, &Counters) -> Vec<Row>,
+    rows: fn(&RouteLabels, &Counters) -> Vec<SeriesRow>,
 }
 
 const BREAKDOWNS: [Breakdown; 5] = [
@@ -79,7 +79,7 @@ const BREAKDOWNS: [Breakdown; 5] = [
     },
 ];
 
-fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) -> Vec<Row> {
+fn by_reason(counts: &[u64], failures: bool, expected: impl Fn(Reason) -> bool) -> Vec<SeriesRow> {
     let reasons = Reason::ALL
         .into_iter()
         .filter(|&reason| is_failure(reason) == failures);

@@ -1,6 +1,6 @@
 //! Where each worker counts its requests, so that counting takes no lock that workers share.
 //!
-//! The sheets are added to their routes' [`Counts`] before those are read, and at least once a second.
+//! The sheets are added to their routes' [`LiveCounts`] before those are read, and at least once a second.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use super::counts::{Counts, RouteTally};
+use super::counts::{LiveCounts, RouteTally};
 
 /// The most routes on one sheet. Requests of any others are added to their route's counts directly.
 const MAX_ROUTES: usize = 256;
 
 /// By the address of the route's counts.
-type Sheet = HashMap<usize, (Arc<Counts>, Box<RouteTally>)>;
+type Sheet = HashMap<usize, (Arc<LiveCounts>, Box<RouteTally>)>;
 
 #[derive(Default)]
 pub(in crate::telemetry) struct Sheets(ThreadLocal<Mutex<Sheet>>);
@@ -24,7 +24,7 @@ impl Sheets {
     /// Lets `count` add a request to the route that has `counts`.
     pub(in crate::telemetry) fn write(
         &self,
-        counts: &Arc<Counts>,
+        counts: &Arc<LiveCounts>,
         count: impl FnOnce(&mut RouteTally),
     ) {
         let mut sheet = self.0.get_or_default().lock();
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn every_request_is_counted_once_whoever_writes_and_whenever_it_is_collected() {
         let sheets = Sheets::default();
-        let routes: Vec<Arc<Counts>> = (0..2 * MAX_ROUTES).map(|_| Arc::default()).collect();
+        let routes: Vec<Arc<LiveCounts>> = (0..2 * MAX_ROUTES).map(|_| Arc::default()).collect();
         let served = Facts {
             status: Some(StatusCode::OK),
             ..Facts::default()

@@ -9,7 +9,7 @@ use crate::reason::{FallbackKind, Reason};
 /// One route's traffic, as `status` shows it. Counts run from the start of the process, and
 /// "recent" means the last five seconds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct TrafficReport {
     /// Requests whose response has not ended.
     pub in_flight: u32,
     /// Requests a second, recently, whatever became of them.

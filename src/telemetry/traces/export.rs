@@ -16,11 +16,11 @@ const MAX_WAITING: usize = 4096;
 
 pub(super) struct Outbox {
     processor: BatchSpanProcessor,
-    counts: Arc<Counts>,
+    counts: Arc<ExportCounts>,
 }
 
 #[derive(Debug, Default)]
-struct Counts {
+struct ExportCounts {
     waiting: AtomicUsize,
     dropped: AtomicU64,
     failing: AtomicBool,
@@ -29,7 +29,7 @@ struct Counts {
 impl Outbox {
     pub(super) fn new(mut exporter: opentelemetry_otlp::SpanExporter, resource: &Resource) -> Self {
         exporter.set_resource(resource);
-        let counts = Arc::<Counts>::default();
+        let counts = Arc::<ExportCounts>::default();
         let config = BatchConfigBuilder::default().with_max_queue_size(MAX_WAITING);
         Self {
             processor: BatchSpanProcessor::new(
@@ -66,7 +66,11 @@ impl Outbox {
 
 /// Logs when the collector is lost and when it is back, where the SDK would log every batch.
 #[derive(Debug)]
-struct Counted(opentelemetry_otlp::SpanExporter, Arc<Counts>, Rejections);
+struct Counted(
+    opentelemetry_otlp::SpanExporter,
+    Arc<ExportCounts>,
+    Rejections,
+);
 
 impl SpanExporter for Counted {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {

@@ -11,9 +11,9 @@ use http::{HeaderMap, HeaderValue};
 use self::export::Outbox;
 use self::sampler::Sampler;
 use super::facts::Facts;
-use super::finished::Finished;
+use super::finished::FinishedRequest;
 use super::otlp::Env;
-use super::trace::{Context, TRACEPARENT, TRACESTATE, Trace};
+use super::trace::{TRACEPARENT, TRACESTATE, Trace, TraceParent};
 
 /// Exists only when tracing is on.
 pub(super) struct Tracer {
@@ -43,10 +43,10 @@ impl Tracer {
     }
 
     pub(super) fn begin(&self, headers: &HeaderMap, uptime: Duration) -> Trace {
-        let caller = Context::of_caller(headers).filter(|_| self.propagates);
+        let caller = TraceParent::of_caller(headers).filter(|_| self.propagates);
         let trace = caller.map_or_else(new_trace_id, |caller| caller.trace);
         Trace {
-            own: Context {
+            own: TraceParent {
                 trace,
                 span: new_span_id(),
                 sampled: self.sampler.at_start(trace, caller, uptime),
@@ -59,10 +59,10 @@ impl Tracer {
 
     /// A delivery may come hours later, so it starts a trace of its own.
     pub(super) fn begin_delivery(&self, accepted_in: Option<&str>, uptime: Duration) -> Trace {
-        let link = accepted_in.and_then(|text| Context::parse(text.as_bytes()));
+        let link = accepted_in.and_then(|text| TraceParent::parse(text.as_bytes()));
         let trace = new_trace_id();
         Trace {
-            own: Context {
+            own: TraceParent {
                 trace,
                 span: new_span_id(),
                 sampled: self.sampler.at_delivery(trace, link, uptime),
@@ -77,7 +77,7 @@ impl Tracer {
     pub(super) fn pass_on(&self, trace: &Trace, headers: &mut HeaderMap) -> u64 {
         let span = new_span_id();
         if self.propagates
-            && let Ok(value) = HeaderValue::from_bytes(&Context { span, ..trace.own }.text())
+            && let Ok(value) = HeaderValue::from_bytes(&TraceParent { span, ..trace.own }.text())
         {
             headers.insert(TRACEPARENT, value);
             if trace.parent.is_none() {
@@ -100,7 +100,7 @@ impl Tracer {
         trace.own.sampled
     }
 
-    pub(super) fn export(&self, request: &Finished) {
+    pub(super) fn export(&self, request: &FinishedRequest) {
         if let Some(trace) = &request.detail.trace {
             spans::of(request, trace).for_each(|span| self.outbox.send(span));
         }

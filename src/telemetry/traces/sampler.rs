@@ -10,7 +10,7 @@ use crate::reason::{FallbackKind, Reason};
 use crate::telemetry::facts::{ClientOutcome, Facts};
 use crate::telemetry::otlp::Env;
 use crate::telemetry::rate_cap::RateCap;
-use crate::telemetry::trace::Context;
+use crate::telemetry::trace::TraceParent;
 
 const TRACES_PER_SECOND: u32 = 100;
 const EXAMPLES_PER_SECOND: u32 = 2;
@@ -73,7 +73,12 @@ impl Sampler {
         }))
     }
 
-    pub(super) fn at_start(&self, trace: u128, caller: Option<Context>, uptime: Duration) -> bool {
+    pub(super) fn at_start(
+        &self,
+        trace: u128,
+        caller: Option<TraceParent>,
+        uptime: Duration,
+    ) -> bool {
         match caller {
             Some(caller) if self.follows_caller => caller.sampled && self.callers.allows(uptime),
             Some(_) => self.is_in_ratio(trace) && self.callers.allows(uptime),
@@ -85,7 +90,7 @@ impl Sampler {
     pub(super) fn at_delivery(
         &self,
         trace: u128,
-        accepted: Option<Context>,
+        accepted: Option<TraceParent>,
         uptime: Duration,
     ) -> bool {
         let wanted = accepted.map_or_else(|| self.is_in_ratio(trace), |span| span.sampled);
@@ -125,8 +130,8 @@ mod tests {
         Sampler::new(&env(words)).unwrap().unwrap()
     }
 
-    fn caller(sampled: bool) -> Context {
-        Context {
+    fn caller(sampled: bool) -> TraceParent {
+        TraceParent {
             trace: 1,
             span: 1,
             sampled,

@@ -8,26 +8,29 @@ use opentelemetry::trace::{Link, SpanContext, SpanKind, Status, TraceFlags, Trac
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
-use crate::guards::breakers::State;
+use crate::guards::breakers::BreakerState;
 use crate::policy::Priority;
 use crate::reason::{FallbackKind, Reason};
-use crate::telemetry::facts::{Attempt, Client, ClientOutcome, recorded_path};
-use crate::telemetry::finished::Finished;
-use crate::telemetry::trace::Context;
+use crate::telemetry::facts::{Attempt, ClientOutcome, RequestDetails, recorded_path};
+use crate::telemetry::finished::FinishedRequest;
 use crate::telemetry::trace::Trace;
+use crate::telemetry::trace::TraceParent;
 
 /// The W3C limit below which a `tracestate` must be kept.
 const MAX_TRACESTATE: usize = 512;
 
 /// The request's own span, and then one for each attempt.
-pub(super) fn of<'a>(request: &'a Finished, trace: &'a Trace) -> impl Iterator<Item = SpanData> {
+pub(super) fn of<'a>(
+    request: &'a FinishedRequest,
+    trace: &'a Trace,
+) -> impl Iterator<Item = SpanData> {
     let attempts = request.detail.attempts.iter().enumerate();
     let attempts = attempts.map(|(index, attempt)| of_attempt(request, trace, index, attempt));
     std::iter::once(of_request(request, trace)).chain(attempts)
 }
 
-fn of_request(request: &Finished, trace: &Trace) -> SpanData {
-    let Finished {
+fn of_request(request: &FinishedRequest, trace: &Trace) -> SpanData {
+    let FinishedRequest {
         route,
         facts,
         detail,
@@ -68,7 +71,12 @@ fn of_request(request: &Finished, trace: &Trace) -> SpanData {
     span.0
 }
 
-fn of_attempt(request: &Finished, trace: &Trace, index: usize, attempt: &Attempt) -> SpanData {
+fn of_attempt(
+    request: &FinishedRequest,
+    trace: &Trace,
+    index: usize,
+    attempt: &Attempt,
+) -> SpanData {
     let ended = attempt.ended.map_or(request.ended, |(_, at)| at);
     let mut span = Span::new(request, trace, attempt.span, attempt.started, ended);
     span.0.parent_span_id = trace.own.span.into();
@@ -106,14 +114,20 @@ struct Span(SpanData);
 
 impl Span {
     /// A client span with what all spans have.
-    fn new(request: &Finished, trace: &Trace, id: u64, started: Instant, ended: Instant) -> Self {
+    fn new(
+        request: &FinishedRequest,
+        trace: &Trace,
+        id: u64,
+        started: Instant,
+        ended: Instant,
+    ) -> Self {
         let state = trace.parent.as_ref().and_then(|(_, state)| state.as_ref());
         let state = state.filter(|state| state.len() <= MAX_TRACESTATE);
         let state = state.and_then(|state| state.to_str().ok()?.parse().ok());
         let method = known(&request.detail.method);
         let mut span = Self(SpanData {
             span_context: span_context(
-                Context {
+                TraceParent {
                     span: id,
                     ..trace.own
                 },
@@ -141,7 +155,7 @@ impl Span {
         span
     }
 
-    fn describe_client(&mut self, client: &Client) {
+    fn describe_client(&mut self, client: &RequestDetails) {
         self.set("url.scheme", scheme(client.tls));
         self.set("url.path", client.path());
         self.set("network.protocol.version", client.version());
@@ -153,8 +167,8 @@ impl Span {
         }
     }
 
-    fn describe_decision(&mut self, request: &Finished) {
-        let Finished {
+    fn describe_decision(&mut self, request: &FinishedRequest) {
+        let FinishedRequest {
             route,
             facts,
             detail,
@@ -180,8 +194,8 @@ impl Span {
             self.maybe("corelane.at_fault", shed.endpoint.clone());
         }
         self.set("corelane.queued_ms", detail.queued.as_secs_f64() * 1000.0);
-        let passed = (route.has_breakers && facts.admitted()).then_some(State::Closed);
-        let state = detail.breaker.or(passed).map(State::as_str);
+        let passed = (route.has_breakers && facts.admitted()).then_some(BreakerState::Closed);
+        let state = detail.breaker.or(passed).map(BreakerState::as_str);
         self.maybe("corelane.breaker", state);
     }
 
@@ -212,7 +226,7 @@ impl Span {
     }
 }
 
-fn span_context(context: Context, state: TraceState) -> SpanContext {
+fn span_context(context: TraceParent, state: TraceState) -> SpanContext {
     let flags = TraceFlags::new(context.flags());
     SpanContext::new(
         context.trace.into(),

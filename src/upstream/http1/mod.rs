@@ -23,8 +23,8 @@ use http_body::{Body, Frame, SizeHint};
 use tokio_util::io::poll_read_buf;
 
 use self::request::Sender;
-use self::response::{Framing, Malformed, Step};
-use super::{Outgoing, Replay, SendError};
+use self::response::{BodyPiece, Framing, Malformed};
+use super::{AttemptBody, Outgoing, SendError};
 use crate::budget::Share;
 use crate::tls;
 use crate::transport::{Stream, socket_of};
@@ -92,7 +92,7 @@ impl Link {
     }
 
     /// Queues a request, which [`Self::poll_response`] then sends.
-    pub(super) fn send(&mut self, request: &Outgoing, body: Replay) -> Result<(), SendError> {
+    pub(super) fn send(&mut self, request: &Outgoing, body: AttemptBody) -> Result<(), SendError> {
         if !request.repeatable && self.is_closing() {
             return Err(SendError::unprocessed(io::Error::from(
                 io::ErrorKind::ConnectionAborted,
@@ -154,8 +154,8 @@ impl Link {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         Poll::Ready(
             match ready!(self.poll_parsed(cx, |link| link.framing.next(&mut link.input)))? {
-                Some(Step::Frame(frame)) => Some(Ok(frame)),
-                Some(Step::End) => None,
+                Some(BodyPiece::Frame(frame)) => Some(Ok(frame)),
+                Some(BodyPiece::End) => None,
                 None if self.framing == Framing::UntilClose => None,
                 None => Some(Err(io::ErrorKind::UnexpectedEof.into())),
             },

@@ -12,7 +12,7 @@ use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
 use crate::transport::Stream;
-use crate::upstream::{Outgoing, Replay};
+use crate::upstream::{AttemptBody, Outgoing};
 
 /// The room for a head that a connection keeps between requests.
 const KEPT_TEXT: usize = 4 << 10;
@@ -24,7 +24,7 @@ pub(super) struct Sender {
     data: Bytes,
     tail: &'static [u8],
     /// None once all of it has been written.
-    body: Option<Replay>,
+    body: Option<AttemptBody>,
     /// Whether some of the body has yet to be queued.
     has_more: bool,
     /// What the declared length still allows; none if the body is chunked.
@@ -43,7 +43,7 @@ enum SendStage {
 }
 
 impl Sender {
-    pub(super) fn start(&mut self, request: &Outgoing, body: Replay) {
+    pub(super) fn start(&mut self, request: &Outgoing, body: AttemptBody) {
         let Outgoing {
             method,
             target,

@@ -20,7 +20,7 @@ const MAX_FIELDS: usize = 256;
 pub struct Malformed(pub(super) &'static str);
 
 /// The head of a final response, or of a 101.
-pub struct Head {
+pub struct ResponseHead {
     /// Its status and headers, less those that only frame it.
     pub parts: Parts,
     /// How its body ends.
@@ -47,7 +47,7 @@ pub enum Framing {
 }
 
 /// A piece of a body.
-pub enum Step {
+pub enum BodyPiece {
     /// Data or trailers.
     Frame(Frame<Bytes>),
     /// Its end.
@@ -55,7 +55,7 @@ pub enum Step {
 }
 
 /// The next head, skipping interim responses. `is_head` says that the request was a HEAD.
-pub fn head(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Malformed> {
+pub fn head(input: &mut Bytes, is_head: bool) -> Result<Option<ResponseHead>, Malformed> {
     while !input.is_empty() {
         let mut lines = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
@@ -78,7 +78,11 @@ pub fn head(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Malformed>
     Ok(None)
 }
 
-fn interpret(parsed: &httparse::Response, input: &Bytes, is_head: bool) -> Result<Head, Malformed> {
+fn interpret(
+    parsed: &httparse::Response,
+    input: &Bytes,
+    is_head: bool,
+) -> Result<ResponseHead, Malformed> {
     let (mut parts, ()) = Response::new(()).into_parts();
     parts.status = StatusCode::from_u16(parsed.code.unwrap_or(0))
         .or(Err(Malformed("its status is out of range")))?;
@@ -135,7 +139,7 @@ fn interpret(parsed: &httparse::Response, input: &Bytes, is_head: bool) -> Resul
         (_, Some(length)) => Framing::Length(length),
         (_, None) => Framing::UntilClose,
     };
-    Ok(Head {
+    Ok(ResponseHead {
         parts,
         framing,
         keep_alive,
@@ -163,11 +167,11 @@ fn number(text: &[u8]) -> Option<u64> {
 
 impl Framing {
     /// The next piece of the body.
-    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Step>, Malformed> {
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<BodyPiece>, Malformed> {
         loop {
             let up_to = |left: u64| usize::try_from(left).unwrap_or(usize::MAX).min(input.len());
             let (count, after) = match *self {
-                Self::Done => return Ok(Some(Step::End)),
+                Self::Done => return Ok(Some(BodyPiece::End)),
                 _ if input.is_empty() => return Ok(None),
                 Self::UntilClose => (input.len(), Self::UntilClose),
                 Self::Length(left) => match (up_to(left), left - up_to(left) as u64) {
@@ -186,7 +190,7 @@ impl Framing {
                 }
             };
             *self = after;
-            return Ok(Some(Step::Frame(Frame::data(input.split_to(count)))));
+            return Ok(Some(BodyPiece::Frame(Frame::data(input.split_to(count)))));
         }
     }
 
@@ -208,7 +212,7 @@ impl Framing {
         }
     }
 
-    fn trailers(&mut self, input: &mut Bytes) -> Result<Option<Step>, Malformed> {
+    fn trailers(&mut self, input: &mut Bytes) -> Result<Option<BodyPiece>, Malformed> {
         let mut trailers = HeaderMap::new();
         let length = if input.starts_with(b"\r\n") {
             2
@@ -228,9 +232,9 @@ impl Framing {
         input.advance(length);
         *self = Self::Done;
         Ok(Some(if trailers.is_empty() {
-            Step::End
+            BodyPiece::End
         } else {
-            Step::Frame(Frame::trailers(trailers))
+            BodyPiece::Frame(Frame::trailers(trailers))
         }))
     }
 }

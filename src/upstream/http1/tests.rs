@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use super::response::{self, Framing, Malformed, Step};
+use super::response::{self, BodyPiece, Framing, Malformed};
 
 /// `STATUS HEADERS|BODY|TRAILERS|END`, with the bytes arriving `step` at a time.
 fn read(wire: &str, is_head: bool, step: usize) -> Result<String, Malformed> {
@@ -21,14 +21,14 @@ fn read(wire: &str, is_head: bool, step: usize) -> Result<String, Malformed> {
     let (mut body, mut trailers) = (Vec::new(), String::new());
     let end = loop {
         match head.framing.next(&mut input)? {
-            Some(Step::Frame(frame)) => match frame.into_data() {
+            Some(BodyPiece::Frame(frame)) => match frame.into_data() {
                 Ok(data) => body.extend(data),
                 Err(frame) => trailers = format!("{:?}", frame.trailers_ref().unwrap()),
             },
-            Some(Step::End) if head.keep_alive && input.is_empty() && !more(&mut input) => {
+            Some(BodyPiece::End) if head.keep_alive && input.is_empty() && !more(&mut input) => {
                 break "reusable";
             }
-            Some(Step::End) => break "spent",
+            Some(BodyPiece::End) => break "spent",
             None if more(&mut input) => {}
             None if head.framing == Framing::UntilClose => break "spent",
             None => break "cut",

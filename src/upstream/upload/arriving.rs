@@ -15,9 +15,9 @@ use hyper::body::Incoming;
 pub struct BrokenOff;
 
 /// What a client has yet to send of a body.
-pub struct Arriving(Protocol);
+pub struct Arriving(ArrivingOver);
 
-enum Protocol {
+enum ArrivingOver {
     Http1(Incoming),
     /// With what is left of its stated length, to which h2 holds the client.
     Http2(RecvStream, Option<u64>),
@@ -25,7 +25,7 @@ enum Protocol {
 
 impl From<Incoming> for Arriving {
     fn from(body: Incoming) -> Self {
-        Self(Protocol::Http1(body))
+        Self(ArrivingOver::Http1(body))
     }
 }
 
@@ -33,7 +33,7 @@ impl Arriving {
     /// The body of an HTTP/2 request with `headers`.
     pub fn of_stream(stream: RecvStream, headers: &HeaderMap) -> Self {
         let length = (headers.get(CONTENT_LENGTH)).and_then(|it| it.to_str().ok()?.parse().ok());
-        Self(Protocol::Http2(stream, length))
+        Self(ArrivingOver::Http2(stream, length))
     }
 }
 
@@ -46,8 +46,10 @@ impl Body for Arriving {
         cx: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, BrokenOff>>> {
         let (stream, left) = match &mut self.get_mut().0 {
-            Protocol::Http1(body) => return Pin::new(body).poll_frame(cx).map_err(|_| BrokenOff),
-            Protocol::Http2(stream, left) => (stream, left),
+            ArrivingOver::Http1(body) => {
+                return Pin::new(body).poll_frame(cx).map_err(|_| BrokenOff);
+            }
+            ArrivingOver::Http2(stream, left) => (stream, left),
         };
         let frame = match ready!(stream.poll_data(cx)) {
             Some(data) => Some(data.map(|data| {
@@ -65,15 +67,15 @@ impl Body for Arriving {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Protocol::Http1(body) => body.is_end_stream(),
-            Protocol::Http2(stream, _) => stream.is_end_stream(),
+            ArrivingOver::Http1(body) => body.is_end_stream(),
+            ArrivingOver::Http2(stream, _) => stream.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Protocol::Http1(body) => body.size_hint(),
-            Protocol::Http2(_, left) => left.map_or_else(SizeHint::new, SizeHint::with_exact),
+            ArrivingOver::Http1(body) => body.size_hint(),
+            ArrivingOver::Http2(_, left) => left.map_or_else(SizeHint::new, SizeHint::with_exact),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A request's body on its way to an upstream.
 //!
 //! It streams, and a bounded copy may be kept so that it can be sent again. Only the newest
-//! [`Replay`] can read it: an abandoned attempt breaks rather than finishing behind our back.
+//! [`AttemptBody`] can read it: an abandoned attempt breaks rather than finishing behind our back.
 
 mod arriving;
 mod replay;
@@ -19,8 +19,8 @@ use http_body::Body;
 use tokio::time::{sleep, timeout};
 
 pub use self::arriving::Arriving;
-pub use self::replay::Replay;
-use self::source::{Room, Source, Unread};
+pub use self::replay::AttemptBody;
+use self::source::{KeptRoom, Unread, UploadSource};
 use crate::budget::Share;
 use crate::clock;
 use crate::stall::{Inflow, STALLED};
@@ -34,7 +34,7 @@ const ROOM_WAIT: Duration = STALLED.saturating_add(Duration::from_millis(200));
 
 /// The body of a request. An empty one costs nothing.
 #[derive(Default)]
-pub struct Upload(Option<Rc<RefCell<Source>>>);
+pub struct Upload(Option<Rc<RefCell<UploadSource>>>);
 
 /// Where an upload stands, and since when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Upload {
     }
 
     fn of(length: Option<u64>, body: Option<Unread>, kept: Vec<u8>, progress: Progress) -> Self {
-        let source = Source::new(length, body, kept, progress);
+        let source = UploadSource::new(length, body, kept, progress);
         Self(Some(Rc::new(RefCell::new(source))))
     }
 
@@ -96,7 +96,7 @@ impl Upload {
 
     /// The body for whoever looks for room; none if there is no body.
     pub fn inflow(&self) -> Option<Weak<dyn Inflow>> {
-        Some(Rc::<RefCell<Source>>::downgrade(self.0.as_ref()?))
+        Some(Rc::<RefCell<UploadSource>>::downgrade(self.0.as_ref()?))
     }
 
     /// Whether it has no length, and none of it has been read.
@@ -133,25 +133,25 @@ impl Upload {
     /// Keeps a copy from the start, if it turns out to fit in `limit` and in the budget of `share`.
     pub fn keep(&self, limit: usize, share: impl FnOnce(usize) -> Share) {
         if let Some(mut source) = self.0.as_deref().map(RefCell::borrow_mut)
-            && !matches!(source.room, Room::Some(..))
+            && !matches!(source.room, KeptRoom::Some(..))
             && source.kept.len() == source.taken
             && source.length.unwrap_or(source.taken as u64) <= limit as u64
         {
-            source.room = Room::Some(share(source.taken), limit);
+            source.room = KeptRoom::Some(share(source.taken), limit);
         }
     }
 
     /// Says that no further attempt will be made, so a copy that has been read can go.
     pub fn stop_keeping(&self) {
         if let Some(source) = &self.0 {
-            source.borrow_mut().room = Room::None;
+            source.borrow_mut().room = KeptRoom::None;
         }
     }
 
     /// Whether it could not be kept because other bodies needed the budget.
     pub fn was_crowded_out(&self) -> bool {
         let source = self.0.as_deref().map(RefCell::borrow);
-        source.is_some_and(|source| matches!(source.room, Room::Lost))
+        source.is_some_and(|source| matches!(source.room, KeptRoom::Lost))
     }
 
     /// What the client has yet to send, if that is known to be at most `limit`. No body is left.
@@ -206,8 +206,8 @@ impl Upload {
     }
 
     /// A reading from the start, which breaks any earlier one.
-    pub fn replay(&self) -> Option<Replay> {
-        self.is_intact().then(|| Replay::new(self.0.clone()))
+    pub fn replay(&self) -> Option<AttemptBody> {
+        self.is_intact().then(|| AttemptBody::new(self.0.clone()))
     }
 
     /// The whole body, unless it cannot be kept, has trailers, breaks, or stalls for `patience`.
@@ -216,7 +216,7 @@ impl Upload {
             return Some(Bytes::new());
         };
         self.replay()?;
-        let has_room = || matches!(source.borrow().room, Room::Some(..));
+        let has_room = || matches!(source.borrow().room, KeptRoom::Some(..));
         loop {
             let next = poll_fn(|cx| {
                 if has_room() {

@@ -10,20 +10,20 @@ use http_body::{Body, Frame, SizeHint};
 
 use super::Progress;
 use super::arriving::BrokenOff;
-use super::source::Source;
+use super::source::UploadSource;
 
 /// One attempt's reading of an [`Upload`](super::Upload).
-pub struct Replay {
-    source: Option<Rc<RefCell<Source>>>,
+pub struct AttemptBody {
+    source: Option<Rc<RefCell<UploadSource>>>,
     attempt: u32,
     position: usize,
     sent_trailers: bool,
     watched: Option<Rc<()>>,
 }
 
-impl Replay {
+impl AttemptBody {
     /// A reading from the start, which breaks any earlier one.
-    pub(super) fn new(source: Option<Rc<RefCell<Source>>>) -> Self {
+    pub(super) fn new(source: Option<Rc<RefCell<UploadSource>>>) -> Self {
         Self {
             attempt: (source.as_ref()).map_or(0, |source| source.borrow_mut().next_attempt()),
             source,
@@ -49,7 +49,7 @@ impl Replay {
     }
 }
 
-impl Drop for Replay {
+impl Drop for AttemptBody {
     fn drop(&mut self) {
         if let Some(source) = &self.source {
             source.borrow_mut().wake_observer();
@@ -57,7 +57,7 @@ impl Drop for Replay {
     }
 }
 
-impl Body for Replay {
+impl Body for AttemptBody {
     type Data = Bytes;
     type Error = BrokenOff;
 

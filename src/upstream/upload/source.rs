@@ -25,7 +25,7 @@ const CLOSE_TIME: Duration = Duration::from_millis(10);
 pub(super) type Unread = (Arriving, fn(&mut HeaderMap));
 
 /// Whether more of a body may be kept.
-pub(super) enum Room {
+pub(super) enum KeptRoom {
     None,
     /// Up to this size.
     Some(Share, usize),
@@ -33,7 +33,7 @@ pub(super) enum Room {
     Lost,
 }
 
-pub(super) struct Source {
+pub(super) struct UploadSource {
     /// None once it has ended.
     pub(super) body: Option<Unread>,
     pub(super) length: Option<u64>,
@@ -45,7 +45,7 @@ pub(super) struct Source {
     /// All of those, or nothing. A copy, since a slice would pin hyper's whole read buffer.
     pub(super) kept: Vec<u8>,
     pub(super) trailers: Option<HeaderMap>,
-    pub(super) room: Room,
+    pub(super) room: KeptRoom,
     pub(super) attempt: u32,
     /// Woken when the client has finished, or an attempt has.
     pub(super) observer: Option<Waker>,
@@ -60,7 +60,7 @@ pub(super) struct Source {
     lag: Duration,
 }
 
-impl Source {
+impl UploadSource {
     pub(super) fn new(
         length: Option<u64>,
         body: Option<Unread>,
@@ -75,7 +75,7 @@ impl Source {
             taken: kept.len(),
             kept,
             trailers: None,
-            room: Room::None,
+            room: KeptRoom::None,
             attempt: 0,
             observer: None,
             pauses_at_end: false,
@@ -101,9 +101,9 @@ impl Source {
     /// Whether the budget now covers the `length` bytes that were taken last.
     pub(super) fn pay_for(&mut self, length: usize) -> bool {
         match &mut self.room {
-            Room::Some(_, limit) if self.taken > *limit => self.room = Room::None,
-            Room::Some(share, _) => return share.grow(length),
-            Room::None | Room::Lost => {}
+            KeptRoom::Some(_, limit) if self.taken > *limit => self.room = KeptRoom::None,
+            KeptRoom::Some(share, _) => return share.grow(length),
+            KeptRoom::None | KeptRoom::Lost => {}
         }
         false
     }
@@ -119,8 +119,8 @@ impl Source {
     }
 
     pub(super) fn lose_room(&mut self) {
-        if let Room::Some(..) = self.room {
-            self.room = Room::Lost;
+        if let KeptRoom::Some(..) = self.room {
+            self.room = KeptRoom::Lost;
         }
     }
 
@@ -134,8 +134,8 @@ impl Source {
             self.kept.extend_from_slice(&chunk);
             self.ahead += chunk.len();
             self.is_paid_for &= match &mut self.room {
-                Room::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
-                Room::None | Room::Lost => false,
+                KeptRoom::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
+                KeptRoom::None | KeptRoom::Lost => false,
             };
         }
         Poll::Ready(false)
@@ -226,7 +226,7 @@ impl Source {
     }
 }
 
-impl Inflow for RefCell<Source> {
+impl Inflow for RefCell<UploadSource> {
     fn lag(&self, now: Instant) -> Option<Duration> {
         self.borrow().lag_at(now)
     }
@@ -240,11 +240,11 @@ impl Inflow for RefCell<Source> {
         // While it is the client's turn, an attempt has read all of the copy, if there is one.
         if matches!(
             (&source.room, source.progress),
-            (Room::Some(..), Progress::Starved(_))
+            (KeptRoom::Some(..), Progress::Starved(_))
         ) && !source.kept.is_empty()
             && source.ahead == 0
         {
-            (source.room, source.kept) = (Room::Lost, Vec::new());
+            (source.room, source.kept) = (KeptRoom::Lost, Vec::new());
             if let Some(reader) = source.reader.take() {
                 reader.wake();
             }

@@ -23,7 +23,7 @@ fn plan(names: &[&str]) -> Plan {
 /// Whether a client that asks for `name`, and trusts only `pair`, accepts the gateway.
 async fn proves(gateway: &Gateway, name: &str, pair: &Pair) -> bool {
     let roots = corelane::tls::Authorities::from_pem(pair.cert.as_bytes()).unwrap();
-    let connector = corelane::tls::Client::new(roots, None).unwrap();
+    let connector = corelane::tls::Connector::new(roots, None).unwrap();
     let tcp = TcpStream::connect(gateway.address).await.unwrap();
     let name = ServerName::try_from(name.to_owned()).unwrap();
     soon(connector.connect(name, &[], tcp)).await.is_ok()

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use corelane::tls::{Authorities, Client};
+use corelane::tls::{Authorities, Connector};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -65,7 +65,7 @@ impl Authority {
         gateway: &Gateway,
         protocols: &[&str],
     ) -> io::Result<TlsStream<TcpStream>> {
-        let client = Client::new(
+        let client = Connector::new(
             Authorities::from_pem(self.0.pem().as_bytes()).unwrap(),
             None,
         );

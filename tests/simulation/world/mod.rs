@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use corelane::admission::breaker::Pass;
 use corelane::admission::overload::{
-    CallEnd, Caller, LawNotice, Place, Rank, Reporter, Seconds, Start, TICK,
+    CallEnd, Caller, LawNotice, QueuePlace, Rank, Reporter, Seconds, Start, TICK,
 };
 
 use crate::judge::{Record, Snapshot};
@@ -37,7 +37,7 @@ enum Event {
 /// Where a request is, as its gateway sees it.
 #[derive(Clone, Copy)]
 enum Whereabouts {
-    Waiting(Place),
+    Waiting(QueuePlace),
     Sent(Start, Seconds),
     Bypassing,
     Gone,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelane::admission::Outcome;
-use corelane::admission::breaker::Finished;
+use corelane::admission::breaker::FinishedCall;
 use corelane::admission::overload::{self, CallEnd, Caller, Decision, Rank, Start};
 use corelane::admission::shapes::Asked;
 
@@ -220,7 +220,7 @@ impl World<'_> {
                 } else {
                     0.0
                 };
-                let finished = Finished {
+                let finished = FinishedCall {
                     outcome: match end {
                         CallEnd::Answered => Outcome::Success,
                         CallEnd::Abandoned => Outcome::Abandoned,

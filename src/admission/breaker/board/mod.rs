@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Change, Panel, Refusal, Settings, State, Ticket, View};
+use super::{BreakerChange, BreakerRefusal, BreakerState, BreakerView, Panel, Settings, Ticket};
 use crate::admission::Outcome;
 use crate::admission::shapes::{Asked, MAX_DEPTH, Shape, Shapes, Untried};
 
@@ -60,7 +60,7 @@ pub struct Pass {
 
 /// How a call went.
 #[derive(Clone, Copy, Debug)]
-pub struct Finished {
+pub struct FinishedCall {
     /// What it says about the upstream.
     pub outcome: Outcome,
     /// From the end of the upload to the response headers.
@@ -126,8 +126,8 @@ impl Board {
         &mut self,
         asked: Asked,
         now: Duration,
-        mut changed: impl FnMut(Which, Change),
-    ) -> (&Shape, Pass, Option<Refusal>) {
+        mut changed: impl FnMut(Which, BreakerChange),
+    ) -> (&Shape, Pass, Option<BreakerRefusal>) {
         let (shape, own, untried) = self.shapes.find(asked, now.as_secs_f64());
         own.asked_at = now;
         if own.panel.is_none()
@@ -166,9 +166,9 @@ impl Board {
     pub fn settle(
         &mut self,
         pass: Pass,
-        result: Finished,
+        result: FinishedCall,
         now: Duration,
-        mut changed: impl FnMut(Which, Change),
+        mut changed: impl FnMut(Which, BreakerChange),
     ) {
         if let Some((untried, known)) = pass.untried.zip(result.path_known) {
             self.shapes.answered(untried, known);
@@ -215,24 +215,24 @@ impl Board {
     pub fn view(
         &mut self,
         now: Duration,
-        mut changed: impl FnMut(Which, Change),
-    ) -> Vec<(View, Option<Shape>)> {
+        mut changed: impl FnMut(Which, BreakerChange),
+    ) -> Vec<(BreakerView, Option<Shape>)> {
         let changed = |index, change| changed(Which::Route(index), change);
         let views = self.route.view(now, changed).into_iter();
         let mut views: Vec<_> = views.map(|view| (view, None)).collect();
-        let strictness = |view: &View| (view.state == State::Open, 1.0 - view.share);
+        let strictness = |view: &BreakerView| (view.state == BreakerState::Open, 1.0 - view.share);
         let troubled = self.troubled(now);
         if let ([(route, endpoint)], Some(_)) = (&mut views[..], self.seed) {
             let mut shown = *route;
             for (shape, view) in troubled {
-                if route.state == State::Closed && strictness(&view) > strictness(&shown) {
+                if route.state == BreakerState::Closed && strictness(&view) > strictness(&shown) {
                     (shown, *endpoint) = (view, Some(shape));
                 }
             }
-            *route = View {
-                opened: route.opened + self.entered[State::Open as usize],
-                half_opened: route.half_opened + self.entered[State::HalfOpen as usize],
-                closed: route.closed + self.entered[State::Closed as usize],
+            *route = BreakerView {
+                opened: route.opened + self.entered[BreakerState::Open as usize],
+                half_opened: route.half_opened + self.entered[BreakerState::HalfOpen as usize],
+                closed: route.closed + self.entered[BreakerState::Closed as usize],
                 ..shown
             };
         }
@@ -250,7 +250,7 @@ impl Board {
     }
 
     /// The endpoints in use whose own breaker refuses some calls.
-    pub fn troubled(&mut self, now: Duration) -> Vec<(Shape, View)> {
+    pub fn troubled(&mut self, now: Duration) -> Vec<(Shape, BreakerView)> {
         let troubled = self.shapes.iter_mut().filter_map(|(shape, own)| {
             let view = own.panel.as_mut()?.breakers.first_mut()?.view(now);
             (view.share < 1.0 && now < own.asked_at + DESERTED).then(|| (shape.clone(), view))

@@ -17,8 +17,8 @@ fn board(default: bool) -> Board {
     Board::new(&[breaker.settings()], default, Duration::from_secs(30), 7)
 }
 
-fn result(outcome: Outcome) -> Finished {
-    Finished {
+fn result(outcome: Outcome) -> FinishedCall {
+    FinishedCall {
         outcome,
         latency: Duration::ZERO,
         path_known: Some(true),
@@ -57,7 +57,7 @@ impl Route {
     }
 
     /// Says how many were admitted.
-    fn calls(&mut self, path: &str, result: Finished, count: usize) -> usize {
+    fn calls(&mut self, path: &str, result: FinishedCall, count: usize) -> usize {
         let mut admitted = 0;
         for _ in 0..count {
             let Some(pass) = self.ask(path) else { continue };
@@ -128,7 +128,7 @@ fn a_written_breaker_covers_the_route() {
 
 #[test]
 fn only_written_breakers_count_what_a_full_queue_turns_away() {
-    let full = Finished {
+    let full = FinishedCall {
         queue_full: true,
         ..result(Failure)
     };
@@ -150,7 +150,7 @@ fn a_probe_that_is_given_back_is_replaced_and_good_ones_close_it() {
     let (view, _) = route.board.view(route.now, |_, _| {}).remove(0);
     assert_eq!(
         (view.state, view.opened, view.closed),
-        (State::Closed, 1, 1)
+        (BreakerState::Closed, 1, 1)
     );
 }
 
@@ -161,10 +161,13 @@ fn the_view_names_a_broken_endpoint_until_nobody_asks_for_it() {
     let (view, shape) = route.board.view(route.now, |_, _| {}).remove(0);
     assert_eq!(
         (view.state, &*shape.unwrap().text),
-        (State::Open, "GET /pdf")
+        (BreakerState::Open, "GET /pdf")
     );
     let (view, shape) = route.board.view(route.now + DESERTED, |_, _| {}).remove(0);
-    assert_eq!((view.state, view.opened, shape), (State::Closed, 1, None));
+    assert_eq!(
+        (view.state, view.opened, shape),
+        (BreakerState::Closed, 1, None)
+    );
 }
 
 #[test]

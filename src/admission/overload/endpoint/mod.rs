@@ -38,7 +38,7 @@ const FLOOD_SPARE: f64 = 2.0;
 
 /// Calls that the service is working on, including those whose client has left.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Load {
+pub(super) struct EndpointLoad {
     pub(super) busy: u32,
     pub(super) late: u32,
 }
@@ -86,8 +86,8 @@ pub(super) struct Endpoint {
     /// The calls that each arriving request has found.
     found: Meter,
     /// All its calls, and those of them that are not long.
-    all: Load,
-    short: Load,
+    all: EndpointLoad,
+    short: EndpointLoad,
     /// Requests that wait, and calls that have not ended or still linger.
     users: u32,
     requests: u64,
@@ -120,8 +120,8 @@ impl Endpoint {
             arrivals: Meter::default(),
             work: Meter::default(),
             found: Meter::default(),
-            all: Load::default(),
-            short: Load::default(),
+            all: EndpointLoad::default(),
+            short: EndpointLoad::default(),
             users: 0,
             requests: 0,
             flooded: false,
@@ -158,7 +158,7 @@ impl Endpoint {
     }
 
     /// Its calls that are not long.
-    pub(super) fn load(&self) -> Load {
+    pub(super) fn load(&self) -> EndpointLoad {
         self.short
     }
 
@@ -216,7 +216,7 @@ impl Endpoint {
     /// How much its calls are delayed at this moment, judged by the share that are late. Its
     /// answers alone would not do: they are stale while a backlog drains.
     pub(super) fn delay(&self) -> Option<Delay> {
-        let Load { busy, late } = self.short;
+        let EndpointLoad { busy, late } = self.short;
         (self.alarm.is_ringing() && late >= DELAYED_CALLS && DELAYED_ONE_IN * late >= busy).then(
             || {
                 let on_time =

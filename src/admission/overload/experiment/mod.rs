@@ -68,7 +68,7 @@ pub(super) struct Finding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+enum ExperimentPhase {
     Draining,
     Tagging,
     Collecting,
@@ -90,7 +90,7 @@ struct Readings {
 
 /// One step over all endpoints.
 #[derive(Clone, Copy, Debug, Default)]
-struct Summary {
+struct StepSummary {
     differs: bool,
     stretch: f64,
     /// Whether every endpoint may have that stretch, and the largest that one clearly has.
@@ -111,7 +111,7 @@ pub(super) struct Experiment {
     unchecked: bool,
     /// How far response times have moved since the first step.
     drift: f64,
-    phase: Phase,
+    phase: ExperimentPhase,
     since: Seconds,
     tag: u32,
     tagged: u32,
@@ -137,7 +137,7 @@ impl Experiment {
             step: 1,
             unchecked,
             drift: 0.0,
-            phase: Phase::Draining,
+            phase: ExperimentPhase::Draining,
             since: now,
             tag: last_tag % (u32::MAX / 2) + 1,
             tagged: 0,
@@ -156,7 +156,7 @@ impl Experiment {
     }
 
     fn is_tagging(&self) -> bool {
-        self.phase == Phase::Tagging
+        self.phase == ExperimentPhase::Tagging
     }
 
     /// The tag for a call that starts now, or 0.
@@ -199,16 +199,18 @@ impl Experiment {
             return Some(Finding::default());
         }
         let next = match self.phase {
-            Phase::Draining
+            ExperimentPhase::Draining
                 if f64::from(at.counted) <= self.limit + 1.0 || at.bare || self.passive =>
             {
-                Phase::Tagging
+                ExperimentPhase::Tagging
             }
-            Phase::Draining if over(DRAINING) => return Some(Finding::default()),
-            Phase::Tagging if age > MIN_TAGGING && (self.tagged >= SAMPLES || over(TAGGING)) => {
-                Phase::Collecting
+            ExperimentPhase::Draining if over(DRAINING) => return Some(Finding::default()),
+            ExperimentPhase::Tagging
+                if age > MIN_TAGGING && (self.tagged >= SAMPLES || over(TAGGING)) =>
+            {
+                ExperimentPhase::Collecting
             }
-            Phase::Collecting
+            ExperimentPhase::Collecting
                 if f64::from(self.open) <= NOT_AWAITED * f64::from(self.tagged)
                     || over(COLLECTING) =>
             {
@@ -255,8 +257,12 @@ impl Experiment {
             if !self.passive {
                 (self.previous, self.limit) = (self.limit, (CUT * self.limit).max(1.0));
             }
-            (self.step, self.tag, self.phase, self.since) =
-                (self.step + 1, self.tag + 1, Phase::Draining, at.now);
+            (self.step, self.tag, self.phase, self.since) = (
+                self.step + 1,
+                self.tag + 1,
+                ExperimentPhase::Draining,
+                at.now,
+            );
             (self.tagged, self.open, self.lost) = (0, 0, 0);
             return None;
         }
@@ -284,14 +290,15 @@ impl Experiment {
         })
     }
 
-    fn summarise(&self) -> Summary {
+    fn summarise(&self) -> StepSummary {
         let mut readings: Vec<_> = self
             .readings
             .iter()
             .filter(|(_, own)| own.levels.count > 0.0)
             .collect();
         readings.sort_unstable_by_key(|(id, _)| **id);
-        let (mut stretch, mut moved, mut summary) = ((0.0, 0.0), (0.0, 0.0), Summary::default());
+        let (mut stretch, mut moved, mut summary) =
+            ((0.0, 0.0), (0.0, 0.0), StepSummary::default());
         let mut possible = (f64::NEG_INFINITY, f64::INFINITY);
         for (_, own) in readings {
             let (count, precision) = (own.levels.count, own.deviation.powi(-2));

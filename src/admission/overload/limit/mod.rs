@@ -3,7 +3,7 @@
 //! Once a window, the limit is multiplied by a power of the error: the target stretch less the
 //! measured one. The error is the worst of the members' own and those of core calls.
 
-use super::core_health::State;
+use super::core_health::CoreState;
 use super::sharing::{CoreReport, Suspect};
 use super::stats::{FEW, UNLIKELY};
 use super::stats::{MAX_STRETCH, Mean, Samples, level_of};
@@ -75,7 +75,7 @@ const TOO_SLOW_EXPIRES: Seconds = 5.0 * WINDOW_WAIT;
 const UNQUEUED: f64 = TARGET / 2.0;
 
 #[derive(Debug, Default)]
-struct Window {
+struct LimitWindow {
     opened: Seconds,
     auxiliary: Samples,
     /// The calls in flight when each sample's call started.
@@ -119,7 +119,7 @@ pub(super) struct Limit {
     set_at: Seconds,
     /// When it last held back each priority.
     held_at: [Seconds; RANKS],
-    window: Window,
+    window: LimitWindow,
     /// Windows in a row that raised it, and the time for which they were slow without reaching it.
     rises: u32,
     slack: Seconds,
@@ -139,7 +139,7 @@ impl Limit {
             usual,
             set_at: now,
             held_at: [NEVER; RANKS],
-            window: Window::default(),
+            window: LimitWindow::default(),
             rises: 0,
             slack: 0.0,
             cuts: None,
@@ -276,7 +276,7 @@ impl Limit {
                 (error, figure, floor) = (its, (Signal::CoreResponseTime, core.fresh), 1.0);
             } else if its < error {
                 // It may be unrelated, so its usual traffic is taken only when core is truly hurt.
-                let kept = if core.state >= State::Hurt {
+                let kept = if core.state >= CoreState::Hurt {
                     1.0
                 } else {
                     self.usual.min(self.value)
@@ -344,9 +344,9 @@ impl Limit {
     }
 
     fn reopen(&mut self, now: Seconds) {
-        self.window = Window {
+        self.window = LimitWindow {
             opened: now,
-            ..Window::default()
+            ..LimitWindow::default()
         };
     }
 

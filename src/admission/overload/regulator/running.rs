@@ -1,7 +1,7 @@
 //! A limit from tick to tick: steered, experimented with, and lifted.
 
 use super::{Elsewhere, LINGER, Limited, Regulator, SHADOW_MARGIN, roomy};
-use crate::admission::overload::core_health::State;
+use crate::admission::overload::core_health::CoreState;
 use crate::admission::overload::endpoint::Endpoint;
 use crate::admission::overload::experiment::{Experiment, Finding, Moment};
 use crate::admission::overload::limit::Conditions;
@@ -79,7 +79,7 @@ impl Regulator {
             && (limited.limit.lowest_held(now).is_some() || now - limited.alarmed_at < ALARMED);
         if (wall / period).floor() > (last / period).floor()
             && wanted
-            && traffic.core().state() != State::OverCapacity
+            && traffic.core().state() != CoreState::OverCapacity
         {
             let common = scale * PERIOD;
             limited.together = passive || (wall / common).floor() > (last / common).floor();
@@ -113,7 +113,10 @@ impl Regulator {
         limited
             .limit
             .lower_to(self.full_queue.bound(now).unwrap_or(f64::INFINITY));
-        let complained_of = elsewhere.core.iter().any(|core| core.state >= State::Hurt);
+        let complained_of = elsewhere
+            .core
+            .iter()
+            .any(|core| core.state >= CoreState::Hurt);
         let settled = now - limited.alarmed_at > SETTLING_TIME + SETTLING_TRIPS * recent.typical();
         if settled && !(complained_of || limited.is_needed(now) || limited.limit.is_too_slow(now)) {
             self.limited = None;
@@ -132,7 +135,7 @@ impl Limited {
         let own_core = traffic
             .symptoms()
             .worst_core()
-            .filter(|_| traffic.core().state() >= State::Suspect);
+            .filter(|_| traffic.core().state() >= CoreState::Suspect);
         if own_core.is_none() {
             (self.core_well_at, self.testimony) = (now, Samples::default());
         }
@@ -140,7 +143,7 @@ impl Limited {
         let hurt = if self.bystander {
             !auxiliary.is_ringing()
         } else {
-            traffic.core().state() >= State::Hurt && !auxiliary.is_suspicious()
+            traffic.core().state() >= CoreState::Hurt && !auxiliary.is_suspicious()
         };
         self.bystander = hurt
             && !rush
@@ -168,7 +171,7 @@ impl Limited {
         let stretch = finding.stretch.unwrap_or(0.0);
         // Traffic that ignores the limit keeps its queue through every step.
         let ignored = traffic.is_suspecting_long_calls(now)
-            || traffic.core().state() == State::OverCapacity
+            || traffic.core().state() == CoreState::OverCapacity
             || now - self.ignored_at < LINGER;
         let clean = finding.clean && !(ignored && stretch > 0.0);
         let believed =

@@ -1,7 +1,7 @@
 //! When a limit is set, and where it starts.
 
 use super::{HEADROOM, Limited, Regulator, SHADOW_MARGIN, roomy};
-use crate::admission::overload::core_health::State;
+use crate::admission::overload::core_health::CoreState;
 use crate::admission::overload::endpoint::Endpoint;
 use crate::admission::overload::limit::Limit;
 use crate::admission::overload::sharing::{CoreReport, telltale};
@@ -45,9 +45,9 @@ impl Regulator {
         // A crowd in flight is evidence too, and comes sooner than slow answers do.
         let crowded =
             || sums.capped == 0 && f64::from(sums.counted()) > CROWD * roomy(self.work.usual(now));
-        let suspicious = symptoms.shared_alarm().is_suspicious() || core >= State::Suspect;
+        let suspicious = symptoms.shared_alarm().is_suspicious() || core >= CoreState::Suspect;
         let together = symptoms.shared_alarm().is_ringing()
-            || core >= State::Hurt
+            || core >= CoreState::Hurt
             || (suspicious && crowded());
         let established =
             self.calls >= ESTABLISHED_CALLS && now - self.first_call > ESTABLISHED_TIME;
@@ -94,7 +94,7 @@ impl Regulator {
         let suspected = core.iter().find(|core| {
             let telltale = telltale(self.steady.harmonic_typical(), core.figure);
             let shows = grown && stretch > telltale;
-            if core.state >= State::Hurt {
+            if core.state >= CoreState::Hurt {
                 shows
                     || f64::from(sums.counted()) > HEADROOM * roomy(usual)
                     || stretch > telltale.clamp(MIN_TELLING, MAX_TELLING)

@@ -2,7 +2,7 @@
 
 use super::Traffic;
 use crate::admission::overload::calls::{CallEnd, TrackedCall};
-use crate::admission::overload::core_health::State;
+use crate::admission::overload::core_health::CoreState;
 use crate::admission::overload::endpoint::{Neighbours, is_prompt};
 use crate::admission::overload::holding::Core;
 use crate::admission::overload::stats::Reading;
@@ -16,7 +16,8 @@ impl Traffic {
             delay: self.symptoms.delay_beside(id),
             present: self.context.core.is_some() || self.symptoms.has_neighbours(id),
             hurt: self.symptoms.hurts_others_than(id)
-                || (self.context.core > Some(State::Well) && self.endpoints[id].cap().is_some()),
+                || (self.context.core > Some(CoreState::Well)
+                    && self.endpoints[id].cap().is_some()),
             core: if self.context.bystander {
                 Core::Flowing
             } else {

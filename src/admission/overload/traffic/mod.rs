@@ -10,13 +10,13 @@ mod evidence;
 use super::alarm::DEPARTURE;
 use super::calls::{CallEnd, CallId, Calls, TrackedCall};
 use super::cap::PROBE_INTERVAL;
-use super::core_health::{CoreHealth, State};
+use super::core_health::{CoreHealth, CoreState};
 use super::endpoint::Endpoint;
 use super::endpoints::Endpoints;
 use super::stats::{Reading, Samples};
 use super::symptoms::Symptoms;
 use super::{Caller, EndpointId, NEVER, Rank, RouteId, Seconds};
-use crate::admission::servers::{ServerId, Servers, Sign, Wish};
+use crate::admission::servers::{ServerId, ServerNeeds, Servers, Sign};
 
 /// A call is stuck at this many times the age at which it was late, or this much later.
 const STUCK_FACTOR: f64 = 3.0;
@@ -56,7 +56,7 @@ pub(super) struct Traffic {
     recent: Samples,
     searched_at: Seconds,
     accused_at: Seconds,
-    context: Context,
+    context: TrafficContext,
 }
 
 /// What is known of the rest of the gateway.
@@ -65,7 +65,7 @@ pub(super) struct Traffic {
     clippy::struct_excessive_bools,
     reason = "each can be true whatever the others are"
 )]
-pub(super) struct Context {
+pub(super) struct TrafficContext {
     pub(super) limited: bool,
     pub(super) shedding: bool,
     pub(super) queue_full: bool,
@@ -75,7 +75,7 @@ pub(super) struct Context {
     pub(super) limited_elsewhere: bool,
     pub(super) overloaded: bool,
     /// The worst state of core on any upstream, if there is core traffic.
-    pub(super) core: Option<State>,
+    pub(super) core: Option<CoreState>,
 }
 
 fn stuck_after(late_after: Seconds) -> Seconds {
@@ -93,7 +93,7 @@ impl Traffic {
             recent: Samples::default(),
             searched_at: NEVER,
             accused_at: NEVER,
-            context: Context::default(),
+            context: TrafficContext::default(),
         }
     }
 
@@ -117,7 +117,7 @@ impl Traffic {
         self.calls.is_empty() && self.endpoints.is_quiet()
     }
 
-    pub(super) fn set_context(&mut self, context: Context) {
+    pub(super) fn set_context(&mut self, context: TrafficContext) {
         self.context = context;
     }
 
@@ -141,12 +141,12 @@ impl Traffic {
     ) -> (CallId, &mut TrackedCall) {
         let own = &self.endpoints[endpoint];
         let telling = own.baseline().is_known() && own.cap().is_none();
-        let wish = Wish {
+        let wish = ServerNeeds {
             core: rank == Rank::Core,
             telling,
             caller: caller.0,
             address: address.map(|it| it.0),
-            ..Wish::default()
+            ..ServerNeeds::default()
         };
         let server = self.servers.pick(wish, now);
         server.inspect(|server| self.servers.occupy(*server));
@@ -206,7 +206,7 @@ impl Traffic {
         let call = *self.calls.get(id);
         let (core, caller, leaving) = (call.rank == Rank::Core, call.caller.0, call.server);
         let server = self.servers.pick(
-            Wish {
+            ServerNeeds {
                 core,
                 telling: false,
                 caller,

@@ -13,11 +13,11 @@ use std::cmp::Reverse;
 use super::baseline::HARMLESS_DELAY;
 use super::callers::{Caller, Callers};
 use super::calls::CallId;
-use super::core_health::State;
+use super::core_health::CoreState;
 use super::endpoint::Endpoint;
-use super::episodes::{Episodes, Shed};
-use super::meter::Totals;
-use super::queue::{LineId, Place, Queue};
+use super::episodes::{Episodes, ShedCause};
+use super::meter::MeterTotals;
+use super::queue::{LineId, QueuePlace, WaitQueue};
 use super::regulator::Regulator;
 use super::traffic::Traffic;
 use super::utilization::Utilization;
@@ -43,13 +43,13 @@ pub enum Decision {
     /// Go.
     Start(Start),
     /// Wait for a [`WaitResult`].
-    Wait(Place),
+    Wait(QueuePlace),
     /// Refused.
-    Refuse(Shed),
+    Refuse(ShedCause),
 }
 
 /// How a wait ends.
-pub type WaitResult = Result<Start, Shed>;
+pub type WaitResult = Result<Start, ShedCause>;
 
 /// Everything that the controller knows about one upstream.
 ///
@@ -58,12 +58,12 @@ pub type WaitResult = Result<Start, Shed>;
 pub struct UpstreamLaw {
     traffic: Traffic,
     regulator: Regulator,
-    queue: Queue,
+    queue: WaitQueue,
     callers: Callers,
     utilization: Utilization,
     episodes: Episodes,
-    verdicts: Vec<(Place, WaitResult)>,
-    totals: Totals,
+    verdicts: Vec<(QueuePlace, WaitResult)>,
+    totals: MeterTotals,
     output: Output,
     /// Calls that wait for their response headers.
     in_flight: u32,
@@ -83,12 +83,12 @@ impl UpstreamLaw {
         Self {
             traffic: Traffic::new(seed),
             regulator: Regulator::new(id),
-            queue: Queue::default(),
+            queue: WaitQueue::default(),
             callers: Callers::default(),
             utilization: Utilization::default(),
             episodes: Episodes::default(),
             verdicts: Vec::new(),
-            totals: Totals::default(),
+            totals: MeterTotals::default(),
             output: Output::default(),
             in_flight: 0,
             asked_at: NEVER,
@@ -119,7 +119,7 @@ impl UpstreamLaw {
 
     /// The ejected servers that only a probe of the gateway's own can bring back.
     pub fn stranded_servers(&self, now: Seconds) -> Vec<ServerId> {
-        let strained = self.traffic.core().state() >= State::Hurt;
+        let strained = self.traffic.core().state() >= CoreState::Hurt;
         self.traffic.servers.stranded(strained, now)
     }
 
@@ -176,7 +176,7 @@ impl UpstreamLaw {
         request: &Request,
         gate: &mut impl Gate,
         now: Seconds,
-    ) -> (Start, Option<Shed>) {
+    ) -> (Start, Option<ShedCause>) {
         let line @ (rank, id) = self.arrive(request, now);
         let capped = !self.traffic.endpoints.update(id, |it| it.has_room(now));
         let endpoint = &self.traffic.endpoints[id];
@@ -196,7 +196,7 @@ impl UpstreamLaw {
     }
 
     /// Gives up a place. It is harmless if the verdict is already out.
-    pub fn cancel(&mut self, place: Place) {
+    pub fn cancel(&mut self, place: QueuePlace) {
         if self.queue.leave(place).is_some() {
             self.traffic
                 .endpoints
@@ -205,7 +205,7 @@ impl UpstreamLaw {
     }
 
     /// The waits that have ended since this was last asked.
-    pub fn verdicts(&mut self) -> impl ExactSizeIterator<Item = (Place, WaitResult)> {
+    pub fn verdicts(&mut self) -> impl ExactSizeIterator<Item = (QueuePlace, WaitResult)> {
         self.verdicts.drain(..)
     }
 

@@ -1,10 +1,10 @@
 //! An upstream's part in a tick.
 
 use super::UpstreamLaw;
-use crate::admission::overload::core_health::State;
+use crate::admission::overload::core_health::CoreState;
 use crate::admission::overload::regulator::Elsewhere;
 use crate::admission::overload::survey::Survey;
-use crate::admission::overload::traffic::Context;
+use crate::admission::overload::traffic::TrafficContext;
 use crate::admission::overload::{Gate, Rank, Seconds, Signal};
 
 /// Core is within capacity again once none of it has had to wait for this long.
@@ -39,7 +39,7 @@ impl UpstreamLaw {
             .regulator
             .report(&self.traffic, &mut survey.elsewhere, now);
         let core = self.traffic.core();
-        if core.state() == State::OverCapacity {
+        if core.state() == CoreState::OverCapacity {
             self.exceeded = Some((now - CAUGHT_UP, core.figure(Signal::CoreResponseTime)));
         }
         match &mut self.exceeded {
@@ -47,7 +47,7 @@ impl UpstreamLaw {
                 *at = now;
                 self.regulator.press(now);
             }
-            Some((at, _)) if now - *at > CAUGHT_UP && core.state() != State::OverCapacity => {
+            Some((at, _)) if now - *at > CAUGHT_UP && core.state() != CoreState::OverCapacity => {
                 self.exceeded = None;
             }
             _ => {}
@@ -66,14 +66,14 @@ impl UpstreamLaw {
     pub(in crate::admission::overload) fn act(
         &mut self,
         elsewhere: &Elsewhere,
-        core: Option<State>,
+        core: Option<CoreState>,
         patient: bool,
         gate: &mut impl Gate,
         (wall, now): (Seconds, Seconds),
     ) {
         self.regulator.tick(&mut self.traffic, elsewhere, wall, now);
         let limited = self.regulator.limit().is_some();
-        self.traffic.set_context(Context {
+        self.traffic.set_context(TrafficContext {
             limited,
             bystander: self.regulator.is_bystander(),
             queue_full: self.regulator.is_queue_full(),

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::capacity;
-use super::client::Target;
+use super::client::GatewayArgs;
 use super::screen::{self, line, list, moment};
 use crate::gateway::{self, Notice, Tone};
 
@@ -18,7 +18,7 @@ use crate::gateway::{self, Notice, Tone};
 const MAX_NAMES: usize = 20;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Status {
+pub(in crate::cli) struct StatusArgs {
     /// Show one replica's traffic, not that of all together
     #[arg(
         long,
@@ -31,10 +31,10 @@ pub(in crate::cli) struct Status {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: GatewayArgs,
 }
 
-impl Status {
+impl StatusArgs {
     pub(super) fn run(self) -> anyhow::Result<ExitCode> {
         let status: serde_json::Value = self
             .target

@@ -5,10 +5,10 @@ use std::io;
 use super::super::screen::{line, list, moment, or_dash, span, table};
 use crate::policy::Size;
 use crate::state::{
-    Backlog, LevelStatus, Presence, ReplicaStatus, Report, Signature, SwitchStatus,
+    Backlog, LevelStatus, Presence, ReplicaStatus, Signature, StateReport, SwitchStatus,
 };
 
-pub(super) fn level(state: &Report) -> String {
+pub(super) fn level(state: &StateReport) -> String {
     let plan = match &state.levels[..] {
         [] => String::new(),
         levels => format!(" (plan: {})", list(levels.iter().map(|step| &step.name))),
@@ -36,7 +36,7 @@ fn signed(order: &Signature, at: &str) -> String {
     format!("by {} {at} {}{until}{reason}", order.by, moment(order.at))
 }
 
-pub(super) fn tables(state: &Report) -> io::Result<()> {
+pub(super) fn tables(state: &StateReport) -> io::Result<()> {
     let header = ["SWITCH", "STATE", "ROUTES", "LAST ORDER"];
     table(header, state.switches.iter().map(switch))?;
     if let Some(queue) = &state.deferred {

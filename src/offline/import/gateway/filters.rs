@@ -2,7 +2,7 @@
 
 use super::invocation::Invocation;
 use super::{headers, paths, redirect};
-use crate::offline::import::draft::Route;
+use crate::offline::import::draft::DraftRoute;
 use crate::offline::import::resilience4j::Library;
 use crate::offline::import::spring;
 use crate::offline::import::write::statuses_text;
@@ -29,7 +29,7 @@ pub(super) fn convert<'a>(
     filters: Vec<Invocation<'a>>,
     rest: Option<&str>,
     (library, timed): (&Library, bool),
-    route: &mut Route,
+    route: &mut DraftRoute,
 ) -> anyhow::Result<Wishes<'a>> {
     let mut wishes = Wishes::default();
     for mut call in filters {
@@ -83,7 +83,7 @@ fn names_any(label: &str, words: &[&str]) -> bool {
     words.iter().any(|word| label.contains(word))
 }
 
-fn unknown(label: &str, route: &mut Route) {
+fn unknown(label: &str, route: &mut DraftRoute) {
     (route.notes).dropped(format!("filter {label}: corelane has no such filter"));
     let changes_path = label.contains("Path");
     if changes_path {
@@ -100,7 +100,7 @@ fn unknown(label: &str, route: &mut Route) {
     }
 }
 
-fn path_filter(call: &Invocation, rest: Option<&str>, route: &mut Route) {
+fn path_filter(call: &Invocation, rest: Option<&str>, route: &mut DraftRoute) {
     let label = call.label();
     if let Some(block) = call.block {
         let keys = [
@@ -124,7 +124,7 @@ fn path_filter(call: &Invocation, rest: Option<&str>, route: &mut Route) {
     }
 }
 
-fn lost_path(label: &str, route: &mut Route) {
+fn lost_path(label: &str, route: &mut DraftRoute) {
     route.notes.todo(format!(
         "{label} changed the path that the upstream gets; write it as `rewrite`"
     ));
@@ -133,7 +133,7 @@ fn lost_path(label: &str, route: &mut Route) {
 fn breaker(
     call: &mut Invocation,
     (library, timed): (&Library, bool),
-    route: &mut Route,
+    route: &mut DraftRoute,
 ) -> anyhow::Result<()> {
     if call.name_arguments(&BREAKER_KEYS) {
         route.notes.approximated("CircuitBreaker=key=value is read as its author meant it; the original's short form has no named arguments");
@@ -178,7 +178,7 @@ fn breaker(
 }
 
 /// Its key comes from Java code. One limit for the whole route would be far stricter.
-fn rate_limiter(call: &Invocation, route: &mut Route) {
+fn rate_limiter(call: &Invocation, route: &mut DraftRoute) {
     let number = |key: &str| {
         let text = call.block?.child("redis-rate-limiter")?.text(key)?;
         text.parse::<u32>().ok()

@@ -2,13 +2,13 @@
 
 use super::invocation::Invocation;
 use super::text::may_be_secret;
-use crate::offline::import::draft::Route;
+use crate::offline::import::draft::DraftRoute;
 use crate::offline::import::spring;
-use crate::offline::import::tree::Node;
+use crate::offline::import::tree::ConfigNode;
 use crate::policy::{Header, PLACEHOLDER, Value};
 
 /// Converts `AddRequestHeader`, `RemoveResponseHeader` and the four like them.
-pub(super) fn convert(call: &Invocation, route: &mut Route) {
+pub(super) fn convert(call: &Invocation, route: &mut DraftRoute) {
     let (label, kind) = (call.label(), call.name.to_lowercase());
     let Some(header) = call
         .arg("name", 0)
@@ -61,7 +61,7 @@ pub(super) fn convert(call: &Invocation, route: &mut Route) {
 }
 
 /// `strip_prefix` sends `X-Forwarded-Prefix`, which the gateway's settings in `section` may turn off.
-pub(super) fn withhold_prefix(section: &Node, route: &mut Route) {
+pub(super) fn withhold_prefix(section: &ConfigNode, route: &mut DraftRoute) {
     let enabled = section.text("x-forwarded.prefix-enabled");
     if enabled.and_then(spring::boolean) == Some(false) && !route.steps.is_empty() {
         (route.request_headers.entry("x-forwarded-prefix".into())).or_default();

@@ -2,20 +2,20 @@
 
 use std::slice;
 
-use crate::offline::import::report::Notes;
-use crate::offline::import::tree::{Node, relaxed};
+use crate::offline::import::report::ReportLines;
+use crate::offline::import::tree::{ConfigNode, relaxed};
 
 pub(super) struct Invocation<'a> {
     pub(super) name: &'a str,
     /// The arguments in order, each with its key if it has one.
     args: Vec<(Option<&'a str>, &'a str)>,
     /// The long form's arguments.
-    pub(super) block: Option<&'a Node>,
+    pub(super) block: Option<&'a ConfigNode>,
 }
 
 impl<'a> Invocation<'a> {
     /// The calls in the list `key` of `parent`. Spring reads a lone value as a list of one.
-    pub(super) fn all(parent: &'a Node, key: &str, notes: &mut Notes) -> Vec<Self> {
+    pub(super) fn all(parent: &'a ConfigNode, key: &str, notes: &mut ReportLines) -> Vec<Self> {
         let items = match parent.child(key) {
             Some(list) if list.is_list() => &list.children,
             Some(one) if one.scalar().is_some() || !one.children.is_empty() => slice::from_ref(one),
@@ -27,7 +27,7 @@ impl<'a> Invocation<'a> {
         items.iter().map(Self::new).collect()
     }
 
-    fn new(node: &'a Node) -> Self {
+    fn new(node: &'a ConfigNode) -> Self {
         if let Some(text) = node.scalar() {
             let (name, args) = text.split_once('=').unwrap_or((text, ""));
             let args = args.split(',').map(str::trim).filter(|arg| !arg.is_empty());
@@ -43,7 +43,11 @@ impl<'a> Invocation<'a> {
         given.sort_by_key(|arg| arg.key.strip_prefix("_genkey_")?.parse::<u32>().ok());
         for arg in given {
             let key = Some(arg.key.as_str()).filter(|key| !key.starts_with("_genkey"));
-            let values = arg.children.iter().chain([arg]).filter_map(Node::scalar);
+            let values = arg
+                .children
+                .iter()
+                .chain([arg])
+                .filter_map(ConfigNode::scalar);
             args.extend(values.map(|value| (key, value)));
         }
         Self {

@@ -15,11 +15,11 @@ use std::time::Duration;
 
 use self::invocation::Invocation;
 pub(super) use self::order::twins_for_hosts;
-use super::draft::{Draft, DraftUpstream, Route, ant_path, covers, split_url};
-use super::report::{Notes, nearest};
+use super::draft::{Draft, DraftRoute, DraftUpstream, ant_path, covers, split_url};
+use super::report::{ReportLines, nearest};
 use super::resilience4j::Library;
 use super::spring;
-use super::tree::Node;
+use super::tree::ConfigNode;
 use crate::policy::{PathPattern, Segment, Time};
 
 /// Where the versions and flavours of the gateway keep their settings.
@@ -49,7 +49,7 @@ const ROUTE_KEYS: [&str; 7] = [
 
 /// The routes in a JSON file, as Nacos keeps them and the actuator lists them: alone, in a list, or
 /// inside an envelope.
-pub(super) fn stored_routes(node: &Node) -> Vec<&Node> {
+pub(super) fn stored_routes(node: &ConfigNode) -> Vec<&ConfigNode> {
     if node.child("predicates").is_some()
         || (node.text("uri").is_some() && node.text("id").is_some())
     {
@@ -61,8 +61,8 @@ pub(super) fn stored_routes(node: &Node) -> Vec<&Node> {
 
 /// `stored` are files with [`stored_routes`], to which the application's default filters apply too.
 pub(super) fn import(
-    config: &Node,
-    stored: &[&Node],
+    config: &ConfigNode,
+    stored: &[&ConfigNode],
     library: &Library,
     draft: &mut Draft,
 ) -> anyhow::Result<()> {
@@ -85,7 +85,7 @@ pub(super) fn import(
         }
     }
     let mut sections = PREFIXES.iter().rev().filter_map(|prefix| config.at(prefix));
-    let no_settings = Node::default();
+    let no_settings = ConfigNode::default();
     let section = sections.next().unwrap_or(&no_settings);
     specs.extend(
         stored
@@ -154,7 +154,7 @@ pub(super) fn import(
     Ok(())
 }
 
-fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
+fn audit(prefix: &str, section: &ConfigNode, has_stored: bool, notes: &mut ReportLines) {
     for node in &section.children {
         match nearest(&node.key, &SECTION_KEYS) {
             Some(known) if node.is(known) => {}
@@ -196,7 +196,7 @@ fn audit(prefix: &str, section: &Node, has_stored: bool, notes: &mut Notes) {
 
 /// Sets the response timeout, and returns the connect timeout. A route's metadata overrides the
 /// client's settings, and a negative value there turns one off.
-fn timeouts(section: &Node, spec: &Node, route: &mut Route) -> Option<Duration> {
+fn timeouts(section: &ConfigNode, spec: &ConfigNode, route: &mut DraftRoute) -> Option<Duration> {
     let [connect, response] = ["connect-timeout", "response-timeout"].map(|key| {
         let own = spec.text(&format!("metadata.{key}"));
         let text = own.or(section.text(&format!("httpclient.{key}")))?;
@@ -229,8 +229,8 @@ fn timeouts(section: &Node, spec: &Node, route: &mut Route) -> Option<Duration> 
 }
 
 /// The upstream for a route's `uri`.
-fn address(uri: &str, upstream: DraftUpstream, draft: &mut Draft) -> (String, Notes) {
-    let mut notes = Notes::default();
+fn address(uri: &str, upstream: DraftUpstream, draft: &mut Draft) -> (String, ReportLines) {
+    let mut notes = ReportLines::default();
     // Applications add balancers of their own, such as `grayLb://`.
     let is_balancer =
         |scheme: &str| scheme.starts_with("lb:") || scheme.to_lowercase().ends_with("lb:");
@@ -289,7 +289,7 @@ fn fallback(index: usize, uri: &str, draft: &mut Draft) {
             .dropped("fallbackUri: only `forward:` to a fixed path can be imported");
         return;
     };
-    let matches = |route: &&Route| {
+    let matches = |route: &&DraftRoute| {
         let specific = |own: &PathPattern| !own.segments.is_empty() && covers(own, &path);
         route.steps.is_empty() && route.paths.iter().any(specific)
     };

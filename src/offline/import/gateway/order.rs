@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::admission::shapes::segments;
-use crate::offline::import::draft::{Route, common_methods, covers, segment_covers};
+use crate::offline::import::draft::{DraftRoute, common_methods, covers, segment_covers};
 use crate::policy::{PathPattern, Segment};
 
 /// In the original the first route that matches wins, and here the most specific.
-pub(super) fn point_out(routes: &mut [Route]) {
+pub(super) fn point_out(routes: &mut [DraftRoute]) {
     for index in 0..routes.len() {
         let (earlier, route) = (&routes[..index], &routes[index]);
         if let Some(text) = earlier.iter().find_map(|first| moved(first, route)) {
@@ -17,7 +17,7 @@ pub(super) fn point_out(routes: &mut [Route]) {
 }
 
 /// Says which requests `later` takes from `first`, if any.
-fn moved(first: &Route, later: &Route) -> Option<String> {
+fn moved(first: &DraftRoute, later: &DraftRoute) -> Option<String> {
     common_methods(&first.methods, &later.methods)?;
     if !(first.hosts.is_empty() || first.hosts == later.hosts) {
         return None;
@@ -79,9 +79,9 @@ fn spelled(path: &PathPattern) -> impl Iterator<Item = (&Segment, &str)> {
 
 /// Here a host outranks a path, so a last route for all of one host would take that host's requests
 /// from every earlier route that names none. Returns a twin of each such route for those hosts.
-pub(in crate::offline::import) fn twins_for_hosts(routes: &[Route]) -> Vec<Route> {
-    let twin = |(index, route): (usize, &Route)| {
-        let takes_from_it = |later: &&Route| {
+pub(in crate::offline::import) fn twins_for_hosts(routes: &[DraftRoute]) -> Vec<DraftRoute> {
+    let twin = |(index, route): (usize, &DraftRoute)| {
+        let takes_from_it = |later: &&DraftRoute| {
             let is_narrower = |path: &PathPattern| {
                 later
                     .paths
@@ -95,7 +95,7 @@ pub(in crate::offline::import) fn twins_for_hosts(routes: &[Route]) -> Vec<Route
         if hosts.is_empty() {
             return None;
         }
-        let mut twin = Route {
+        let mut twin = DraftRoute {
             hosts: hosts.into_iter().collect(),
             ..route.clone()
         };

@@ -2,25 +2,25 @@
 
 use super::invocation::Invocation;
 use super::text::literal;
-use crate::offline::import::path_filter::{Replace, Rest, Step};
+use crate::offline::import::path_filter::{PathStep, Replace, Rest};
 
 /// What the filter does, if a policy can do the same. `rest` is the name that a `Path` predicate
 /// gives to the rest of the path, as in `/files/{*rest}`.
-pub(super) fn step(call: &Invocation, rest: Option<&str>) -> Option<Step> {
+pub(super) fn step(call: &Invocation, rest: Option<&str>) -> Option<PathStep> {
     let path = |key| call.arg(key, 0).filter(|path| is_path(path));
     match call.name.to_lowercase().as_str() {
-        "stripprefix" => Some(Step::Strip(
+        "stripprefix" => Some(PathStep::Strip(
             call.arg("parts", 0).unwrap_or("1").parse().ok()?,
         )),
-        "prefixpath" => Some(Step::Prefix(path("prefix")?.to_owned())),
+        "prefixpath" => Some(PathStep::Prefix(path("prefix")?.to_owned())),
         "setpath" => {
             let template = path("template")?;
             let filled = rest.map(|name| template.replace(&format!("{{{name}}}"), "/**"));
-            Some(Step::Set(filled.unwrap_or_else(|| template.to_owned())))
+            Some(PathStep::Set(filled.unwrap_or_else(|| template.to_owned())))
         }
         "rewritepath" => {
             let replacement = call.arg("replacement", 1)?;
-            replace(call.arg("regexp", 0)?, replacement).map(Step::Replace)
+            replace(call.arg("regexp", 0)?, replacement).map(PathStep::Replace)
         }
         _ => None,
     }

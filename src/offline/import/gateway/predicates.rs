@@ -3,11 +3,11 @@
 
 use super::invocation::Invocation;
 use super::text::{literal, may_be_secret};
-use crate::offline::import::draft::{Route, ant_path};
+use crate::offline::import::draft::{DraftRoute, ant_path};
 use crate::offline::printable;
 use crate::policy::{Header, HostPattern, Method, PLACEHOLDER, Value};
 
-pub(super) fn convert(predicates: &[Invocation], route: &mut Route) {
+pub(super) fn convert(predicates: &[Invocation], route: &mut DraftRoute) {
     if predicates.is_empty() {
         return (route.notes).todo("it has no predicates, so the path is a placeholder");
     }
@@ -48,7 +48,7 @@ pub(super) fn convert(predicates: &[Invocation], route: &mut Route) {
     }
 }
 
-fn paths(call: &Invocation, route: &mut Route) -> bool {
+fn paths(call: &Invocation, route: &mut DraftRoute) -> bool {
     for pattern in call.values() {
         match ant_path(pattern) {
             Some(path) => {
@@ -68,7 +68,7 @@ fn paths(call: &Invocation, route: &mut Route) -> bool {
     !route.paths.is_empty()
 }
 
-fn methods(call: &Invocation, route: &mut Route) -> bool {
+fn methods(call: &Invocation, route: &mut DraftRoute) -> bool {
     for text in call.values() {
         match text.parse() {
             Ok(Method(method)) => {
@@ -85,7 +85,7 @@ fn methods(call: &Invocation, route: &mut Route) -> bool {
     !route.methods.is_empty()
 }
 
-fn hosts(call: &Invocation, route: &mut Route) -> bool {
+fn hosts(call: &Invocation, route: &mut DraftRoute) -> bool {
     for pattern in call.values() {
         let (name, port) = match pattern.rsplit_once(':') {
             Some((name, port)) if port.parse::<u16>().is_ok() || port.starts_with('*') => {
@@ -128,7 +128,7 @@ fn is_variable(label: &str) -> bool {
 fn value(
     call: &Invocation,
     (key, argument): (&'static str, &str),
-    route: &mut Route,
+    route: &mut DraftRoute,
 ) -> Option<()> {
     let written = call.arg(argument, 0).or(call.arg("name", 0))?;
     let name = match key {

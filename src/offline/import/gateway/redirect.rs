@@ -1,13 +1,13 @@
 //! `RedirectTo`, which answers in the upstream's place.
 
 use super::invocation::Invocation;
-use crate::offline::import::draft::{Redirect, Route};
+use crate::offline::import::draft::{DraftRoute, Redirect};
 use crate::offline::import::spring;
 use crate::policy::Value;
 
 /// Makes it a route with `respond`. False if the filter names no fixed address, or one that could
 /// hold a secret.
-pub(super) fn convert(call: &Invocation, route: &mut Route) -> bool {
+pub(super) fn convert(call: &Invocation, route: &mut DraftRoute) -> bool {
     let status = call.arg("status", 0).and_then(spring::status);
     let is_plain =
         |url: &&str| !url.contains(['{', '@', '?', '#', ';']) && url.parse::<Value>().is_ok();

@@ -4,12 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use crate::offline::import::draft::Draft;
 use crate::offline::import::spring;
-use crate::offline::import::tree::Node;
+use crate::offline::import::tree::ConfigNode;
 use crate::policy::Admin;
 
 /// Called once the gateway's routes, if any, are in the draft. `filters_authenticate` if any
 /// of them has a filter that checks who is calling.
-pub(super) fn convert(config: &Node, filters_authenticate: bool, draft: &mut Draft) {
+pub(super) fn convert(config: &ConfigNode, filters_authenticate: bool, draft: &mut Draft) {
     if config.at("spring.security").is_some() {
         draft.warnings.push("the source authenticates requests (spring.security), and this policy does NOT: it forwards them all. Keep whatever authenticates in front of corelane, or in each service");
     } else if filters_authenticate {
@@ -26,7 +26,7 @@ pub(super) fn convert(config: &Node, filters_authenticate: bool, draft: &mut Dra
         }
         return;
     }
-    let is_read = |node: &&Node| ["port", "address", "ssl"].iter().any(|key| node.is(key));
+    let is_read = |node: &&ConfigNode| ["port", "address", "ssl"].iter().any(|key| node.is(key));
     for node in config.below("server").iter().filter(|node| !is_read(node)) {
         (draft.notes).dropped(format!("server.{}: not imported", node.key));
     }

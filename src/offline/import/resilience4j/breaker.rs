@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use super::layers::Layers;
-use crate::offline::import::report::Notes;
+use crate::offline::import::report::ReportLines;
 use crate::policy::{Breaker, MAX_WINDOW_SLOTS, Percent, Time, Window};
 
 pub(super) const KEYS: [&str; 26] = [
@@ -42,7 +42,7 @@ const PERMITS: &str = "permittedNumberOfCallsInHalfOpenState";
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// The breaker that decides as this one does; none if it never refuses.
-pub(super) fn convert(layers: &Layers, notes: &mut Notes) -> anyhow::Result<Option<Breaker>> {
+pub(super) fn convert(layers: &Layers, notes: &mut ReportLines) -> anyhow::Result<Option<Breaker>> {
     let states = [
         "CLOSED",
         "OPEN",
@@ -81,7 +81,7 @@ pub(super) fn convert(layers: &Layers, notes: &mut Notes) -> anyhow::Result<Opti
 }
 
 /// Returns the minimum as it was configured, which also bounds the probes that decide.
-fn window(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyhow::Result<u32> {
+fn window(layers: &Layers, breaker: &mut Breaker, notes: &mut ReportLines) -> anyhow::Result<u32> {
     let ring = layers.count("ringBufferSizeInClosedState", 1)?;
     let kind = layers.choice("slidingWindowType", &["COUNT_BASED", "TIME_BASED"])?;
     let (size, minimum) = (
@@ -130,7 +130,11 @@ fn window(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyhow::
     Ok(minimum)
 }
 
-fn thresholds(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyhow::Result<()> {
+fn thresholds(
+    layers: &Layers,
+    breaker: &mut Breaker,
+    notes: &mut ReportLines,
+) -> anyhow::Result<()> {
     let mut ratio = |key, default: f64, name| {
         let percent = Percent(layers.number(key, 1.0..=100.0)?.unwrap_or(default));
         let said = layers.said(key, &default.to_string());
@@ -155,7 +159,7 @@ fn thresholds(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyh
 }
 
 /// The wait is inherited as one unit: backoff and jitter count only in the block that sets it.
-fn wait(layers: &Layers, breaker: &mut Breaker, notes: &mut Notes) -> anyhow::Result<()> {
+fn wait(layers: &Layers, breaker: &mut Breaker, notes: &mut ReportLines) -> anyhow::Result<()> {
     const CAP: &str = "exponentialMaxWaitDurationInOpenState";
     const MULTIPLIER: &str = "exponentialBackoffMultiplier";
     let unit = layers.block_with(WAIT);
@@ -253,7 +257,7 @@ fn half_open(
     layers: &Layers,
     minimum: u32,
     breaker: &mut Breaker,
-    notes: &mut Notes,
+    notes: &mut ReportLines,
 ) -> anyhow::Result<()> {
     const LIMIT: &str = "maxWaitDurationInHalfOpenState";
     const AUTOMATIC: &str = "automaticTransitionFromOpenToHalfOpenEnabled";

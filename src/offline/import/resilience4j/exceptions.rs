@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::layers::Layers;
-use crate::offline::import::report::Notes;
+use crate::offline::import::report::ReportLines;
 use crate::offline::import::spring;
-use crate::offline::import::tree::Node;
+use crate::offline::import::tree::ConfigNode;
 use crate::offline::import::write::statuses_text;
 
 const SERVER_ERRORS: Range<u16> = 500..600;
@@ -47,8 +47,8 @@ fn statuses(class: &str) -> Option<Range<u16>> {
 }
 
 /// The statuses that count as failures, if they are not the usual 5xx.
-pub(super) fn convert(layers: &Layers, notes: &mut Notes) -> Option<Vec<u16>> {
-    let classes = |key| layers.node(key).map(Node::list).unwrap_or_default();
+pub(super) fn convert(layers: &Layers, notes: &mut ReportLines) -> Option<Vec<u16>> {
+    let classes = |key| layers.node(key).map(ConfigNode::list).unwrap_or_default();
     let (recorded, ignored) = (classes("recordExceptions"), classes("ignoreExceptions"));
     let mut failing = BTreeSet::new();
     if recorded.is_empty() {
@@ -95,7 +95,7 @@ pub(super) fn convert(layers: &Layers, notes: &mut Notes) -> Option<Vec<u16>> {
 }
 
 /// In a gateway, the filter's `statusCodes` decide, and the lists of exceptions say nothing more.
-pub(super) fn set_aside(layers: &Layers, notes: &mut Notes) {
+pub(super) fn set_aside(layers: &Layers, notes: &mut ReportLines) {
     let keys = ["recordExceptions", "ignoreExceptions"]
         .into_iter()
         .chain(PREDICATES);

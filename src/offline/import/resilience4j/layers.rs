@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail, ensure};
 
 use crate::offline::excerpt;
 use crate::offline::import::spring;
-use crate::offline::import::tree::{Node, relaxed};
+use crate::offline::import::tree::{ConfigNode, relaxed};
 use crate::policy::unknown;
 
 /// The longest chain of `baseConfig`.
@@ -17,7 +17,7 @@ const MAX_ANCESTORS: usize = 32;
 #[derive(Clone, Copy)]
 pub(super) struct Module<'a> {
     pub(super) name: &'static str,
-    pub(super) node: Option<&'a Node>,
+    pub(super) node: Option<&'a ConfigNode>,
 }
 
 /// Blocks of settings, the strongest first.
@@ -25,26 +25,26 @@ pub(super) struct Module<'a> {
 pub(super) struct Layers<'a> {
     /// The module and instance, for messages.
     pub(super) place: String,
-    pub(super) blocks: Vec<&'a Node>,
+    pub(super) blocks: Vec<&'a ConfigNode>,
 }
 
 impl<'a> Module<'a> {
     pub(super) const GROUPS: [&'static str; 3] = ["instances", "backends", "limiters"];
 
-    pub(super) fn instances(self) -> impl Iterator<Item = &'a Node> {
+    pub(super) fn instances(self) -> impl Iterator<Item = &'a ConfigNode> {
         let groups = Self::GROUPS.into_iter();
         groups.flat_map(move |group| self.node.map_or(&[][..], |node| node.below(group)))
     }
 
-    pub(super) fn configs(self) -> &'a [Node] {
+    pub(super) fn configs(self) -> &'a [ConfigNode] {
         self.node.map_or(&[], |node| node.below("configs"))
     }
 
-    pub(super) fn instance(self, name: &str) -> Option<&'a Node> {
+    pub(super) fn instance(self, name: &str) -> Option<&'a ConfigNode> {
         (Self::GROUPS.iter()).find_map(|group| self.node?.child(group)?.child(name))
     }
 
-    pub(super) fn config(self, name: &str) -> Option<&'a Node> {
+    pub(super) fn config(self, name: &str) -> Option<&'a ConfigNode> {
         self.node?.child("configs")?.child(name)
     }
 
@@ -54,7 +54,7 @@ impl<'a> Module<'a> {
         let is_breaker = self.name == "circuitbreaker";
         let place = format!("resilience4j.{} `{}`", self.name, excerpt(name));
         let mut blocks: Vec<_> = self.instance(name).into_iter().collect();
-        let base = |block: &Node| block.text("baseConfig").map(str::to_owned);
+        let base = |block: &ConfigNode| block.text("baseConfig").map(str::to_owned);
         let mut parent = blocks.first().copied().and_then(base);
         if parent.is_none() && (is_breaker || blocks.is_empty()) && self.config(name).is_some() {
             parent = Some(name.to_owned());
@@ -85,7 +85,7 @@ impl<'a> Module<'a> {
 
 impl<'a> Layers<'a> {
     /// The strongest block's node for `key`. A variable with no value counts as not set.
-    pub(super) fn node(&self, key: &str) -> Option<&'a Node> {
+    pub(super) fn node(&self, key: &str) -> Option<&'a ConfigNode> {
         let mut nodes = self.blocks.iter().filter_map(|block| block.child(key));
         nodes.find(|node| match node.scalar() {
             Some(text) => !text.contains("${"),
@@ -95,7 +95,7 @@ impl<'a> Layers<'a> {
 
     /// Only the strongest block that sets `key`.
     pub(super) fn block_with(&self, key: &str) -> Self {
-        let alone = |block: &&'a Node| Self {
+        let alone = |block: &&'a ConfigNode| Self {
             place: self.place.clone(),
             blocks: vec![*block],
         };
@@ -110,7 +110,7 @@ impl<'a> Layers<'a> {
 
     /// The setting as the report names it: its key and value, or the library's `default`.
     pub(super) fn said(&self, key: &str, default: &str) -> String {
-        match self.node(key).and_then(Node::scalar) {
+        match self.node(key).and_then(ConfigNode::scalar) {
             Some(text) => format!("{key} {}", excerpt(text)),
             None => format!("{key} {default} (library default)"),
         }

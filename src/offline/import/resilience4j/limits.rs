@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::layers::Layers;
 use crate::offline::bulkhead_text;
-use crate::offline::import::draft::{RateLimit, Route};
+use crate::offline::import::draft::{DraftRateLimit, DraftRoute};
 use crate::policy::{Bulkhead, Rate, Time};
 
 /// Stands in for a queue that only time bounds.
@@ -15,7 +15,7 @@ const LONG_QUEUE: u32 = 1000;
 /// Stands in for the processors of a machine that is not known.
 const ASSUMED_CORES: u32 = 8;
 
-pub(super) fn time_limiter(layers: &Layers, route: &mut Route) -> anyhow::Result<()> {
+pub(super) fn time_limiter(layers: &Layers, route: &mut DraftRoute) -> anyhow::Result<()> {
     let limit = layers.duration("timeoutDuration", Duration::from_millis(1))?;
     let limit = limit.map_or(Time::secs(1), Time);
     let said = layers.said("timeoutDuration", "1s");
@@ -33,7 +33,7 @@ pub(super) fn time_limiter(layers: &Layers, route: &mut Route) -> anyhow::Result
     Ok(())
 }
 
-pub(super) fn bulkhead(layers: &Layers, route: &mut Route) -> anyhow::Result<()> {
+pub(super) fn bulkhead(layers: &Layers, route: &mut DraftRoute) -> anyhow::Result<()> {
     let places = layers.count("maxConcurrentCalls", 1)?.unwrap_or(25);
     let wait = layers.duration("maxWaitDuration", Duration::ZERO)?;
     let wait = wait.filter(|wait| !wait.is_zero()).map(Time);
@@ -59,7 +59,7 @@ pub(super) fn bulkhead(layers: &Layers, route: &mut Route) -> anyhow::Result<()>
 pub(super) fn thread_pool(
     layers: &Layers,
     cores: Option<NonZeroU32>,
-    route: &mut Route,
+    route: &mut DraftRoute,
 ) -> anyhow::Result<()> {
     if route.bulkhead.is_some() {
         (route.notes)
@@ -97,7 +97,7 @@ pub(super) fn thread_pool(
     Ok(())
 }
 
-pub(super) fn rate_limiter(layers: &Layers, route: &mut Route) -> anyhow::Result<()> {
+pub(super) fn rate_limiter(layers: &Layers, route: &mut DraftRoute) -> anyhow::Result<()> {
     let count = layers.count("limitForPeriod", 1)?.unwrap_or(50);
     let period = layers.duration("limitRefreshPeriod", Duration::from_nanos(1))?;
     let wait = layers.duration("timeoutDuration", Duration::ZERO)?;
@@ -116,7 +116,7 @@ pub(super) fn rate_limiter(layers: &Layers, route: &mut Route) -> anyhow::Result
         ));
         return Ok(());
     }
-    let limit = RateLimit {
+    let limit = DraftRateLimit {
         rate,
         burst: count,
         per: None,

@@ -10,9 +10,9 @@ use std::collections::HashSet;
 use std::num::NonZeroU32;
 
 use self::layers::Module;
-use super::draft::{Draft, Route};
-use super::report::Notes;
-use super::tree::Node;
+use super::draft::{Draft, DraftRoute};
+use super::report::ReportLines;
+use super::tree::ConfigNode;
 
 const MODULES: [&str; 5] = [
     "circuitbreaker",
@@ -35,14 +35,14 @@ const INERT: [&str; 9] = [
 ];
 
 pub(super) struct Library<'a> {
-    root: Option<&'a Node>,
+    root: Option<&'a ConfigNode>,
     /// In the order of `MODULES`.
     modules: [Module<'a>; 5],
     cores: Option<NonZeroU32>,
 }
 
 impl<'a> Library<'a> {
-    pub(super) fn new(config: &'a Node, cores: Option<NonZeroU32>) -> Self {
+    pub(super) fn new(config: &'a ConfigNode, cores: Option<NonZeroU32>) -> Self {
         let root = config.child("resilience4j");
         // In the earliest versions the breaker's section had no prefix.
         let unprefixed = |name| {
@@ -65,7 +65,12 @@ impl<'a> Library<'a> {
 
     /// Gives `route` the breaker `name` as Spring Cloud makes it: listed or not, and with a time
     /// limit unless that is turned off.
-    pub(super) fn guard(&self, name: &str, timed: bool, route: &mut Route) -> anyhow::Result<()> {
+    pub(super) fn guard(
+        &self,
+        name: &str,
+        timed: bool,
+        route: &mut DraftRoute,
+    ) -> anyhow::Result<()> {
         let [breakers, time_limiters, ..] = self.modules;
         let layers = breakers.layers(name)?;
         if layers.blocks.is_empty() {
@@ -124,7 +129,12 @@ impl<'a> Library<'a> {
     }
 
     /// An instance that the application's code calls through.
-    fn standalone(&self, name: &str, unattached: bool, route: &mut Route) -> anyhow::Result<()> {
+    fn standalone(
+        &self,
+        name: &str,
+        unattached: bool,
+        route: &mut DraftRoute,
+    ) -> anyhow::Result<()> {
         let [breakers, time_limiters, ..] = self.modules;
         let guarded = is_listed(breakers, name, unattached);
         if guarded {
@@ -139,14 +149,14 @@ impl<'a> Library<'a> {
         self.limit(name, unattached, route)
     }
 
-    fn breaker(&self, name: &str, route: &mut Route) -> anyhow::Result<()> {
+    fn breaker(&self, name: &str, route: &mut DraftRoute) -> anyhow::Result<()> {
         let [breakers, ..] = self.modules;
         let layers = breakers.layers(name)?;
         route
             .breakers
             .extend(breaker::convert(&layers, &mut route.notes)?);
         route.statuses = exceptions::convert(&layers, &mut route.notes);
-        let is_default = |block: &&Node| block.key == "default";
+        let is_default = |block: &&ConfigNode| block.key == "default";
         if breakers.config("default").is_some() && !layers.blocks.iter().any(is_default) {
             route.notes.note("a named config does not inherit configs.default since Resilience4j 2.3; for 2.0 to 2.2, add `baseConfig: default` to it and import again");
         }
@@ -155,7 +165,7 @@ impl<'a> Library<'a> {
 
     /// A module's `default` is not applied to instances that it does not list: that would limit
     /// calls that the original may leave alone.
-    fn limit(&self, name: &str, unattached: bool, route: &mut Route) -> anyhow::Result<()> {
+    fn limit(&self, name: &str, unattached: bool, route: &mut DraftRoute) -> anyhow::Result<()> {
         let [_, _, bulkheads, pools, rate_limiters] = self.modules;
         if is_listed(bulkheads, name, unattached) {
             limits::bulkhead(&bulkheads.layers(name)?, route)?;
@@ -178,7 +188,7 @@ impl<'a> Library<'a> {
         Ok(())
     }
 
-    fn audit(&self, notes: &mut Notes) {
+    fn audit(&self, notes: &mut ReportLines) {
         let others = ["retry", "scheduled", "micrometer", "timer", "cache"];
         if let Some(root) = self.root {
             notes.audit(
@@ -227,7 +237,7 @@ fn is_listed(module: Module, name: &str, unattached: bool) -> bool {
     module.instance(name).is_some() || (unattached && module.config(name).is_some())
 }
 
-fn audit_module(module: Module, keys: &[&str], notes: &mut Notes) {
+fn audit_module(module: Module, keys: &[&str], notes: &mut ReportLines) {
     let Some(node) = module.node else {
         return;
     };

@@ -3,10 +3,10 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::rule::{Invalid, Rule};
-use crate::offline::import::draft::Route;
+use super::rule::{Rule, SkippedRule};
+use crate::offline::import::draft::DraftRoute;
 use crate::offline::import::percent;
-use crate::offline::import::report::Notes;
+use crate::offline::import::report::ReportLines;
 use crate::offline::whole;
 use crate::policy::{Breaker, Time, Window};
 
@@ -28,7 +28,7 @@ pub(super) const INERT: [&str; 5] = [
     "strategy",
 ];
 
-pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
+pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
     let open_for = rule.whole("timeWindow", 0, (1, u32::MAX))?;
     let min_calls = rule.whole("minRequestAmount", 5, (1, u32::MAX))?;
     let interval = rule.whole("statIntervalMs", 1000, (1, u32::MAX))?;
@@ -61,7 +61,7 @@ pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut Notes) -> Result<(), Invalid> {
+fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut ReportLines) -> Result<(), SkippedRule> {
     const RATIO: &str = "slowRatioThreshold";
     let (grade, count) = (rule.whole("grade", 0, (0, 2))?, rule.count()?);
     let said = format!(
@@ -73,7 +73,7 @@ fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut Notes) -> Result<(), I
         0 => {
             let ratio = rule.number(RATIO, 1.0)?;
             if !(0.0..=1.0).contains(&ratio) {
-                return Err(Invalid(format!("{RATIO} must be from 0 to 1")));
+                return Err(SkippedRule(format!("{RATIO} must be from 0 to 1")));
             }
             let slow_call = Time(Duration::from_millis(whole(count.round()).into()));
             breaker.slow_call = Some(slow_call);
@@ -93,7 +93,9 @@ fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut Notes) -> Result<(), I
             return Ok(());
         }
         1 if count > 1.0 => {
-            return Err(Invalid("with grade 1, count is a ratio from 0 to 1".into()));
+            return Err(SkippedRule(
+                "with grade 1, count is a ratio from 0 to 1".into(),
+            ));
         }
         1 => {
             breaker.error_ratio = Some(percent(count));

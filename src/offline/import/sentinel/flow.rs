@@ -4,8 +4,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::rule::{Invalid, Rule};
-use crate::offline::import::draft::{RateLimit, Route};
+use super::rule::{Rule, SkippedRule};
+use crate::offline::import::draft::{DraftRateLimit, DraftRoute};
 use crate::offline::import::write::quoted;
 use crate::offline::{excerpt, whole};
 use crate::policy::{Bulkhead, Header, Rate};
@@ -40,7 +40,7 @@ pub(super) const GATEWAY_KEYS: [&str; 11] = [
 const ANY: (u32, u32) = (0, u32::MAX);
 const SECOND: Duration = Duration::from_secs(1);
 
-pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
+pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
     let (grade, count) = (rule.whole("grade", 1, (0, 1))?, rule.count()?);
     let behaviour = rule.whole("controlBehavior", 0, (0, 3))?;
     let said = format!(
@@ -64,7 +64,7 @@ pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
         return Ok(());
     }
     if rule.flag("regex") && (behaviour != 0 || rule.flag("clusterMode")) {
-        return Err(Invalid(
+        return Err(SkippedRule(
             "a regex rule allows only controlBehavior 0, without clusterMode".into(),
         ));
     }
@@ -90,7 +90,7 @@ pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
     };
     limit(
         &said,
-        RateLimit {
+        DraftRateLimit {
             rate,
             burst,
             per: None,
@@ -109,7 +109,7 @@ pub(super) fn convert(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
     Ok(())
 }
 
-pub(super) fn convert_gateway(rule: Rule, route: &mut Route) -> Result<(), Invalid> {
+pub(super) fn convert_gateway(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
     let (grade, count) = (rule.whole("grade", 1, (0, 1))?, rule.count()?);
     // The dashboard exports the interval with a unit.
     let unit = [1, 60, 3600, 86_400][rule.whole("intervalUnit", 0, (0, 3))? as usize];
@@ -159,7 +159,7 @@ pub(super) fn convert_gateway(rule: Rule, route: &mut Route) -> Result<(), Inval
         "{said}, intervalSec {seconds}, {}",
         rule.said("burst", extra)
     );
-    limit(&said, RateLimit { rate, burst, per }, &how, route);
+    limit(&said, DraftRateLimit { rate, burst, per }, &how, route);
     Ok(())
 }
 
@@ -168,12 +168,13 @@ fn parameter(
     item: Rule,
     said: &str,
     (grade, count): (u32, f64),
-    route: &mut Route,
-) -> Result<Option<String>, Invalid> {
+    route: &mut DraftRoute,
+) -> Result<Option<String>, SkippedRule> {
     let keys = ["parseStrategy", "fieldName", "pattern", "matchStrategy"];
     route.notes.audit("paramItem.", item.0, &keys, &["index"]);
-    let field =
-        || (item.0.text("fieldName")).ok_or_else(|| Invalid("paramItem has no fieldName".into()));
+    let field = || {
+        (item.0.text("fieldName")).ok_or_else(|| SkippedRule("paramItem has no fieldName".into()))
+    };
     let keyed = |kind: &str, name: &str| {
         (
             format!("{{ {kind}: {} }}", quoted(&excerpt(name))),
@@ -184,7 +185,7 @@ fn parameter(
         0 => ("client_ip".into(), "the client address".into()),
         1 => keyed("header", "host"),
         2 if field()?.parse::<Header>().is_err() => {
-            return Err(Invalid("fieldName is not a header name".into()));
+            return Err(SkippedRule("fieldName is not a header name".into()));
         }
         2 => keyed("header", field()?),
         3 => keyed("query", field()?),
@@ -228,7 +229,7 @@ fn queued(rate: Rate, wait_millis: u32) -> u32 {
     whole(rate.per_second() * f64::from(wait_millis) / 1000.0).saturating_add(1)
 }
 
-fn blocks_everything(said: &str, route: &mut Route) {
+fn blocks_everything(said: &str, route: &mut DraftRoute) {
     route.notes.dropped(format!(
         "{said}: it blocks every call, which a limit cannot say"
     ));
@@ -237,7 +238,7 @@ fn blocks_everything(said: &str, route: &mut Route) {
     );
 }
 
-fn concurrency(said: &str, count: f64, route: &mut Route) {
+fn concurrency(said: &str, count: f64, route: &mut DraftRoute) {
     let Some(places) = NonZeroU32::new(whole(count)) else {
         return blocks_everything(said, route);
     };
@@ -256,8 +257,8 @@ fn concurrency(said: &str, count: f64, route: &mut Route) {
 
 /// A route has one rate limit. That of the whole route protects the service, so it comes first,
 /// and of two alike, the lower.
-fn limit(said: &str, new: RateLimit, how: &str, route: &mut Route) {
-    let rank = |limit: &RateLimit| (limit.per.is_some(), limit.rate.per_second());
+fn limit(said: &str, new: DraftRateLimit, how: &str, route: &mut DraftRoute) {
+    let rank = |limit: &DraftRateLimit| (limit.per.is_some(), limit.rate.per_second());
     match &route.rate_limit {
         Some(old) if rank(old) <= rank(&new) => {
             return (route.notes).dropped(format!(

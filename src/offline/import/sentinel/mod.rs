@@ -7,14 +7,14 @@ mod system;
 
 use std::num::NonZeroU32;
 
-use self::rule::{DASHBOARD, Invalid, Kind, Rule, SYSTEM};
+use self::rule::{DASHBOARD, Rule, RuleKind, SYSTEM, SkippedRule};
 use super::EMPTY_FILE;
-use super::draft::{Draft, DraftUpstream, Route, ant_path, split_url};
-use super::tree::Node;
+use super::draft::{Draft, DraftRoute, DraftUpstream, ant_path, split_url};
+use super::tree::ConfigNode;
 use crate::offline::excerpt;
 use crate::policy::{Method, PathPattern};
 
-pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Draft) {
+pub(super) fn import(files: &[&ConfigNode], cores: Option<NonZeroU32>, draft: &mut Draft) {
     let mut system = Vec::new();
     for file in files {
         let mut rules = Vec::new();
@@ -28,13 +28,17 @@ pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Dra
             .file
             .to_lowercase()
             .contains("degrade")
-            .then_some(Kind::Degrade);
+            .then_some(RuleKind::Degrade);
         for (rule, number) in rules.into_iter().zip(1..) {
             let place = format!("{} rule {number}", file.file);
-            let usual =
-                usual.filter(|kind| matches!(kind, Kind::Degrade | Kind::Flow | Kind::GatewayFlow));
-            let converted = match rule.kind().or(usual).or(by_name).unwrap_or(Kind::Flow) {
-                Kind::System => {
+            let usual = usual.filter(|kind| {
+                matches!(
+                    kind,
+                    RuleKind::Degrade | RuleKind::Flow | RuleKind::GatewayFlow
+                )
+            });
+            let converted = match rule.kind().or(usual).or(by_name).unwrap_or(RuleKind::Flow) {
+                RuleKind::System => {
                     let inert = [&DASHBOARD[..], &["resource", "limitApp", "regex"]].concat();
                     draft
                         .notes
@@ -42,8 +46,8 @@ pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Dra
                     system.push(rule);
                     Ok(())
                 }
-                Kind::ApiGroup => api_group(rule, draft),
-                Kind::HotParameter | Kind::Authority => {
+                RuleKind::ApiGroup => api_group(rule, draft),
+                RuleKind::HotParameter | RuleKind::Authority => {
                     draft.notes.dropped(format!(
                         "{place}: rules for a method's parameters or its callers are not imported"
                     ));
@@ -51,7 +55,7 @@ pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Dra
                 }
                 kind => resource_rule(kind, rule, draft),
             };
-            if let Err(Invalid(why)) = converted {
+            if let Err(SkippedRule(why)) = converted {
                 draft.notes.ignored(format!(
                     "{place}: {why}, so the original skips this rule too"
                 ));
@@ -62,7 +66,7 @@ pub(super) fn import(files: &[&Node], cores: Option<NonZeroU32>, draft: &mut Dra
 }
 
 /// Finds the rules in a list, alone, or inside the dashboard's envelopes.
-fn collect<'a>(node: &'a Node, rules: &mut Vec<Rule<'a>>) {
+fn collect<'a>(node: &'a ConfigNode, rules: &mut Vec<Rule<'a>>) {
     let is_rule = ["resource", "apiName", "count"]
         .iter()
         .chain(&SYSTEM)
@@ -74,14 +78,15 @@ fn collect<'a>(node: &'a Node, rules: &mut Vec<Rule<'a>>) {
     }
 }
 
-fn resource_rule(kind: Kind, rule: Rule, draft: &mut Draft) -> Result<(), Invalid> {
+fn resource_rule(kind: RuleKind, rule: Rule, draft: &mut Draft) -> Result<(), SkippedRule> {
     let resource = rule
         .0
         .text("resource")
-        .ok_or_else(|| Invalid("it has no resource".into()))?;
-    let (convert, keys, inert, label): (fn(Rule, &mut Route) -> _, &[_], &[_], _) = match kind {
-        Kind::Degrade => (degrade::convert, &degrade::KEYS, &degrade::INERT, "degrade"),
-        Kind::GatewayFlow => (
+        .ok_or_else(|| SkippedRule("it has no resource".into()))?;
+    let (convert, keys, inert, label): (fn(Rule, &mut DraftRoute) -> _, &[_], &[_], _) = match kind
+    {
+        RuleKind::Degrade => (degrade::convert, &degrade::KEYS, &degrade::INERT, "degrade"),
+        RuleKind::GatewayFlow => (
             flow::convert_gateway,
             &flow::GATEWAY_KEYS,
             &[],
@@ -90,7 +95,7 @@ fn resource_rule(kind: Kind, rule: Rule, draft: &mut Draft) -> Result<(), Invali
         _ => (flow::convert, &flow::KEYS, &[], "flow"),
     };
     // An invalid rule must not leave an empty route behind, though a misspelling may explain it.
-    if let Err(invalid) = convert(rule, &mut Route::default()) {
+    if let Err(invalid) = convert(rule, &mut DraftRoute::default()) {
         let inert = [&DASHBOARD[..], inert].concat();
         draft
             .notes
@@ -157,11 +162,11 @@ fn without_secrets(resource: &str, regex: bool) -> String {
     }
 }
 
-fn api_group(rule: Rule, draft: &mut Draft) -> Result<(), Invalid> {
+fn api_group(rule: Rule, draft: &mut Draft) -> Result<(), SkippedRule> {
     let name = rule
         .0
         .text("apiName")
-        .ok_or_else(|| Invalid("apiName is empty".into()))?;
+        .ok_or_else(|| SkippedRule("apiName is empty".into()))?;
     let route = draft.route(name);
     route.comes_from(&format!("a Sentinel API group in {}", rule.0.file));
     route

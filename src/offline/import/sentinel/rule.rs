@@ -1,7 +1,7 @@
 //! One Sentinel rule, and what kind it is. Files do not say, so its fields must.
 
 use crate::offline::excerpt;
-use crate::offline::import::tree::Node;
+use crate::offline::import::tree::ConfigNode;
 
 /// What the dashboard adds when it exports a rule.
 pub(super) const DASHBOARD: [&str; 6] = ["id", "app", "ip", "port", "gmtCreate", "gmtModified"];
@@ -14,7 +14,7 @@ pub(super) const SYSTEM: [&str; 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum RuleKind {
     ApiGroup,
     Degrade,
     Flow,
@@ -25,14 +25,14 @@ pub(super) enum Kind {
 }
 
 /// Why the original skips a rule.
-pub(super) struct Invalid(pub(super) String);
+pub(super) struct SkippedRule(pub(super) String);
 
 #[derive(Clone, Copy)]
-pub(super) struct Rule<'a>(pub(super) &'a Node);
+pub(super) struct Rule<'a>(pub(super) &'a ConfigNode);
 
 impl Rule<'_> {
     /// The kind that the rule's own fields prove.
-    pub(super) fn kind(self) -> Option<Kind> {
+    pub(super) fn kind(self) -> Option<RuleKind> {
         let has = |keys: &[&str]| keys.iter().any(|key| self.0.child(key).is_some());
         let gateway = [
             "resourceMode",
@@ -42,11 +42,11 @@ impl Rule<'_> {
             "burst",
             "maxQueueingTimeoutMs",
         ];
-        let signs: [(Kind, bool); 7] = [
-            (Kind::ApiGroup, has(&["apiName"])),
-            (Kind::HotParameter, has(&["paramIdx"])),
+        let signs: [(RuleKind, bool); 7] = [
+            (RuleKind::ApiGroup, has(&["apiName"])),
+            (RuleKind::HotParameter, has(&["paramIdx"])),
             (
-                Kind::Degrade,
+                RuleKind::Degrade,
                 has(&[
                     "timeWindow",
                     "slowRatioThreshold",
@@ -54,14 +54,14 @@ impl Rule<'_> {
                     "statIntervalMs",
                 ]),
             ),
-            (Kind::GatewayFlow, has(&gateway)),
-            (Kind::System, has(&SYSTEM)),
+            (RuleKind::GatewayFlow, has(&gateway)),
+            (RuleKind::System, has(&SYSTEM)),
             (
-                Kind::Authority,
+                RuleKind::Authority,
                 has(&["limitApp"]) && has(&["resource"]) && !has(&["count", "grade"]),
             ),
             (
-                Kind::Flow,
+                RuleKind::Flow,
                 has(&[
                     "strategy",
                     "refResource",
@@ -78,12 +78,12 @@ impl Rule<'_> {
     }
 
     /// The number at `key`, which may be written as text.
-    pub(super) fn number(self, key: &str, default: f64) -> Result<f64, Invalid> {
+    pub(super) fn number(self, key: &str, default: f64) -> Result<f64, SkippedRule> {
         let Some(text) = self.0.text(key) else {
             return Ok(default);
         };
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-        number.ok_or_else(|| Invalid(format!("{key} is `{}`, not a number", excerpt(text))))
+        number.ok_or_else(|| SkippedRule(format!("{key} is `{}`, not a number", excerpt(text))))
     }
 
     /// The whole number at `key`, within `least..=most`.
@@ -92,22 +92,22 @@ impl Rule<'_> {
         key: &str,
         default: u32,
         (least, most): (u32, u32),
-    ) -> Result<u32, Invalid> {
+    ) -> Result<u32, SkippedRule> {
         let number = self.number(key, default.into())?.trunc();
         if (f64::from(least)..=f64::from(most)).contains(&number) {
             return Ok(crate::offline::whole(number));
         }
-        Err(Invalid(match most {
+        Err(SkippedRule(match most {
             u32::MAX => format!("{key} must be {least} or more"),
             _ => format!("{key} must be from {least} to {most}"),
         }))
     }
 
-    pub(super) fn count(self) -> Result<f64, Invalid> {
+    pub(super) fn count(self) -> Result<f64, SkippedRule> {
         let count = self.number("count", 0.0)?;
         (count >= 0.0)
             .then_some(count)
-            .ok_or_else(|| Invalid("count is negative".into()))
+            .ok_or_else(|| SkippedRule("count is negative".into()))
     }
 
     pub(super) fn flag(self, key: &str) -> bool {

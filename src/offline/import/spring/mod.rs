@@ -9,8 +9,8 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 
 pub(super) use self::values::*;
-use super::report::{Notes, nearest};
-use super::tree::{MAX_DEPTH, Node, Raw};
+use super::report::{ReportLines, nearest};
+use super::tree::{ConfigNode, MAX_DEPTH, Raw};
 use super::{EMPTY_FILE, Format, Input, Options};
 use crate::offline::excerpt;
 use crate::policy::ODD_SPACES;
@@ -27,7 +27,7 @@ const MAX_NODES: usize = 1_000_000;
 
 /// One YAML document, or one part of a properties file.
 struct Document {
-    root: Node,
+    root: ConfigNode,
     /// The profile in its file's name.
     file_profile: Option<String>,
 }
@@ -36,8 +36,8 @@ struct Document {
 pub(super) fn load(
     inputs: &[&Input],
     options: &Options,
-    notes: &mut Notes,
-) -> anyhow::Result<Node> {
+    notes: &mut ReportLines,
+) -> anyhow::Result<ConfigNode> {
     let mut inputs = inputs.to_vec();
     inputs.sort_by_key(|input| (file_profile(input).is_some(), input.format()));
     // A profile's file that is given without the main one is simply the file to import.
@@ -54,7 +54,7 @@ pub(super) fn load(
             file_profile: file_profile.clone(),
         }));
     }
-    let mut root = Node::default();
+    let mut root = ConfigNode::default();
     for document in profiles::select(documents, options, notes) {
         root.merge(document);
     }
@@ -63,7 +63,7 @@ pub(super) fn load(
     Ok(root)
 }
 
-fn has_rules(root: &Node) -> bool {
+fn has_rules(root: &ConfigNode) -> bool {
     SECTIONS.iter().any(|path| !root.below(path).is_empty())
 }
 
@@ -74,13 +74,13 @@ fn file_profile(input: &Input) -> Option<String> {
     profile.map(str::to_owned)
 }
 
-fn parse(input: &Input) -> anyhow::Result<Vec<Node>> {
+fn parse(input: &Input) -> anyhow::Result<Vec<ConfigNode>> {
     let documents = match input.format() {
         Format::Properties => properties(&input.text)?,
         _ => yaml(&input.text)?,
     };
     let node = |raw: Raw| {
-        let mut root = Node::root(&input.name);
+        let mut root = ConfigNode::root(&input.name);
         raw.fill(&mut root, 0).map(|()| root)
     };
     documents.into_iter().map(node).collect()
@@ -144,7 +144,7 @@ fn properties(text: &str) -> anyhow::Result<Vec<Raw>> {
 }
 
 /// Rules that may exist where an import cannot look, or that Spring itself does not find.
-fn point_out_the_unseen(root: &Node, notes: &mut Notes) {
+fn point_out_the_unseen(root: &ConfigNode, notes: &mut ReportLines) {
     if root.at("spring.config.import").is_some() || root.at("spring.cloud.config.uri").is_some() {
         notes.note("spring.config.import or a config server is not fetched, and may override these values; save those files and import them too");
     }
@@ -171,7 +171,7 @@ fn point_out_the_unseen(root: &Node, notes: &mut Notes) {
             Some(path) => root.below(path),
             None => &root.children,
         };
-        let misspelt = |node: &&Node| !node.is(key) && nearest(&node.key, &[key]).is_some();
+        let misspelt = |node: &&ConfigNode| !node.is(key) && nearest(&node.key, &[key]).is_some();
         for node in siblings.iter().filter(misspelt) {
             notes.unknown_key(&format!("{parent}{}", excerpt(&node.key)), Some(key));
         }

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 
 use super::{SECTIONS, holds_secret};
-use crate::offline::import::report::Notes;
-use crate::offline::import::tree::{Node, steps};
+use crate::offline::import::report::ReportLines;
+use crate::offline::import::tree::{ConfigNode, steps};
 
 /// The most placeholders that one value may lead to, which also ends a circle of them.
 const MAX_LOOKUPS: u32 = 64;
 const MAX_LENGTH: usize = 8192;
 
 struct Resolver<'a> {
-    root: &'a Node,
+    root: &'a ConfigNode,
     variables: &'a BTreeMap<String, String>,
     defaulted: BTreeSet<String>,
     missing: BTreeSet<String>,
@@ -22,7 +22,11 @@ struct Resolver<'a> {
 }
 
 /// Fills the placeholders in what will be imported. One that has no value stays as `${NAME}`.
-pub(super) fn resolve(root: &mut Node, variables: &BTreeMap<String, String>, notes: &mut Notes) {
+pub(super) fn resolve(
+    root: &mut ConfigNode,
+    variables: &BTreeMap<String, String>,
+    notes: &mut ReportLines,
+) {
     let mut resolver = Resolver {
         root,
         variables,
@@ -79,7 +83,7 @@ pub(super) fn default_of<'a>(
 impl<'a> Resolver<'a> {
     fn walk(
         &mut self,
-        node: &'a Node,
+        node: &'a ConfigNode,
         path: &mut Vec<String>,
         filled: &mut Vec<(Vec<String>, String)>,
     ) {
@@ -96,7 +100,7 @@ impl<'a> Resolver<'a> {
             };
             self.groups = near
                 .iter()
-                .filter_map(Node::scalar)
+                .filter_map(ConfigNode::scalar)
                 .flat_map(groups)
                 .collect();
             path.push(child.key.clone());
@@ -114,7 +118,9 @@ impl<'a> Resolver<'a> {
                 text = after;
                 continue;
             }
-            let in_files = steps(name).into_iter().try_fold(self.root, Node::child);
+            let in_files = steps(name)
+                .into_iter()
+                .try_fold(self.root, ConfigNode::child);
             let known =
                 (self.variables.get(name)).or(in_files.and_then(|node| node.value.as_ref()));
             self.lookups += 1;

@@ -3,8 +3,8 @@
 use super::placeholders::default_of;
 use super::{Document, has_rules};
 use crate::offline::import::Options;
-use crate::offline::import::report::Notes;
-use crate::offline::import::tree::{MAX_DEPTH, Node};
+use crate::offline::import::report::ReportLines;
+use crate::offline::import::tree::{ConfigNode, MAX_DEPTH};
 
 impl Document {
     /// Profile expressions of which one must hold; none for a document that always applies.
@@ -28,8 +28,8 @@ impl Document {
 pub(super) fn select(
     mut documents: Vec<Document>,
     options: &Options,
-    notes: &mut Notes,
-) -> Vec<Node> {
+    notes: &mut ReportLines,
+) -> Vec<ConfigNode> {
     let active = active(&documents, options);
     let named = |profile: &String| {
         documents.iter().any(|document| {
@@ -94,7 +94,11 @@ fn active(documents: &[Document], options: &Options) -> Vec<String> {
         let Some(node) = documents.find_map(|document| document.root.at(path)) else {
             return Vec::new();
         };
-        let texts = node.children.iter().chain([node]).filter_map(Node::scalar);
+        let texts = node
+            .children
+            .iter()
+            .chain([node])
+            .filter_map(ConfigNode::scalar);
         let texts = texts.filter_map(|text| default_of(text, &options.variables));
         let names = texts.flat_map(|text| text.split(',')).map(str::trim);
         names

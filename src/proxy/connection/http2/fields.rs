@@ -9,7 +9,7 @@
 use httlib_hpack::table::Table;
 use http::{HeaderName, HeaderValue, Method};
 
-use super::hpack::{Instruction, Name, Text, Unread};
+use super::hpack::{FieldName, FieldText, Instruction, NoInstruction};
 
 /// RFC 9113, section 6.5.2: the table's size, and what each field adds to the size of a head.
 const TABLE_SIZE: u32 = 4096;
@@ -116,13 +116,13 @@ impl Fields {
             let mut rest = input;
             match Instruction::read(&mut rest, self.limit.max(BEYOND_TABLE)) {
                 Ok(instruction) => self.follow(instruction)?,
-                Err(Unread::Incomplete) => break,
-                Err(Unread::Invalid) => return None,
+                Err(NoInstruction::Incomplete) => break,
+                Err(NoInstruction::Invalid) => return None,
                 // A shorter text takes its place, which empties the table just the same.
-                Err(Unread::TooLong { left, length }) => {
+                Err(NoInstruction::TooLong { left, length }) => {
                     let (before, text) = input.split_at(input.len() - left);
                     self.block.unread = before.to_vec();
-                    Text::of(&[0; BEYOND_TABLE]).write(&mut self.block.unread);
+                    FieldText::of(&[0; BEYOND_TABLE]).write(&mut self.block.unread);
                     (self.block.skip, self.block.size) = (length, self.limit);
                     return self.read(text);
                 }
@@ -149,8 +149,8 @@ impl Fields {
                 self.block.size += name.len() + value.len() + FIELD_OVERHEAD;
                 // What is in both tables has been through h2 before.
                 if !is_in_step && self.block.size < self.limit {
-                    self.block.check(name, Text::of(value))?;
-                    self.block.spell_out(name, Text::of(value));
+                    self.block.check(name, FieldText::of(value))?;
+                    self.block.spell_out(name, FieldText::of(value));
                 }
             }
             Instruction::Literal {
@@ -159,8 +159,8 @@ impl Fields {
                 enters_table,
             } => {
                 let name = match name {
-                    Name::Indexed(index) => self.table.get(index)?.0.into(),
-                    Name::Text(text) => text.decode()?,
+                    FieldName::Indexed(index) => self.table.get(index)?.0.into(),
+                    FieldName::Text(text) => text.decode()?,
                 };
                 self.block.size += name.len() + value.bytes.len() + FIELD_OVERHEAD;
                 if self.block.size < self.limit {
@@ -181,7 +181,7 @@ impl Fields {
 
 impl Block {
     /// h2 resets only the stream over some of these faults, but only in a block of one frame.
-    fn check(&mut self, name: &[u8], value: Text) -> Option<()> {
+    fn check(&mut self, name: &[u8], value: FieldText) -> Option<()> {
         let is_valid = if let Some(position) = PSEUDO.iter().position(|pseudo| *pseudo == name) {
             let is_in_place = self.closed & (1 << position) == 0;
             self.closed |= 1 << position;
@@ -201,9 +201,9 @@ impl Block {
         Some(())
     }
 
-    fn spell_out(&mut self, name: &[u8], value: Text) {
+    fn spell_out(&mut self, name: &[u8], value: FieldText) {
         self.spelled_out.push(0);
-        Text::of(name).write(&mut self.spelled_out);
+        FieldText::of(name).write(&mut self.spelled_out);
         value.write(&mut self.spelled_out);
     }
 }
@@ -213,7 +213,7 @@ impl Block {
 fn oversized(limit: usize) -> Vec<u8> {
     const VALUE: [u8; 1024] = [b'x'; _];
     let mut block = b"\x3f\xe1\x1f\x40\x01x".to_vec();
-    Text::of(&VALUE).write(&mut block);
+    FieldText::of(&VALUE).write(&mut block);
     block.resize(block.len() + limit / VALUE.len(), 0xbe);
     block
 }
@@ -229,7 +229,7 @@ mod tests {
     fn field(name: &[u8], value: &[u8], is_huffman: bool) -> Vec<u8> {
         let (mut field, mut coded) = (name.to_vec(), Vec::new());
         httlib_huffman::encode(value, &mut coded).unwrap();
-        Text::of(if is_huffman { &coded } else { value }).write(&mut field);
+        FieldText::of(if is_huffman { &coded } else { value }).write(&mut field);
         field[name.len()] |= u8::from(is_huffman) << 7;
         field
     }

@@ -8,27 +8,27 @@ use httlib_huffman::DecoderSpeed;
 pub(super) enum Instruction<'a> {
     Indexed(u32),
     Literal {
-        name: Name<'a>,
-        value: Text<'a>,
+        name: FieldName<'a>,
+        value: FieldText<'a>,
         enters_table: bool,
     },
     Resize(u32),
 }
 
-pub(super) enum Name<'a> {
+pub(super) enum FieldName<'a> {
     Indexed(u32),
-    Text(Text<'a>),
+    Text(FieldText<'a>),
 }
 
 /// A name or a value, as it was sent.
 #[derive(Clone, Copy)]
-pub(super) struct Text<'a> {
+pub(super) struct FieldText<'a> {
     pub(super) bytes: &'a [u8],
     is_huffman: bool,
 }
 
 /// Why there is no instruction at the start of some bytes.
-pub(super) enum Unread {
+pub(super) enum NoInstruction {
     Incomplete,
     /// A text that is not worth holding. It starts `left` bytes before the end of the input, and
     /// takes `length` bytes with its prefix.
@@ -41,26 +41,26 @@ pub(super) enum Unread {
 
 impl<'a> Instruction<'a> {
     /// Takes one off `input`, unless it has a text of more than `longest` bytes.
-    pub(super) fn read(input: &mut &'a [u8], longest: usize) -> Result<Self, Unread> {
-        let bits = match input.first().ok_or(Unread::Incomplete)? {
+    pub(super) fn read(input: &mut &'a [u8], longest: usize) -> Result<Self, NoInstruction> {
+        let bits = match input.first().ok_or(NoInstruction::Incomplete)? {
             0x80.. => return read_integer(input, 7).map(Self::Indexed),
             0x20..0x40 => return read_integer(input, 5).map(Self::Resize),
             0x40..0x80 => 6,
             0..0x20 => 4,
         };
         let name = match read_integer(input, bits)? {
-            0 => Name::Text(Text::read(input, longest)?),
-            index => Name::Indexed(index),
+            0 => FieldName::Text(FieldText::read(input, longest)?),
+            index => FieldName::Indexed(index),
         };
         Ok(Self::Literal {
             name,
-            value: Text::read(input, longest)?,
+            value: FieldText::read(input, longest)?,
             enters_table: bits == 6,
         })
     }
 }
 
-impl<'a> Text<'a> {
+impl<'a> FieldText<'a> {
     pub(super) fn of(bytes: &'a [u8]) -> Self {
         Self {
             bytes,
@@ -68,15 +68,15 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn read(input: &mut &'a [u8], longest: usize) -> Result<Self, Unread> {
+    fn read(input: &mut &'a [u8], longest: usize) -> Result<Self, NoInstruction> {
         let left = input.len();
-        let is_huffman = *input.first().ok_or(Unread::Incomplete)? >= 0x80;
+        let is_huffman = *input.first().ok_or(NoInstruction::Incomplete)? >= 0x80;
         let length = read_integer(input, 7)? as usize;
         if length > longest {
             let length = left - input.len() + length;
-            return Err(Unread::TooLong { left, length });
+            return Err(NoInstruction::TooLong { left, length });
         }
-        let bytes = input.split_off(..length).ok_or(Unread::Incomplete)?;
+        let bytes = input.split_off(..length).ok_or(NoInstruction::Incomplete)?;
         Ok(Self { bytes, is_huffman })
     }
 
@@ -115,9 +115,9 @@ impl<'a> Text<'a> {
 }
 
 /// Section 5.1. It starts in the last `bits` of the first byte.
-fn read_integer(input: &mut &[u8], bits: u8) -> Result<u32, Unread> {
+fn read_integer(input: &mut &[u8], bits: u8) -> Result<u32, NoInstruction> {
     let mut next =
-        || (input.split_off_first().map(|byte| u32::from(*byte))).ok_or(Unread::Incomplete);
+        || (input.split_off_first().map(|byte| u32::from(*byte))).ok_or(NoInstruction::Incomplete);
     let most = (1 << bits) - 1;
     let mut value = next()? & most;
     if value < most {
@@ -130,5 +130,5 @@ fn read_integer(input: &mut &[u8], bits: u8) -> Result<u32, Unread> {
             return Ok(value);
         }
     }
-    Err(Unread::Invalid)
+    Err(NoInstruction::Invalid)
 }

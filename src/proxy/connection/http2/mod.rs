@@ -21,7 +21,7 @@ use self::cork::Cork;
 use super::wire::Wire;
 use crate::clock;
 use crate::proxy::context::client::Client;
-use crate::proxy::context::client::Order;
+use crate::proxy::context::client::Directive;
 
 /// What one stream may buffer of its request, which bounds its speed, and of its answer.
 const BUFFER: u32 = 256 << 10;
@@ -54,7 +54,7 @@ pub(super) async fn serve(wire: Wire, client: &Rc<Client>) -> io::Result<()> {
     .await?;
     let mut finishing = false;
     poll_fn(|cx| {
-        if client.order.get() != Order::Serve && !std::mem::replace(&mut finishing, true) {
+        if client.order.get() != Directive::Serve && !std::mem::replace(&mut finishing, true) {
             connection.graceful_shutdown();
         }
         let served = poll_streams(&mut connection, client, cx);

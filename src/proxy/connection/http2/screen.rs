@@ -32,18 +32,18 @@ pub(super) struct Screen {
     has_more: bool,
     fields: Fields,
     /// The first frame of a block that goes on, and how many it has had.
-    open: Option<(Head, usize)>,
+    open: Option<(FrameHead, usize)>,
     latest_stream: [u8; 4],
 }
 
 /// What to do with this many bytes.
-enum Step {
+enum ScreenStep {
     Pass(usize),
     Replace(usize, Vec<u8>),
 }
 
 #[derive(Clone, Copy)]
-struct Head {
+struct FrameHead {
     length: usize,
     kind: u8,
     flags: u8,
@@ -85,8 +85,8 @@ impl Screen {
                 break;
             }
             match self.step(&input[at..]) {
-                Some(Step::Pass(length)) => self.skip = length,
-                Some(Step::Replace(length, frames)) => {
+                Some(ScreenStep::Pass(length)) => self.skip = length,
+                Some(ScreenStep::Replace(length, frames)) => {
                     output.extend_from_slice(&input[copied..at]);
                     output.extend(frames);
                     at += length;
@@ -107,23 +107,23 @@ impl Screen {
     }
 
     /// For input that starts with a frame. None if more of it is needed.
-    fn step(&mut self, input: &[u8]) -> Option<Step> {
-        let head = Head::read(input)?;
+    fn step(&mut self, input: &[u8]) -> Option<ScreenStep> {
+        let head = FrameHead::read(input)?;
         let length = HEAD + head.length;
         // These say nothing, and h2 ends the connection at the hundredth of its life.
         if (head.kind, head.length, head.flags) == (DATA, 0, 0) && self.open.is_none() {
-            return Some(Step::Replace(length, Vec::new()));
+            return Some(ScreenStep::Replace(length, Vec::new()));
         }
         // It does so too over a frame that is too long.
         if (head.kind != HEADERS && self.open.is_none()) || head.length > MAX_PAYLOAD {
-            return Some(Step::Pass(length));
+            return Some(ScreenStep::Pass(length));
         }
         let step = self.block_step(head, input.get(HEAD..length)?);
-        Some(step.unwrap_or_else(|| Step::Replace(length, FATAL.to_vec())))
+        Some(step.unwrap_or_else(|| ScreenStep::Replace(length, FATAL.to_vec())))
     }
 
     /// For a frame that starts a block or comes within one. None if it breaks the protocol.
-    fn block_step(&mut self, head: Head, payload: &[u8]) -> Option<Step> {
+    fn block_step(&mut self, head: FrameHead, payload: &[u8]) -> Option<ScreenStep> {
         let length = HEAD + head.length;
         let (first, frames, piece) = match self.open.take() {
             None => (head, 1, head.piece(payload)?),
@@ -139,18 +139,18 @@ impl Screen {
         if head.flags & END_HEADERS == 0 {
             self.fields.continues(piece)?;
             self.open = Some((first, frames));
-            return Some(Step::Replace(length, Vec::new()));
+            return Some(ScreenStep::Replace(length, Vec::new()));
         }
         let is_head = first.stream > self.latest_stream;
         self.latest_stream = self.latest_stream.max(first.stream);
         Some(match self.fields.ends(piece, is_head)? {
-            Passed::AsSent => Step::Pass(length),
-            Passed::Instead(block) => Step::Replace(length, first.frames(&block)),
+            Passed::AsSent => ScreenStep::Pass(length),
+            Passed::Instead(block) => ScreenStep::Replace(length, first.frames(&block)),
         })
     }
 }
 
-impl Head {
+impl FrameHead {
     fn read(input: &[u8]) -> Option<Self> {
         let &[high, middle, low, kind, flags, stream @ ..] = input.first_chunk::<HEAD>()?;
         Some(Self {

@@ -15,13 +15,13 @@ use crate::admission::overload::CallEnd;
 use crate::clock;
 use crate::proxy::message::grpc;
 use crate::proxy::message::headers;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::proxy::request::call::Heard;
 use crate::proxy::request::edit;
 use crate::server::Server;
+use crate::upstream::AttemptBody;
 use crate::upstream::Lease;
 use crate::upstream::Outgoing;
-use crate::upstream::Replay;
 use crate::upstream::SendError;
 
 impl Exchange<'_> {
@@ -31,7 +31,7 @@ impl Exchange<'_> {
         mut lease: Lease,
         server: &Server,
         path: &PathAndQuery,
-        body: Replay,
+        body: AttemptBody,
         now: Instant,
     ) -> Result<Reply, NoAnswer> {
         let deadline = self.grpc_deadline();
@@ -76,7 +76,7 @@ impl Exchange<'_> {
         lease: &mut Lease,
         server: &Server,
         target: &PathAndQuery,
-        body: Replay,
+        body: AttemptBody,
         now: Instant,
     ) -> Result<(), SendError> {
         let due = self.grpc_deadline();
@@ -108,7 +108,7 @@ impl Exchange<'_> {
 
     /// The deadline that a gRPC server is given for the whole call.
     fn grpc_deadline(&self) -> Option<Instant> {
-        let Kind::Grpc(callers) = self.request.kind else {
+        let RequestKind::Grpc(callers) = self.request.kind else {
             return None;
         };
         let routes = self.route.spec.timeout.grpc_deadline();
@@ -122,7 +122,7 @@ impl Exchange<'_> {
         result: Result<Parts, NoAnswer>,
         now: Instant,
     ) -> Result<Parts, NoAnswer> {
-        let expired = matches!(self.request.kind, Kind::Grpc(_)) && now >= self.due();
+        let expired = matches!(self.request.kind, RequestKind::Grpc(_)) && now >= self.due();
         match result {
             Ok(response) if expired && matches!(grpc::status(&response.headers), Some(1..)) => {
                 Err(NoAnswer::TimedOut)
@@ -137,7 +137,7 @@ impl Exchange<'_> {
         let hop = headers::strip(&mut response.headers, headers::is_load_report);
         let upgrades = response.status == StatusCode::SWITCHING_PROTOCOLS;
         if hop.unknown_coding
-            || (upgrades && !(hop.websocket && self.request.kind == Kind::WebSocket))
+            || (upgrades && !(hop.websocket && self.request.kind == RequestKind::WebSocket))
         {
             return Err(NoAnswer::Malformed);
         }
@@ -160,7 +160,7 @@ impl Exchange<'_> {
             .has_response(response.status, &response.headers)
             .then_some(Outcome::Failure);
         let mut code = None;
-        if let Kind::Grpc(callers) = self.request.kind {
+        if let RequestKind::Grpc(callers) = self.request.kind {
             code = grpc::status(&response.headers);
             outcome = outcome.or(code.map(|_| grpc::outcome(code, failure, callers, now)));
         }

@@ -20,7 +20,7 @@ use crate::gateway::Target;
 use crate::policy::Class;
 use crate::policy::Protocol;
 use crate::proxy::context::worker::Worker;
-use crate::proxy::message::kind::Kind;
+use crate::proxy::message::kind::RequestKind;
 use crate::reason::Reason;
 use crate::server::Server;
 use crate::upstream::Lease;
@@ -169,13 +169,13 @@ impl Exchange<'_> {
 
     fn want(&self) -> Want {
         let protocol = match self.request.kind {
-            Kind::Plain | Kind::Grpc(_) => self.target.upstream.spec.protocol,
-            Kind::WebSocket => Some(Protocol::Http1),
+            RequestKind::Plain | RequestKind::Grpc(_) => self.target.upstream.spec.protocol,
+            RequestKind::WebSocket => Some(Protocol::Http1),
         };
         Want {
             class: self.route.spec.class,
             protocol,
-            grpc: matches!(self.request.kind, Kind::Grpc(_)),
+            grpc: matches!(self.request.kind, RequestKind::Grpc(_)),
             repeatable: self.repeatable,
         }
     }
@@ -183,13 +183,13 @@ impl Exchange<'_> {
     /// Any client can ask for a WebSocket, which a server of HTTP/2 alone cannot understand. Such
     /// a miss says nothing about the upstream.
     fn is_foreign(&self) -> bool {
-        self.request.kind == Kind::WebSocket && self.target.upstream.may_speak_http2()
+        self.request.kind == RequestKind::WebSocket && self.target.upstream.may_speak_http2()
     }
 
     /// The route's deadline, or the caller's if that comes first.
     pub(super) fn due(&self) -> Instant {
         match self.request.kind {
-            Kind::Grpc(Some(callers)) => callers.min(self.deadline),
+            RequestKind::Grpc(Some(callers)) => callers.min(self.deadline),
             _ => self.deadline,
         }
     }

@@ -6,7 +6,7 @@ use std::io;
 
 use super::super::screen::{list, millis, or_dash, percent, span, table};
 use crate::gateway::{BulkheadStatus, RouteStatus, Status, UpstreamStatus};
-use crate::guards::breakers::{BreakerStatus, State};
+use crate::guards::breakers::{BreakerState, BreakerStatus};
 use crate::guards::shedder::{Cause, CeilingReport, RouteReport, Signals, UpstreamReport};
 use crate::policy::Mode;
 
@@ -115,11 +115,11 @@ fn route(route: &RouteStatus, control: Option<&RouteReport>) -> [String; 12] {
 
 fn breaker(breaker: &BreakerStatus) -> String {
     match (breaker.state, breaker.probe_in_ms) {
-        (State::Open, Some(ms)) => format!("OPEN (probe in {})", span(ms as f64 / 1000.0)),
-        (State::Closed, _) if breaker.admitting < 1.0 => {
+        (BreakerState::Open, Some(ms)) => format!("OPEN (probe in {})", span(ms as f64 / 1000.0)),
+        (BreakerState::Closed, _) if breaker.admitting < 1.0 => {
             format!("closed (admits {})", percent(breaker.admitting))
         }
-        (State::Closed, _) => "closed".into(),
+        (BreakerState::Closed, _) => "closed".into(),
         (state, _) => state.as_str().to_uppercase(),
     }
 }
