@@ -30,12 +30,12 @@ pub struct Episode {
 }
 
 /// What an event says of a trouble.
-enum Development {
+enum Boundary {
     Begins,
     Ends,
 }
 
-fn turn(event: &Event) -> Option<Development> {
+fn boundary(event: &Event) -> Option<Boundary> {
     let figures = &event.figures;
     let begins = match event.kind {
         EventKind::Core | EventKind::Shedding | EventKind::CoreOverCapacity => {
@@ -54,9 +54,9 @@ fn turn(event: &Event) -> Option<Development> {
         }
     };
     Some(if begins {
-        Development::Begins
+        Boundary::Begins
     } else {
-        Development::Ends
+        Boundary::Ends
     })
 }
 
@@ -83,21 +83,23 @@ pub fn episodes(
 ) -> Vec<Episode> {
     let (mut spells, mut open) = (Vec::<(String, Episode)>::new(), HashMap::default());
     for event in events {
-        let Some(turn) = turn(event) else { continue };
+        let Some(boundary) = boundary(event) else {
+            continue;
+        };
         let key = (&event.replica, topic(event));
-        match (turn, open.get(&key).copied()) {
-            (Development::Begins, None) => {
+        match (boundary, open.get(&key).copied()) {
+            (Boundary::Begins, None) => {
                 spells.push((key.1.clone(), Episode::begun_by(event)));
                 open.insert(key, spells.len() - 1);
             }
-            (Development::Begins, Some(spell)) if event.figures["mostly"] == true => {
+            (Boundary::Begins, Some(spell)) if event.figures["mostly"] == true => {
                 spells[spell].1.cause.clone_from(&event.message);
             }
-            (Development::Ends, Some(spell)) => {
+            (Boundary::Ends, Some(spell)) => {
                 spells[spell].1.end = Some(event.time);
                 open.remove(&key);
             }
-            (Development::Begins, Some(_)) | (Development::Ends, None) => {}
+            (Boundary::Begins, Some(_)) | (Boundary::Ends, None) => {}
         }
     }
     for ((replica, _), spell) in open {

@@ -21,13 +21,13 @@ pub(super) struct Rejections {
     /// What is exported, in the plural.
     items: &'static str,
     listener: Dispatch,
-    heard: RejectionLog,
+    heard: SharedRejection,
     /// The reason that was logged last.
     logged: Mutex<Option<String>>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct RejectionLog(Arc<Mutex<Rejection>>);
+struct SharedRejection(Arc<Mutex<Rejection>>);
 
 #[derive(Debug, Default)]
 struct Rejection {
@@ -37,7 +37,7 @@ struct Rejection {
 
 impl Rejections {
     pub(super) fn of(items: &'static str) -> Self {
-        let heard = RejectionLog::default();
+        let heard = SharedRejection::default();
         let listener = tracing_subscriber::registry().with(LevelFilter::WARN);
         Self {
             items,
@@ -61,7 +61,7 @@ impl Rejections {
     }
 }
 
-impl<S: Subscriber> Layer<S> for RejectionLog {
+impl<S: Subscriber> Layer<S> for SharedRejection {
     fn on_event(&self, event: &Event, _: Context<S>) {
         if event.metadata().name().ends_with(".PartialSuccess") {
             event.record(&mut *self.0.lock());

@@ -10,7 +10,7 @@ const MAX_EPISODES: usize = 64;
 
 /// Why a request was shed.
 #[derive(Clone, Debug)]
-pub struct ShedCause {
+pub struct ShedGrounds {
     /// The figure that called for the shedding.
     pub cause: Cause,
     /// The limit, cap or ceiling that held the request back.
@@ -25,14 +25,14 @@ pub enum LawNotice {
     /// Requests are being shed.
     Shedding {
         /// The first of them.
-        first: ShedCause,
+        first: ShedGrounds,
         /// Whether it was in shadow mode, and so went through.
         shadow: bool,
     },
     /// That has ended.
     Recovered {
         /// The first that was shed.
-        first: ShedCause,
+        first: ShedGrounds,
         /// How many were.
         shed: u64,
         /// From the first to the last.
@@ -50,8 +50,8 @@ pub enum LawNotice {
 struct Spell {
     /// The capped endpoint, unless it is about the whole upstream.
     capped: Option<(RouteId, u64)>,
-    first: ShedCause,
-    latest: ShedCause,
+    first: ShedGrounds,
+    latest: ShedGrounds,
     /// The figure for which the limit first refused a request.
     started_limit: Option<Cause>,
     shadow: bool,
@@ -81,7 +81,7 @@ impl Default for Episodes {
 impl Episodes {
     /// Adds a refusal to its episode. All of an episode's refusals by the limit get the figure of
     /// the first, so that events, `status` and spans agree.
-    pub(super) fn note(&mut self, shed: &mut ShedCause, rank: Rank, shadow: bool, now: Seconds) {
+    pub(super) fn note(&mut self, shed: &mut ShedGrounds, rank: Rank, shadow: bool, now: Seconds) {
         let by_limit = shed.cause.signal.steers_limit();
         let capped = shed
             .endpoint
@@ -110,7 +110,7 @@ impl Episodes {
     }
 
     /// The latest refusal: by the limit or a ceiling if there is one, and otherwise by a cap.
-    pub(super) fn latest(&self) -> Option<&ShedCause> {
+    pub(super) fn latest(&self) -> Option<&ShedGrounds> {
         let order = |it: &Spell| (it.capped.is_none(), it.span.1);
         let latest = self
             .running
@@ -177,7 +177,7 @@ mod tests {
     use crate::admission::overload::Signal;
 
     fn refuse(episodes: &mut Episodes, signal: Signal, value: f64, now: Seconds) -> Cause {
-        let mut shed = ShedCause {
+        let mut shed = ShedGrounds {
             cause: Cause::new(signal, value, 0.1),
             limit: 20.0,
             endpoint: None,

@@ -61,7 +61,7 @@ pub use self::calls::{CallEnd, CallId};
 pub use self::cause::{Cause, Signal};
 pub use self::ceilings::{Barred, Ceilings, Gate, Maxima};
 pub use self::controller::{Controller, TICK, Upstreams};
-pub use self::episodes::{LawNotice, ShedCause};
+pub use self::episodes::{LawNotice, ShedGrounds};
 pub use self::meter::MeterTotals;
 pub use self::queue::{MAX_QUEUED, QueuePlace};
 use self::request::EndpointId;

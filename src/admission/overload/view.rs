@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Rank, Seconds, ShedCause};
+use super::{Cause, Rank, Seconds, ShedGrounds};
 use crate::admission::shapes::Shape;
 
 /// An upstream.
@@ -23,7 +23,7 @@ pub struct UpstreamView {
     /// The priorities being shed, lowest first.
     pub shed: Vec<Rank>,
     /// What is shedding, or else what set the limit.
-    pub reason: Option<ShedCause>,
+    pub reason: Option<ShedGrounds>,
     /// The response time that the limit is holding.
     pub holding: Option<Cause>,
     /// Whether core traffic alone exceeds its capacity.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::admission::overload::{Cause, LawNotice, RouteId, ShedCause};
+use crate::admission::overload::{Cause, LawNotice, RouteId, ShedGrounds};
 use crate::events::EventKind;
 
 pub(super) struct Announcement {
@@ -17,7 +17,7 @@ pub(super) struct Announcement {
 
 /// The route and endpoint at fault.
 pub(super) fn at_fault<'a>(
-    shed: &'a ShedCause,
+    shed: &'a ShedGrounds,
     routes: &'a HashMap<RouteId, String>,
 ) -> Option<(&'a str, &'a str)> {
     let (route, shape) = shed.endpoint.as_ref()?;

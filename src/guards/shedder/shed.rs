@@ -16,8 +16,8 @@ pub struct Shed {
     pub endpoint: Option<Arc<str>>,
 }
 
-impl From<overload::ShedCause> for Shed {
-    fn from(shed: overload::ShedCause) -> Self {
+impl From<overload::ShedGrounds> for Shed {
+    fn from(shed: overload::ShedGrounds) -> Self {
         Self {
             signal: shed.cause.signal,
             limit: shed.limit,

@@ -32,7 +32,7 @@ pub(in crate::state) struct SealingKey {
 
 /// Everything of a request but its body.
 #[derive(Serialize, Deserialize)]
-struct SealedHead {
+struct StoredHead {
     method: String,
     /// In base64, as are the headers' values, which need not be UTF-8.
     target: String,
@@ -76,10 +76,10 @@ impl SealingKey {
         Ok((record, sealed))
     }
 
-    /// The request, encrypted: a 32-bit length, the [`SealedHead`] as JSON, and the body.
+    /// The request, encrypted: a 32-bit length, the [`StoredHead`] as JSON, and the body.
     fn seal(&self, id: Id, parcel: &Parcel) -> anyhow::Result<Vec<u8>> {
         let headers = parcel.headers.iter();
-        let head = serde_json::to_vec(&SealedHead {
+        let head = serde_json::to_vec(&StoredHead {
             method: parcel.method.to_string(),
             target: BASE64_STANDARD.encode(parcel.target.as_str()),
             headers: (headers.map(|(name, it)| (name.to_string(), BASE64_STANDARD.encode(it))))
@@ -98,7 +98,7 @@ impl SealingKey {
     ) -> anyhow::Result<Parcel> {
         let mut body = self.decrypt("request", record.id, &record.route, sealed)?;
         let length = usize::try_from(body.try_get_u32()?)?;
-        let head: SealedHead =
+        let head: StoredHead =
             serde_json::from_slice(body.get(..length).context("it is cut short")?)?;
         let header = |(name, value): (String, String)| {
             let value = HeaderValue::try_from(BASE64_STANDARD.decode(value)?)?;

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::arriving::Arriving;
 pub use self::replay::AttemptBody;
-use self::source::{KeptRoom, Unread, UploadSource};
+use self::source::{RoomToKeep, Unread, UploadSource};
 use crate::budget::Share;
 use crate::clock;
 use crate::stall::{Inflow, STALLED};
@@ -133,25 +133,25 @@ impl Upload {
     /// Keeps a copy from the start, if it turns out to fit in `limit` and in the budget of `share`.
     pub fn keep(&self, limit: usize, share: impl FnOnce(usize) -> Share) {
         if let Some(mut source) = self.0.as_deref().map(RefCell::borrow_mut)
-            && !matches!(source.room, KeptRoom::Some(..))
+            && !matches!(source.room, RoomToKeep::Some(..))
             && source.kept.len() == source.taken
             && source.length.unwrap_or(source.taken as u64) <= limit as u64
         {
-            source.room = KeptRoom::Some(share(source.taken), limit);
+            source.room = RoomToKeep::Some(share(source.taken), limit);
         }
     }
 
     /// Says that no further attempt will be made, so a copy that has been read can go.
     pub fn stop_keeping(&self) {
         if let Some(source) = &self.0 {
-            source.borrow_mut().room = KeptRoom::None;
+            source.borrow_mut().room = RoomToKeep::None;
         }
     }
 
     /// Whether it could not be kept because other bodies needed the budget.
     pub fn was_crowded_out(&self) -> bool {
         let source = self.0.as_deref().map(RefCell::borrow);
-        source.is_some_and(|source| matches!(source.room, KeptRoom::Lost))
+        source.is_some_and(|source| matches!(source.room, RoomToKeep::Lost))
     }
 
     /// What the client has yet to send, if that is known to be at most `limit`. No body is left.
@@ -216,7 +216,7 @@ impl Upload {
             return Some(Bytes::new());
         };
         self.replay()?;
-        let has_room = || matches!(source.borrow().room, KeptRoom::Some(..));
+        let has_room = || matches!(source.borrow().room, RoomToKeep::Some(..));
         loop {
             let next = poll_fn(|cx| {
                 if has_room() {

@@ -25,7 +25,7 @@ const CLOSE_TIME: Duration = Duration::from_millis(10);
 pub(super) type Unread = (Arriving, fn(&mut HeaderMap));
 
 /// Whether more of a body may be kept.
-pub(super) enum KeptRoom {
+pub(super) enum RoomToKeep {
     None,
     /// Up to this size.
     Some(Share, usize),
@@ -45,7 +45,7 @@ pub(super) struct UploadSource {
     /// All of those, or nothing. A copy, since a slice would pin hyper's whole read buffer.
     pub(super) kept: Vec<u8>,
     pub(super) trailers: Option<HeaderMap>,
-    pub(super) room: KeptRoom,
+    pub(super) room: RoomToKeep,
     pub(super) attempt: u32,
     /// Woken when the client has finished, or an attempt has.
     pub(super) observer: Option<Waker>,
@@ -75,7 +75,7 @@ impl UploadSource {
             taken: kept.len(),
             kept,
             trailers: None,
-            room: KeptRoom::None,
+            room: RoomToKeep::None,
             attempt: 0,
             observer: None,
             pauses_at_end: false,
@@ -101,9 +101,9 @@ impl UploadSource {
     /// Whether the budget now covers the `length` bytes that were taken last.
     pub(super) fn pay_for(&mut self, length: usize) -> bool {
         match &mut self.room {
-            KeptRoom::Some(_, limit) if self.taken > *limit => self.room = KeptRoom::None,
-            KeptRoom::Some(share, _) => return share.grow(length),
-            KeptRoom::None | KeptRoom::Lost => {}
+            RoomToKeep::Some(_, limit) if self.taken > *limit => self.room = RoomToKeep::None,
+            RoomToKeep::Some(share, _) => return share.grow(length),
+            RoomToKeep::None | RoomToKeep::Lost => {}
         }
         false
     }
@@ -119,8 +119,8 @@ impl UploadSource {
     }
 
     pub(super) fn lose_room(&mut self) {
-        if let KeptRoom::Some(..) = self.room {
-            self.room = KeptRoom::Lost;
+        if let RoomToKeep::Some(..) = self.room {
+            self.room = RoomToKeep::Lost;
         }
     }
 
@@ -134,8 +134,8 @@ impl UploadSource {
             self.kept.extend_from_slice(&chunk);
             self.ahead += chunk.len();
             self.is_paid_for &= match &mut self.room {
-                KeptRoom::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
-                KeptRoom::None | KeptRoom::Lost => false,
+                RoomToKeep::Some(share, limit) => self.taken <= *limit && share.grow(chunk.len()),
+                RoomToKeep::None | RoomToKeep::Lost => false,
             };
         }
         Poll::Ready(false)
@@ -240,11 +240,11 @@ impl Inflow for RefCell<UploadSource> {
         // While it is the client's turn, an attempt has read all of the copy, if there is one.
         if matches!(
             (&source.room, source.progress),
-            (KeptRoom::Some(..), Progress::Starved(_))
+            (RoomToKeep::Some(..), Progress::Starved(_))
         ) && !source.kept.is_empty()
             && source.ahead == 0
         {
-            (source.room, source.kept) = (KeptRoom::Lost, Vec::new());
+            (source.room, source.kept) = (RoomToKeep::Lost, Vec::new());
             if let Some(reader) = source.reader.take() {
                 reader.wake();
             }

@@ -15,7 +15,7 @@ use super::callers::{Caller, Callers};
 use super::calls::CallId;
 use super::core_health::CoreState;
 use super::endpoint::Endpoint;
-use super::episodes::{Episodes, ShedCause};
+use super::episodes::{Episodes, ShedGrounds};
 use super::meter::MeterTotals;
 use super::queue::{LineId, QueuePlace, WaitQueue};
 use super::regulator::Regulator;
@@ -45,11 +45,11 @@ pub enum Decision {
     /// Wait for a [`WaitResult`].
     Wait(QueuePlace),
     /// Refused.
-    Refuse(ShedCause),
+    Refuse(ShedGrounds),
 }
 
 /// How a wait ends.
-pub type WaitResult = Result<Start, ShedCause>;
+pub type WaitResult = Result<Start, ShedGrounds>;
 
 /// Everything that the controller knows about one upstream.
 ///
@@ -176,7 +176,7 @@ impl UpstreamLaw {
         request: &Request,
         gate: &mut impl Gate,
         now: Seconds,
-    ) -> (Start, Option<ShedCause>) {
+    ) -> (Start, Option<ShedGrounds>) {
         let line @ (rank, id) = self.arrive(request, now);
         let capped = !self.traffic.endpoints.update(id, |it| it.has_room(now));
         let endpoint = &self.traffic.endpoints[id];

@@ -3,7 +3,7 @@
 use super::{Request, UpstreamLaw};
 use crate::admission::overload::cap::Cap;
 use crate::admission::overload::endpoint::Endpoint;
-use crate::admission::overload::episodes::{LawNotice, ShedCause};
+use crate::admission::overload::episodes::{LawNotice, ShedGrounds};
 use crate::admission::overload::queue::LineId;
 use crate::admission::overload::{
     Cause, EndpointView, Rank, RouteId, Seconds, Signal, UpstreamView,
@@ -16,7 +16,7 @@ const PACED: Seconds = 0.1;
 
 impl UpstreamLaw {
     /// Records that a request which gave up its place at its timeout is refused.
-    pub fn turn_away(&mut self, request: &Request, now: Seconds) -> ShedCause {
+    pub fn turn_away(&mut self, request: &Request, now: Seconds) -> ShedGrounds {
         let id = self.traffic.endpoints.arrive(request, now);
         self.refuse((request.rank, id), None, now)
     }
@@ -31,7 +31,7 @@ impl UpstreamLaw {
     pub fn view(&self, now: Seconds) -> UpstreamView {
         let limit = self.regulator.limit();
         let of_limit = || {
-            limit.map(|(limit, cause)| ShedCause {
+            limit.map(|(limit, cause)| ShedGrounds {
                 cause,
                 limit,
                 endpoint: None,
@@ -63,7 +63,12 @@ impl UpstreamLaw {
     }
 
     /// Refuses a request for `cause`, or else for whatever has kept its line waiting.
-    pub(super) fn refuse(&mut self, line: LineId, cause: Option<Cause>, now: Seconds) -> ShedCause {
+    pub(super) fn refuse(
+        &mut self,
+        line: LineId,
+        cause: Option<Cause>,
+        now: Seconds,
+    ) -> ShedGrounds {
         let endpoint = &self.traffic.endpoints[line.1];
         let cap = endpoint
             .cap()
@@ -91,7 +96,7 @@ impl UpstreamLaw {
         cause: Cause,
         shadow: bool,
         now: Seconds,
-    ) -> ShedCause {
+    ) -> ShedGrounds {
         let named = |endpoint: &Endpoint| (endpoint.name().0, endpoint.name().1.clone());
         self.traffic.endpoints.update(id, |it| it.refused(now));
         let endpoints = &self.traffic.endpoints;
@@ -111,7 +116,7 @@ impl UpstreamLaw {
         } else {
             (None, None)
         };
-        let mut shed = ShedCause {
+        let mut shed = ShedGrounds {
             cause,
             limit: limit.unwrap_or(cause.baseline),
             endpoint,

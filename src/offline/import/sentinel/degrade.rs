@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::rule::{Rule, SkippedRule};
+use super::rule::{Rule, SkipReason};
 use crate::offline::import::draft::DraftRoute;
 use crate::offline::import::percent;
 use crate::offline::import::report::ReportLines;
@@ -28,7 +28,7 @@ pub(super) const INERT: [&str; 5] = [
     "strategy",
 ];
 
-pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
+pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkipReason> {
     let open_for = rule.whole("timeWindow", 0, (1, u32::MAX))?;
     let min_calls = rule.whole("minRequestAmount", 5, (1, u32::MAX))?;
     let interval = rule.whole("statIntervalMs", 1000, (1, u32::MAX))?;
@@ -61,7 +61,7 @@ pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedR
     Ok(())
 }
 
-fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut ReportLines) -> Result<(), SkippedRule> {
+fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut ReportLines) -> Result<(), SkipReason> {
     const RATIO: &str = "slowRatioThreshold";
     let (grade, count) = (rule.whole("grade", 0, (0, 2))?, rule.count()?);
     let said = format!(
@@ -73,7 +73,7 @@ fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut ReportLines) -> Result
         0 => {
             let ratio = rule.number(RATIO, 1.0)?;
             if !(0.0..=1.0).contains(&ratio) {
-                return Err(SkippedRule(format!("{RATIO} must be from 0 to 1")));
+                return Err(SkipReason(format!("{RATIO} must be from 0 to 1")));
             }
             let slow_call = Time(Duration::from_millis(whole(count.round()).into()));
             breaker.slow_call = Some(slow_call);
@@ -93,7 +93,7 @@ fn trigger(rule: Rule, breaker: &mut Breaker, notes: &mut ReportLines) -> Result
             return Ok(());
         }
         1 if count > 1.0 => {
-            return Err(SkippedRule(
+            return Err(SkipReason(
                 "with grade 1, count is a ratio from 0 to 1".into(),
             ));
         }

@@ -4,7 +4,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::rule::{Rule, SkippedRule};
+use super::rule::{Rule, SkipReason};
 use crate::offline::import::draft::{DraftRateLimit, DraftRoute};
 use crate::offline::import::write::quoted;
 use crate::offline::{excerpt, whole};
@@ -40,7 +40,7 @@ pub(super) const GATEWAY_KEYS: [&str; 11] = [
 const ANY: (u32, u32) = (0, u32::MAX);
 const SECOND: Duration = Duration::from_secs(1);
 
-pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
+pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkipReason> {
     let (grade, count) = (rule.whole("grade", 1, (0, 1))?, rule.count()?);
     let behaviour = rule.whole("controlBehavior", 0, (0, 3))?;
     let said = format!(
@@ -64,7 +64,7 @@ pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedR
         return Ok(());
     }
     if rule.flag("regex") && (behaviour != 0 || rule.flag("clusterMode")) {
-        return Err(SkippedRule(
+        return Err(SkipReason(
             "a regex rule allows only controlBehavior 0, without clusterMode".into(),
         ));
     }
@@ -109,7 +109,7 @@ pub(super) fn convert(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedR
     Ok(())
 }
 
-pub(super) fn convert_gateway(rule: Rule, route: &mut DraftRoute) -> Result<(), SkippedRule> {
+pub(super) fn convert_gateway(rule: Rule, route: &mut DraftRoute) -> Result<(), SkipReason> {
     let (grade, count) = (rule.whole("grade", 1, (0, 1))?, rule.count()?);
     // The dashboard exports the interval with a unit.
     let unit = [1, 60, 3600, 86_400][rule.whole("intervalUnit", 0, (0, 3))? as usize];
@@ -169,11 +169,11 @@ fn parameter(
     said: &str,
     (grade, count): (u32, f64),
     route: &mut DraftRoute,
-) -> Result<Option<String>, SkippedRule> {
+) -> Result<Option<String>, SkipReason> {
     let keys = ["parseStrategy", "fieldName", "pattern", "matchStrategy"];
     route.notes.audit("paramItem.", item.0, &keys, &["index"]);
     let field = || {
-        (item.0.text("fieldName")).ok_or_else(|| SkippedRule("paramItem has no fieldName".into()))
+        (item.0.text("fieldName")).ok_or_else(|| SkipReason("paramItem has no fieldName".into()))
     };
     let keyed = |kind: &str, name: &str| {
         (
@@ -185,7 +185,7 @@ fn parameter(
         0 => ("client_ip".into(), "the client address".into()),
         1 => keyed("header", "host"),
         2 if field()?.parse::<Header>().is_err() => {
-            return Err(SkippedRule("fieldName is not a header name".into()));
+            return Err(SkipReason("fieldName is not a header name".into()));
         }
         2 => keyed("header", field()?),
         3 => keyed("query", field()?),

@@ -7,7 +7,7 @@ mod system;
 
 use std::num::NonZeroU32;
 
-use self::rule::{DASHBOARD, Rule, RuleKind, SYSTEM, SkippedRule};
+use self::rule::{DASHBOARD, Rule, RuleKind, SYSTEM, SkipReason};
 use super::EMPTY_FILE;
 use super::draft::{Draft, DraftRoute, DraftUpstream, ant_path, split_url};
 use super::tree::ConfigNode;
@@ -55,7 +55,7 @@ pub(super) fn import(files: &[&ConfigNode], cores: Option<NonZeroU32>, draft: &m
                 }
                 kind => resource_rule(kind, rule, draft),
             };
-            if let Err(SkippedRule(why)) = converted {
+            if let Err(SkipReason(why)) = converted {
                 draft.notes.ignored(format!(
                     "{place}: {why}, so the original skips this rule too"
                 ));
@@ -78,11 +78,11 @@ fn collect<'a>(node: &'a ConfigNode, rules: &mut Vec<Rule<'a>>) {
     }
 }
 
-fn resource_rule(kind: RuleKind, rule: Rule, draft: &mut Draft) -> Result<(), SkippedRule> {
+fn resource_rule(kind: RuleKind, rule: Rule, draft: &mut Draft) -> Result<(), SkipReason> {
     let resource = rule
         .0
         .text("resource")
-        .ok_or_else(|| SkippedRule("it has no resource".into()))?;
+        .ok_or_else(|| SkipReason("it has no resource".into()))?;
     let (convert, keys, inert, label): (fn(Rule, &mut DraftRoute) -> _, &[_], &[_], _) = match kind
     {
         RuleKind::Degrade => (degrade::convert, &degrade::KEYS, &degrade::INERT, "degrade"),
@@ -162,11 +162,11 @@ fn without_secrets(resource: &str, regex: bool) -> String {
     }
 }
 
-fn api_group(rule: Rule, draft: &mut Draft) -> Result<(), SkippedRule> {
+fn api_group(rule: Rule, draft: &mut Draft) -> Result<(), SkipReason> {
     let name = rule
         .0
         .text("apiName")
-        .ok_or_else(|| SkippedRule("apiName is empty".into()))?;
+        .ok_or_else(|| SkipReason("apiName is empty".into()))?;
     let route = draft.route(name);
     route.comes_from(&format!("a Sentinel API group in {}", rule.0.file));
     route

@@ -25,7 +25,7 @@ pub(super) enum RuleKind {
 }
 
 /// Why the original skips a rule.
-pub(super) struct SkippedRule(pub(super) String);
+pub(super) struct SkipReason(pub(super) String);
 
 #[derive(Clone, Copy)]
 pub(super) struct Rule<'a>(pub(super) &'a ConfigNode);
@@ -78,12 +78,12 @@ impl Rule<'_> {
     }
 
     /// The number at `key`, which may be written as text.
-    pub(super) fn number(self, key: &str, default: f64) -> Result<f64, SkippedRule> {
+    pub(super) fn number(self, key: &str, default: f64) -> Result<f64, SkipReason> {
         let Some(text) = self.0.text(key) else {
             return Ok(default);
         };
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-        number.ok_or_else(|| SkippedRule(format!("{key} is `{}`, not a number", excerpt(text))))
+        number.ok_or_else(|| SkipReason(format!("{key} is `{}`, not a number", excerpt(text))))
     }
 
     /// The whole number at `key`, within `least..=most`.
@@ -92,22 +92,22 @@ impl Rule<'_> {
         key: &str,
         default: u32,
         (least, most): (u32, u32),
-    ) -> Result<u32, SkippedRule> {
+    ) -> Result<u32, SkipReason> {
         let number = self.number(key, default.into())?.trunc();
         if (f64::from(least)..=f64::from(most)).contains(&number) {
             return Ok(crate::offline::whole(number));
         }
-        Err(SkippedRule(match most {
+        Err(SkipReason(match most {
             u32::MAX => format!("{key} must be {least} or more"),
             _ => format!("{key} must be from {least} to {most}"),
         }))
     }
 
-    pub(super) fn count(self) -> Result<f64, SkippedRule> {
+    pub(super) fn count(self) -> Result<f64, SkipReason> {
         let count = self.number("count", 0.0)?;
         (count >= 0.0)
             .then_some(count)
-            .ok_or_else(|| SkippedRule("count is negative".into()))
+            .ok_or_else(|| SkipReason("count is negative".into()))
     }
 
     pub(super) fn flag(self, key: &str) -> bool {
