@@ -13,10 +13,11 @@ use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
+use x509_parser::x509::X509Version;
 
 pub use self::authorities::Authorities;
 pub use self::client::{Connector, rejects_client, rejects_protocols};
@@ -25,6 +26,9 @@ pub use self::client::{Connector, rejects_client, rejects_protocols};
 pub const HTTP1: &[u8] = b"http/1.1";
 /// The ALPN name of HTTP/2.
 pub const HTTP2: &[u8] = b"h2";
+
+const UNUSABLE_KEY: &str =
+    "its key is damaged, or is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519";
 
 #[expect(
     deprecated,
@@ -55,9 +59,7 @@ pub fn identity(
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .context("it holds no unencrypted PEM private key")?;
-    let key = (provider().key_provider.load_private_key(key).ok())
-        .context("its key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")?;
-    // rustls's own check refuses version 1, which `openssl x509 -req` makes and many servers take.
+    let key = (provider().key_provider.load_private_key(key).ok()).context(UNUSABLE_KEY)?;
     let stated = first_of(&chain)?.tbs_certificate.subject_pki.raw;
     ensure!(
         key.public_key().is_none_or(|own| own.as_ref() == stated),
@@ -70,6 +72,10 @@ fn first_of<'a>(chain: &'a [CertificateDer]) -> anyhow::Result<X509Certificate<'
     let first = chain.first().context("it holds no certificate")?;
     let (_, parsed) = (x509_parser::parse_x509_certificate(first).ok())
         .context("its first certificate is not X.509")?;
+    // rustls does not read version 1, which `openssl x509 -req` makes and many peers take.
+    if parsed.version() != X509Version::V1 {
+        ParsedCertificate::try_from(first).context("its first certificate is not valid")?;
+    }
     Ok(parsed)
 }
 

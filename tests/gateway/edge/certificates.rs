@@ -97,17 +97,36 @@ async fn a_key_that_cannot_be_used_is_rejected_with_the_cause() {
     }
 }
 
-#[tokio::test]
-async fn a_certificate_of_version_1_is_taken() {
-    let mut pair = Pair::new(&["b.test"], 90);
-    let mut der = (CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap()).to_vec();
-    let version_3 = [0xa0, 3, 2, 1, 2];
-    let at = der.windows(5).position(|it| it == version_3).unwrap();
-    der[at + 4] = 0;
+/// A pair whose certificate has gone through `edit`.
+fn edited(edit: impl FnOnce(&mut Vec<u8>)) -> Pair {
+    let Pair { cert, key } = Pair::new(&["b.test"], 90);
+    let mut der = CertificateDer::from_pem_slice(cert.as_bytes())
+        .unwrap()
+        .to_vec();
+    edit(&mut der);
     let text = BASE64_STANDARD.encode(der);
-    pair.cert = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
-    let gateway = pair.save(plan(&["b"]).setup(), "b").start().await;
-    assert!(shows(&gateway, "b.test", &pair).await);
+    let cert = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
+    Pair { cert, key }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_taken_and_a_malformed_one_is_not() {
+    let old = edited(|der| {
+        let version_3 = [0xa0, 3, 2, 1, 2];
+        let at = der.windows(5).position(|it| it == version_3).unwrap();
+        der[at + 4] = 0;
+    });
+    let gateway = old.save(plan(&["b"]).setup(), "b").start().await;
+    assert!(shows(&gateway, "b.test", &old).await);
+
+    let ran = two(&edited(|der| der.push(0)))
+        .run(&["check", "policy.yaml"])
+        .await;
+    assert!(
+        ran.code == 1 && ran.stderr.contains("tls[1].cert"),
+        "{ran:?}"
+    );
+    assert!(ran.stderr.contains("certificate is not valid"), "{ran:?}");
 }
 
 #[tokio::test]
