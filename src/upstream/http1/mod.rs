@@ -111,6 +111,10 @@ impl Link {
         let head =
             ready!(self.poll_parsed(cx, |link| response::head(&mut link.input, link.is_head)));
         Poll::Ready(match head {
+            // Such as the 408 with which a server leaves an idle connection.
+            Ok(Some(_)) if socket_of(&self.stream).has_unsent() => Err(SendError::unprocessed(
+                Malformed("it came before the request had left"),
+            )),
             Ok(Some(head)) => {
                 (self.framing, self.keep_alive) = (head.framing, head.keep_alive);
                 self.has_answered = true;

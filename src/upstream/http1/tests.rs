@@ -201,7 +201,7 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
     let (head, body) = requests.recv().await.unwrap().into_parts();
     let upload = Upload::new(body.into(), |_| {}, crate::clock::now());
 
-    let mut link = shut_link().await;
+    let mut link = shut_link("").await;
     let request = Outgoing {
         added: &[],
         method: &head.method,
@@ -224,7 +224,6 @@ async fn a_request_that_its_batch_could_not_send_was_not_processed() {
 
     tokio::spawn(crate::transport::run_batches());
     tokio::task::yield_now().await;
-    let mut link = shut_link().await;
     let request = Outgoing {
         added: &[],
         method: &http::Method::GET,
@@ -234,21 +233,28 @@ async fn a_request_that_its_batch_could_not_send_was_not_processed() {
         tls: false,
         repeatable: true,
     };
-    link.send(&request, Upload::default().replay().unwrap())
-        .unwrap();
-    let response = std::future::poll_fn(|cx| link.poll_response(cx)).await;
-    assert!(matches!(response, Err(SendError::Unprocessed(_))));
+    for parting in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n"] {
+        let mut link = shut_link(parting).await;
+        link.send(&request, Upload::default().replay().unwrap())
+            .unwrap();
+        let response = std::future::poll_fn(|cx| link.poll_response(cx)).await;
+        assert!(
+            matches!(response, Err(SendError::Unprocessed(_))),
+            "{parting}"
+        );
+    }
 }
 
-/// One that can send nothing, and whose server has gone.
-async fn shut_link() -> Box<super::Link> {
+/// One that can send nothing, and whose server has gone with these words.
+async fn shut_link(parting: &str) -> Box<super::Link> {
     use tokio::io::AsyncWriteExt;
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let tcp = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
     let mut tcp = tcp.await.unwrap();
     tcp.shutdown().await.unwrap();
-    drop(listener.accept().await);
+    let (mut server, _) = listener.accept().await.unwrap();
+    server.write_all(parting.as_bytes()).await.unwrap();
     let socket = std::sync::Arc::<crate::budget::Budget>::default().force(1);
     super::Link::new(crate::transport::Stream::Left(tcp.into()), socket, None)
 }
