@@ -1,10 +1,14 @@
 FROM rust:1.95-slim-trixie AS build
+# What benches/build.py needs for its training run.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends nghttp2-client nginx-light openssl python3 \
+    && rustup component add llvm-tools
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin corelane \
-    && install -D target/release/corelane /out/bin/corelane \
+    python3 benches/build.py \
+    && install -D target/guided/corelane /out/bin/corelane \
     && mkdir -p /out/lib/corelane
 
 # The same Debian release as above, for its glibc. It has root certificates and no shell.

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 # The proxy has a core to itself; the load and the upstream share another.
-LOAD_CORE, PROXY_CORE = ([core] for core in sorted(os.sched_getaffinity(0))[:2])
+CORES = sorted(os.sched_getaffinity(0))
+LOAD_CORE, PROXY_CORE = CORES[:1], CORES[1:2]
 # The upstream answers on this many loopback addresses.
 ADDRESSES = [f"127.0.0.{number}" for number in range(1, 201)]
 TOKEN = "a-token-for-the-benchmark"
@@ -170,6 +171,8 @@ def policy_path(setup: Setup) -> Path:
 
 
 def build() -> None:
+    if not PROXY_CORE:
+        raise SystemExit("measuring needs two cores")
     if "CORELANE_BIN" not in os.environ:
         subprocess.run(["cargo", "build", "--release"], check=True)
 
