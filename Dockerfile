@@ -6,7 +6,6 @@ RUN apt-get update \
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
-    --mount=type=cache,target=/src/target \
     python3 benches/build.py \
     && install -D target/guided/corelane /out/bin/corelane \
     && mkdir -p /out/lib/corelane

@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import load
 import train
 
 FOLDER = Path("target/guided").absolute()
@@ -24,13 +25,26 @@ NEEDED = {
 }
 
 
-def ask_rustc(what: str) -> str:
-    return subprocess.run(["rustc", "--print", what], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+def ask(*command: str) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def llvm_major(*command: str) -> int:
+    return load.count(r"LLVM version:? (\d+)", ask(*command))
+
+
+def check_tools() -> None:
+    """Fails now on what would fail only after the first build."""
+    if missing := [f"{tool} is missing: {remedy}" for tool, remedy in NEEDED.items() if not shutil.which(tool)]:
+        raise SystemExit("\n".join(missing))
+    needed, found = llvm_major("rustc", "-vV"), llvm_major("llvm-profdata", "merge", "--version")
+    if found != needed:
+        raise SystemExit(f"llvm-profdata is of LLVM {found}, and rustc of {needed}: {NEEDED['llvm-profdata']}")
 
 
 def build(flag: str) -> Path:
     """Naming the target keeps `flag` away from build scripts."""
-    host, flags = ask_rustc("host-tuple"), [*os.environ.get("RUSTFLAGS", "").split(), flag]
+    host, flags = ask("rustc", "--print", "host-tuple"), [*os.environ.get("RUSTFLAGS", "").split(), flag]
     subprocess.run(
         ["cargo", "build", "--release", "--locked", "--bin", "corelane", "--target", host, "--target-dir", FOLDER],
         env=os.environ | {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags)},
@@ -41,10 +55,9 @@ def build(flag: str) -> Path:
 
 def main() -> None:
     # rustup keeps an llvm-profdata there that reads this compiler's counts.
-    tools = Path(ask_rustc("target-libdir")).with_name("bin")
+    tools = Path(ask("rustc", "--print", "target-libdir")).with_name("bin")
     os.environ["PATH"] = f"{tools}:{os.environ['PATH']}:/usr/sbin"
-    if missing := [f"{tool} is missing: {remedy}" for tool, remedy in NEEDED.items() if not shutil.which(tool)]:
-        raise SystemExit("\n".join(missing))
+    check_tools()
     profile = FOLDER / "corelane.profdata"
     with tempfile.TemporaryDirectory() as counts:
         os.environ["CORELANE_BIN"] = str(build("-Cprofile-generate"))

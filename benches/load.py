@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from rig import LOAD_CORE, Running, pinned
 
 CONNECTIONS = 64
+# The most seconds that one run of a load generator may take.
+PATIENCE = 600
 
 
 @dataclass
@@ -21,7 +23,9 @@ def url(proxy: Running, work: Work) -> str:
 
 
 def run(*command: str) -> str:
-    return subprocess.run(pinned(LOAD_CORE, *command), check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        pinned(LOAD_CORE, *command), check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE
+    ).stdout
 
 
 def count(pattern: str, report: str) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -67,23 +68,31 @@ class Running:
             data=json.dumps(body).encode() if body else None,
             headers={"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"},
         )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as response:
             return bytes(response.read())
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
 def running(cores: list[int], command: list[str], setup: Setup) -> Iterator[Running]:
     log = setup.folder / f"{setup.port}.log"
-    with log.open("w") as out, subprocess.Popen(pinned(cores, *command), stdout=out, stderr=out) as process:
+    # A shell's or an image builder's own settings must not reach a contestant.
+    env = {name: value for name, value in os.environ.items() if name in ("PATH", "LLVM_PROFILE_FILE")}
+    with log.open("w") as out, subprocess.Popen(pinned(cores, *command), stdout=out, stderr=out, env=env) as process:
         try:
-            for _ in range(2400):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", setup.port)) == 0:
-                        break
+            due = time.monotonic() + 60
+            while not is_listening(setup.port):
+                if process.poll() is not None or time.monotonic() > due:
+                    raise SystemExit(f"{' '.join(command)} did not start")
                 time.sleep(0.025)
-            else:
-                raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
             yield Running(setup, process.pid)
+        except BaseException:
+            print(log.read_text()[-2000:], file=sys.stderr)
+            raise
         finally:
             process.kill()
 

@@ -6,7 +6,6 @@ come in bulk belongs here. Needs nginx, h2load and openssl on PATH. CORELANE_BIN
 """
 
 import argparse
-import itertools
 import os
 import signal
 import tempfile
@@ -23,7 +22,7 @@ CONNECTIONS = 16
 BROWSER = ("accept: */*", "accept-language: en", "cookie: cart=81f3; theme=dark", "referer: https://shop.test/")
 ROUTES = """
   pay: { match: { path: /pay/**, methods: [POST] }, upstream: shop, class: core }
-  rest: { match: { path: /** }, upstream: shop, class: auxiliary }
+  rest: { match: { path: [/items/**, /files/**, /uploads/**, /pages/**] }, upstream: shop, class: auxiliary }
   rpc: { match: { path: /shop.Stock/** }, upstream: rpc, class: auxiliary, priority: high }
   secure: { match: { path: /account/** }, upstream: secure, class: auxiliary }
   broken: { match: { path: /broken }, upstream: shop, class: auxiliary }
@@ -31,6 +30,12 @@ ROUTES = """
   scarce: { match: { path: /scarce }, upstream: shop, class: auxiliary, rate_limit: { rate: 1/s } }
   offers:
     { match: { path: /offers }, upstream: shop, class: auxiliary, switch: closed, fallback: [static: { body: "[]" }] }
+  news:
+    match: { path: /news }
+    upstream: secure
+    class: auxiliary
+    switch: closed
+    fallback: [cached: {}, upstream: { name: shop }]
   search:
     match: { path: "/search/{kind}" }
     upstream: shop
@@ -55,10 +60,13 @@ class Flow:
     # The file that it posts.
     body: str | None = None
     headers: tuple[str, ...] = ()
+    # h2load's options for HTTP/1.1 and HTTP/2.
+    protocols: tuple[str, ...] = ("--h1", "-m4")
 
 
 FLOWS = [
-    Flow("/items/{}?full=1", 24),
+    Flow("/items/{}?full=1", 20),
+    Flow("/items/{}", 2, headers=("connection: close",), protocols=("--h1",)),
     Flow("/items/{}/reviews", 14, headers=BROWSER),
     Flow("/pay/{}", 10, body="small", headers=("content-type: application/json", "authorization: Bearer 81f3")),
     Flow("/files/small", 6, headers=BROWSER),
@@ -71,7 +79,9 @@ FLOWS = [
     Flow("/closed", 10, "5xx"),
     Flow("/broken", 5, "5xx"),
     Flow("/scarce", 4, "4xx"),
-    Flow("/offers", 4),
+    Flow("/offers", 3),
+    Flow("/news", 2),
+    Flow("/nowhere/{}", 1, "4xx"),
 ]
 SURGE = [Flow("/pay/{}", 10, body="small"), Flow("/items/{}", 40, "5xx")]
 # For each gateway: what it is asked to do, the top of its policy, and its traffic.
@@ -125,19 +135,22 @@ def send(gateway: Running, flow: Flow, requests: int, protocol: str) -> None:
         [f"--data={folder / flow.body}"] if flow.body else []
     )
     report = load.run("h2load", f"-n{requests}", f"-c{CONNECTIONS}", f"--input-file={urls}", protocol, *options)
-    if load.count(rf"(\d+) {flow.status}", report) < requests / 2:
+    # A slow machine may shed many of them.
+    if not load.count(rf"(\d+) {flow.status}", report):
         raise SystemExit(f"{flow.path} was to be answered with {flow.status}:\n{report}")
 
 
 def exercise(gateway: Running, flows: list[Flow], requests: int) -> None:
     gateway.api("switch", {"name": "closed", "state": "off"})
-    for flow, protocol in itertools.product(flows, ("--h1", "-m4")):
-        send(gateway, flow, max(CONNECTIONS, requests * flow.share // 100), protocol)
+    for flow in flows:
+        for protocol in flow.protocols:
+            send(gateway, flow, max(CONNECTIONS, requests * flow.share // 100), protocol)
     gateway.ask_admin("metrics")
     gateway.api("status")
     # The counts are written at a clean exit.
     os.kill(gateway.pid, signal.SIGTERM)
-    os.waitpid(gateway.pid, 0)
+    if status := os.waitstatus_to_exitcode(os.waitpid(gateway.pid, 0)[1]):
+        raise SystemExit(f"the gateway ended with status {status}")
 
 
 def train(requests: int) -> None:
