@@ -3,7 +3,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use corelane::upstream::http1::response::{self, Malformed, BodyPiece};
+use corelane::upstream::http1::response::{self, BodyPiece, Malformed};
 
 /// What was understood, as text, with `wire` arriving `step` bytes at a time. None if it ends early.
 fn read(wire: &[u8], is_head: bool, step: usize) -> Result<Option<String>, Malformed> {
