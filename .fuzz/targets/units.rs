@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     reads_back::<Size>(text);
     reads_back::<Rate>(text);
     reads_back::<Window>(text);
-    reads_back::<SetBy>(text);
+    reads_back::<Origin>(text);
     reads_back::<PathPattern>(text);
     let _ = (
         text.parse::<Statuses>(),
