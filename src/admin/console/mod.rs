@@ -1,7 +1,10 @@
-//! The console at `/`: the files of `page/`, exactly as they are written.
+//! The console at `/`: the files of `page/`, exactly as they are written, and `tiles.js`.
+
+mod tiles;
 
 use axum::Router;
 use axum::routing::get;
+use bytes::Bytes;
 use http::header;
 
 /// Only its own files and its own API. Trusted types make the browser refuse any text as markup.
@@ -9,9 +12,11 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
 macro_rules! files {
-    ($($kind:literal: $($name:literal),+;)+) => {
-        [$($((concat!("/console/", $name), $kind, include_str!(concat!("page/", $name)))),+),+]
+    ($($kind:expr => $($name:literal),+;)+) => {
+        [$($((concat!("/console/", $name), $kind, Bytes::from(include_str!(concat!("page/", $name))))),+),+]
     };
 }
 
@@ -20,16 +25,17 @@ pub(super) fn router() -> Router {
     let page = (
         "/",
         "text/html; charset=utf-8",
-        include_str!("page/index.html"),
+        Bytes::from(include_str!("page/index.html")),
     );
+    let tiles = ("/console/tiles.js", SCRIPT, tiles::script().into());
     let assets = files! {
-        "image/svg+xml": "icon.svg";
-        "text/css; charset=utf-8": "banner.css", "chart.css", "panels.css", "routes.css", "style.css";
-        "text/javascript; charset=utf-8": "api.js", "change.js", "chart.js", "detail.js", "dom.js",
+        "image/svg+xml" => "icon.svg";
+        "text/css; charset=utf-8" => "banner.css", "chart.css", "panels.css", "routes.css", "style.css";
+        SCRIPT => "api.js", "change.js", "chart.js", "detail.js", "dom.js",
             "events.js", "format.js", "health.js", "main.js", "more.js", "replicas.js", "routes.js",
             "signals.js", "switches.js";
     };
-    let serve = |router: Router, (path, kind, body): (&str, &'static str, &'static str)| {
+    let serve = |router: Router, (path, kind, body): (&str, &'static str, Bytes)| {
         let headers = [
             (header::CONTENT_TYPE, kind),
             (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
@@ -39,5 +45,8 @@ pub(super) fn router() -> Router {
         ];
         router.route(path, get(async move || (headers, body)))
     };
-    assets.into_iter().chain([page]).fold(Router::new(), serve)
+    assets
+        .into_iter()
+        .chain([page, tiles])
+        .fold(Router::new(), serve)
 }

@@ -13,9 +13,30 @@ enum Unit {
     Ratio,
 }
 
-/// Declares each signal once: its word in reports, and its phrase with places for its two figures.
+/// What a signal holds requests back with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Brake {
+    /// The upstream's limit on calls in flight.
+    Limit,
+    /// One endpoint's cap.
+    Cap,
+    /// A gate of its own, which names no endpoint.
+    Own,
+}
+
+/// How long a signal's trouble usually lasts, and so when a client should ask again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lasting {
+    /// It can pass within a second.
+    Briefly,
+    /// It takes several seconds to pass.
+    Long,
+}
+
+/// Declares each signal once: its word in reports, its [`Brake`], its [`Lasting`], and its phrase
+/// with places for two figures in its [`Unit`].
 macro_rules! signals {
-    ($($(#[$doc:meta])* $name:ident = $word:literal, $unit:ident, $phrase:literal;)*) => {
+    ($($(#[$doc:meta])* $name:ident = $word:literal, $brake:ident, $lasting:ident, $unit:ident, $phrase:literal;)*) => {
         /// What can hold auxiliary requests back.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Signal {
@@ -23,9 +44,22 @@ macro_rules! signals {
         }
 
         impl Signal {
+            /// Every one.
+            pub const ALL: [Self; [$($word),*].len()] = [$(Self::$name),*];
+
             /// The word in reports, events and spans.
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$name => $word,)* }
+            }
+
+            /// What it holds requests back with.
+            pub fn brake(self) -> Brake {
+                match self { $(Self::$name => Brake::$brake,)* }
+            }
+
+            /// How long its trouble usually lasts.
+            pub fn lasting(self) -> Lasting {
+                match self { $(Self::$name => Lasting::$lasting,)* }
             }
         }
 
@@ -41,48 +75,33 @@ macro_rules! signals {
 
 signals! {
     /// The upstream's own response time, in seconds.
-    ResponseTime = "response-time", Seconds, "response time rose to {} (baseline {})";
+    ResponseTime = "response-time", Limit, Briefly, Seconds, "response time rose to {} (baseline {})";
     /// The response time of the upstream's own core calls, in seconds.
-    CoreResponseTime = "core-response-time", Seconds, "core response time rose to {} (baseline {})";
+    CoreResponseTime = "core-response-time", Limit, Briefly, Seconds, "core response time rose to {} (baseline {})";
     /// The same for the core calls of another upstream, with which it may share something.
-    CoreElsewhere = "core-elsewhere", Seconds, "another upstream's core response time rose to {} (baseline {})";
+    CoreElsewhere = "core-elsewhere", Limit, Briefly, Seconds, "another upstream's core response time rose to {} (baseline {})";
     /// The calls in flight at which the upstream answered 503, and the limit that followed.
-    FullQueue = "full-queue", Count, "it answered 503 with {} calls in flight (first limit {})";
+    FullQueue = "full-queue", Limit, Briefly, Count, "it answered 503 with {} calls in flight (first limit {})";
     /// An endpoint's late calls, and all its calls, when it got a cap.
-    Overdue = "overdue", Count, "{} of its {} calls in flight were overdue";
+    Overdue = "overdue", Cap, Long, Count, "{} of its {} calls in flight were overdue";
     /// An endpoint's long calls when core began to wait, and the core calls that were waiting.
-    LongCalls = "long-calls", Count, "it held {} calls open while {} core calls waited";
+    LongCalls = "long-calls", Cap, Long, Count, "it held {} calls open while {} core calls waited";
     /// A route's calls to a fallback upstream that has not yet shown it can take more.
-    FallbackRamp = "fallback-ramp", Count, "fallback calls in flight reached {} (allowance {})";
+    FallbackRamp = "fallback-ramp", Cap, Briefly, Count, "fallback calls in flight reached {} (allowance {})";
     /// The utilisation that the upstream reports.
-    Utilization = "utilization", Share, "reported utilisation {} (maximum {})";
+    Utilization = "utilization", Own, Briefly, Share, "reported utilisation {} (maximum {})";
     /// How long a task that is ready waits for a worker, in seconds.
-    SchedulingDelay = "scheduling-delay", Seconds, "scheduling delay {} (target {})";
+    SchedulingDelay = "scheduling-delay", Own, Briefly, Seconds, "scheduling delay {} (target {})";
     /// `system.cpu`.
-    CpuCeiling = "cpu-ceiling", Share, "CPU {} (ceiling {})";
+    CpuCeiling = "cpu-ceiling", Own, Briefly, Share, "CPU {} (ceiling {})";
     /// `system.load`.
-    LoadCeiling = "load-ceiling", Ratio, "load per core {} (ceiling {})";
+    LoadCeiling = "load-ceiling", Own, Long, Ratio, "load per core {} (ceiling {})";
     /// `system.rt`, in seconds.
-    RtCeiling = "rt-ceiling", Seconds, "mean response time {} (ceiling {})";
+    RtCeiling = "rt-ceiling", Own, Briefly, Seconds, "mean response time {} (ceiling {})";
     /// `system.in_flight`.
-    InFlightCeiling = "in-flight-ceiling", Count, "requests in flight {} (ceiling {})";
+    InFlightCeiling = "in-flight-ceiling", Own, Briefly, Count, "requests in flight {} (ceiling {})";
     /// `system.rps`.
-    RpsCeiling = "rps-ceiling", Count, "requests a second {} (ceiling {})";
-}
-
-impl Signal {
-    /// Whether it acts through the upstream's limit on calls in flight.
-    pub fn steers_limit(self) -> bool {
-        matches!(
-            self,
-            Self::ResponseTime | Self::CoreResponseTime | Self::CoreElsewhere | Self::FullQueue
-        )
-    }
-
-    /// Whether it acts through one endpoint's cap.
-    pub fn is_a_cap(self) -> bool {
-        matches!(self, Self::Overdue | Self::LongCalls | Self::FallbackRamp)
-    }
+    RpsCeiling = "rps-ceiling", Own, Briefly, Count, "requests a second {} (ceiling {})";
 }
 
 /// A signal with its reading. It prints as a phrase, with units.
@@ -109,9 +128,20 @@ impl Cause {
     /// A response time that a limit is holding, in words.
     pub fn as_held(self) -> String {
         let whose = match self.signal {
+            Signal::ResponseTime => "response time",
             Signal::CoreResponseTime => "core",
             Signal::CoreElsewhere => "another upstream's core",
-            _ => "response time",
+            Signal::FullQueue
+            | Signal::Overdue
+            | Signal::LongCalls
+            | Signal::FallbackRamp
+            | Signal::Utilization
+            | Signal::SchedulingDelay
+            | Signal::CpuCeiling
+            | Signal::LoadCeiling
+            | Signal::RtCeiling
+            | Signal::InFlightCeiling
+            | Signal::RpsCeiling => return self.to_string(),
         };
         let [value, baseline] = [self.value, self.baseline].map(|it| Figure(it, Unit::Seconds));
         format!("{whose} at {value} (baseline {baseline})")

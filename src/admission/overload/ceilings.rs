@@ -260,7 +260,15 @@ impl Ceilings {
             Signal::LoadCeiling => self.load.as_ref().is_some_and(|(load, _)| refusing(load)),
             Signal::RpsCeiling => self.rps.as_ref().is_some_and(refusing),
             Signal::InFlightCeiling => now - self.crowd.refused_at < QUIET,
-            _ => false,
+            Signal::ResponseTime
+            | Signal::CoreResponseTime
+            | Signal::CoreElsewhere
+            | Signal::FullQueue
+            | Signal::Overdue
+            | Signal::LongCalls
+            | Signal::FallbackRamp
+            | Signal::Utilization
+            | Signal::SchedulingDelay => false,
         }
     }
 }

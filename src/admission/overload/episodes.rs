@@ -1,6 +1,6 @@
 //! Runs of refusals, and the notices that tell an operator when one begins and ends.
 
-use super::{Cause, NEVER, RANKS, Rank, RouteId, Seconds};
+use super::{Brake, Cause, NEVER, RANKS, Rank, RouteId, Seconds};
 use crate::admission::shapes::Shape;
 
 /// Shedding is over once nothing has been refused for this long.
@@ -82,11 +82,11 @@ impl Episodes {
     /// Adds a refusal to its episode. All of an episode's refusals by the limit get the figure of
     /// the first, so that events, `status` and spans agree.
     pub(super) fn note(&mut self, shed: &mut ShedGrounds, rank: Rank, shadow: bool, now: Seconds) {
-        let by_limit = shed.cause.signal.steers_limit();
+        let by_limit = shed.cause.signal.brake() == Brake::Limit;
         let capped = shed
             .endpoint
             .as_ref()
-            .filter(|_| shed.cause.signal.is_a_cap());
+            .filter(|_| shed.cause.signal.brake() == Brake::Cap);
         let capped = capped.map(|(route, shape)| (*route, shape.id));
         self.refused_at[rank as usize] = now;
         if let Some(episode) = self.running.iter_mut().find(|it| it.capped == capped) {

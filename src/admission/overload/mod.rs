@@ -58,7 +58,7 @@ mod view;
 
 pub use self::callers::Caller;
 pub use self::calls::{CallEnd, CallId};
-pub use self::cause::{Cause, Signal};
+pub use self::cause::{Brake, Cause, Lasting, Signal};
 pub use self::ceilings::{Barred, Ceilings, Gate, Maxima};
 pub use self::controller::{Controller, TICK, Upstreams};
 pub use self::episodes::{LawNotice, ShedGrounds};

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Notice, RouteStatus, Status, Tone};
+use crate::admission::overload::Brake;
 use crate::guards::breakers::{BreakerState, BreakerStatus};
 use crate::guards::shedder::{AtFault, UpstreamReport};
 use crate::reason::Reason;
@@ -27,7 +28,8 @@ pub(super) fn notices(status: &Status) -> Vec<Notice> {
                 continue;
             }
             Some(Reason::Overload)
-                if route.core.is_none() && cause.is_some_and(|it| !it.signal.is_a_cap()) =>
+                if route.core.is_none()
+                    && cause.is_some_and(|it| it.signal.brake() != Brake::Cap) =>
             {
                 limited.entry(&route.upstream).or_default().push(route);
                 continue;
@@ -123,7 +125,7 @@ fn contained(route: &RouteStatus, Status { overload, .. }: &Status) -> String {
     });
     let cause = report
         .and_then(|it| it.cause)
-        .filter(|cause| cause.signal.is_a_cap());
+        .filter(|cause| cause.signal.brake() == Brake::Cap);
     let why = cause.map_or("its calls hang or hold the service".into(), |it| {
         it.to_string()
     });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::admission::overload::{Cause, LawNotice, RouteId, ShedGrounds};
+use crate::admission::overload::{Brake, Cause, LawNotice, RouteId, ShedGrounds};
 use crate::events::EventKind;
 
 pub(super) struct Announcement {
@@ -35,7 +35,8 @@ pub(super) fn announce(
         LawNotice::CoreOverCapacity(_) | LawNotice::CoreWithinCapacity => None,
     };
     let fault = first.and_then(|first| at_fault(first, routes));
-    let capped = fault.filter(|_| first.is_some_and(|first| first.cause.signal.is_a_cap()));
+    let capped =
+        fault.filter(|_| first.is_some_and(|first| first.cause.signal.brake() == Brake::Cap));
     let traffic = match capped {
         Some((route, endpoint)) => format!("{endpoint} of {route} on {upstream}"),
         None => format!("auxiliary traffic to {upstream}"),
@@ -53,7 +54,7 @@ pub(super) fn announce(
                 Some((route, endpoint)) => format!(
                     " The limit holds it to {limit:.0} calls in flight, and {endpoint} of {route} asks for the most."
                 ),
-                None if cause.signal.steers_limit() => {
+                None if cause.signal.brake() == Brake::Limit => {
                     format!(" The limit holds it to {limit:.0} calls in flight.")
                 }
                 None => String::new(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::admission::overload::{self, Signal};
+use crate::admission::overload::{self, Lasting, Signal};
 
 /// Why a request was shed.
 #[derive(Clone, Debug)]
@@ -29,9 +29,9 @@ impl From<overload::ShedGrounds> for Shed {
 impl Shed {
     /// When it is worth asking again. It varies, so that those refused together do not return together.
     pub fn retry_after(&self) -> Duration {
-        Duration::from_millis(match self.signal {
-            Signal::Overdue | Signal::LongCalls | Signal::LoadCeiling => fastrand::u64(3000..8000),
-            _ => fastrand::u64(500..4000),
+        Duration::from_millis(match self.signal.lasting() {
+            Lasting::Briefly => fastrand::u64(500..4000),
+            Lasting::Long => fastrand::u64(3000..8000),
         })
     }
 }

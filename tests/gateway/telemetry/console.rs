@@ -37,7 +37,7 @@ async fn every_file_of_the_console_is_served_without_a_token_under_a_strict_poli
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/admin/console/page");
     for file in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let path = match file.file_name().to_str().unwrap() {
-            "types.d.ts" => continue,
+            "types.d.ts" | "tiles.d.ts" => continue,
             "index.html" => String::new(),
             name => format!("console/{name}"),
         };
@@ -182,6 +182,31 @@ async fn a_broken_endpoint_is_named_and_fits_a_phone() {
     let overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
     assert_eq!(browser.evaluate(overflow).await, 0);
     assert_eq!(browser.errors().await, json!([]));
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn shedding_lights_up_the_tile_of_its_signal() {
+    let shop = Shop::start().await;
+    let gateway = Gateway::start(&shop.policy("")).await;
+    let browser = sign_in(&gateway, TOKEN, 1400).await;
+    for _ in 0..600 {
+        assert_eq!(fetch(&gateway, "/ads").await, 200);
+    }
+    let lit = "[...document.querySelectorAll('.signal.warn h2')].map((it) => it.textContent)";
+    eventually("the tile is lit", async || {
+        for _ in 0..5 {
+            tokio::spawn(gateway.request("GET", "/ads?hang").send());
+        }
+        let status = gateway.status().await;
+        let tile = match status["overload"]["upstreams"]["shop"]["cause"]["signal"].as_str() {
+            Some("response-time") => "Response time",
+            Some("overdue") => "In flight",
+            _ => return false,
+        };
+        browser.evaluate(lit).await == json!([tile])
+    })
+    .await;
 }
 
 #[tokio::test]

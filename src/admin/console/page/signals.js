@@ -2,6 +2,7 @@
 
 import { show, tag } from "./dom.js";
 import { count, percent, seconds } from "./format.js";
+import { TILES } from "./tiles.js";
 
 /** @param {import("./types.js").Status} status */
 export function showSignals({ overload }) {
@@ -15,11 +16,10 @@ export function showSignals({ overload }) {
    * @param {number | null} value
    * @param {(value: number) => string} unit
    * @param {string} note What to say if it has no ceiling.
-   * @param {string[]} sheds The controller's signals that it stands for.
    */
-  function tile(title, key, value, unit, note, sheds) {
+  function tile(title, key, value, unit, note) {
     const ceiling = ceilings.find(({ name }) => name === key);
-    const shedding = ceiling?.shedding || sheds.some((signal) => causes.includes(signal));
+    const shedding = ceiling?.shedding || causes.some((signal) => TILES[signal] === key);
     return tag(
       `div.card.signal.${shedding ? "warn" : ""}`,
       tag("h2", title),
@@ -28,8 +28,6 @@ export function showSignals({ overload }) {
     );
   }
 
-  const slow = ["response-time", "core-response-time", "core-elsewhere"];
-  const crowded = ["overdue", "long-calls", "fallback-ramp", "full-queue"];
   const limits = upstreams.flatMap((upstream) => upstream.limit ?? []);
   const limit =
     limits.length === 1
@@ -37,9 +35,9 @@ export function showSignals({ overload }) {
       : `${limits.length || "no"} limits`;
   show(
     "signals",
-    tile("Response time", "rt", signals.response_time_seconds, seconds, "mean", slow),
-    tile("In flight", "in_flight", signals.in_flight, count, limit, crowded),
-    tile("CPU", "cpu", signals.cpu, percent, "in use", ["scheduling-delay"]),
-    tile("Load", "load", signals.load, (load) => load.toFixed(2), "per core", []),
+    tile("Response time", "rt", signals.response_time_seconds, seconds, "mean"),
+    tile("In flight", "in_flight", signals.in_flight, count, limit),
+    tile("CPU", "cpu", signals.cpu, percent, "in use"),
+    tile("Load", "load", signals.load, (load) => load.toFixed(2), "per core"),
   );
 }

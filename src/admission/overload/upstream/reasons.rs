@@ -6,7 +6,7 @@ use crate::admission::overload::endpoint::Endpoint;
 use crate::admission::overload::episodes::{LawNotice, ShedGrounds};
 use crate::admission::overload::queue::LineId;
 use crate::admission::overload::{
-    Cause, EndpointView, Rank, RouteId, Seconds, Signal, UpstreamView,
+    Brake, Cause, EndpointView, Rank, RouteId, Seconds, Signal, UpstreamView,
 };
 
 /// The endpoint at fault for a limit is looked for this often.
@@ -83,7 +83,7 @@ impl UpstreamLaw {
             .map(Cap::cause);
         let cause = cause.or(own).or(paced).or(limit);
         let cause = cause.unwrap_or_else(|| self.traffic.recent().cause(Signal::ResponseTime));
-        if cause.signal.steers_limit() {
+        if cause.signal.brake() == Brake::Limit {
             self.regulator.press(now);
         }
         self.traffic.endpoints.update(line.1, Endpoint::left);
@@ -100,21 +100,21 @@ impl UpstreamLaw {
         let named = |endpoint: &Endpoint| (endpoint.name().0, endpoint.name().1.clone());
         self.traffic.endpoints.update(id, |it| it.refused(now));
         let endpoints = &self.traffic.endpoints;
-        let (limit, endpoint) = if cause.signal.steers_limit() {
-            if now - self.culprit.1 > CULPRIT_FRESH {
-                self.culprit = (endpoints.heaviest(now).map(named), now);
+        let (limit, endpoint) = match cause.signal.brake() {
+            Brake::Limit => {
+                if now - self.culprit.1 > CULPRIT_FRESH {
+                    self.culprit = (endpoints.heaviest(now).map(named), now);
+                }
+                (
+                    self.regulator.limit().map(|(limit, _)| limit),
+                    self.culprit.0.clone(),
+                )
             }
-            (
-                self.regulator.limit().map(|(limit, _)| limit),
-                self.culprit.0.clone(),
-            )
-        } else if cause.signal.is_a_cap() {
-            (
+            Brake::Cap => (
                 endpoints[id].cap().map(Cap::room),
                 Some(named(&endpoints[id])),
-            )
-        } else {
-            (None, None)
+            ),
+            Brake::Own => (None, None),
         };
         let mut shed = ShedGrounds {
             cause,
