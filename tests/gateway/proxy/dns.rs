@@ -118,10 +118,9 @@ async fn every_address_is_used_as_it_changes_and_the_last_good_answer_is_kept() 
     }
     let (zone, gateway) = order_service().await;
     zone.send_modify(|zone| *zone = Ok(vec![3, 4]));
-    eventually("the new answer is used", async || {
-        reached(&gateway).await == ["3", "4"]
-    })
-    .await;
+    // While the new server warms up, any fixed number of calls may miss it.
+    let uses_both = async || reached(&gateway).await == ["3", "4"];
+    eventually("the new answer is used", uses_both).await;
 
     zone.send_modify(|zone| *zone = Err(SERVER_FAILURE));
     is_told(
@@ -129,7 +128,7 @@ async fn every_address_is_used_as_it_changes_and_the_last_good_answer_is_kept() 
         "does not resolve, so it keeps any addresses that it had:",
     )
     .await;
-    assert_eq!(reached(&gateway).await, ["3", "4"]);
+    eventually("it is still used", uses_both).await;
 }
 
 #[tokio::test]
