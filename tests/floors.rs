@@ -191,7 +191,9 @@ fn no_folder_has_a_circle_and_one_would_be_found() {
 /// A section of the policy may share its name with what is made from it, such as a route.
 #[test]
 fn no_two_types_have_one_name() {
-    let mut homes = BTreeMap::new();
+    // A macro declares these, where the search below does not look.
+    let declared = ["FallbackKind", "Reason", "Signal"];
+    let mut homes = BTreeMap::from(declared.map(|name| ((false, name.to_owned()), Name::new())));
     for (module, code) in &Tree::read().0 {
         for line in code.lines().filter(|line| !line.starts_with(' ')) {
             let mut words = line.split(|it: char| !it.is_alphanumeric());

@@ -33,7 +33,7 @@ pub(super) struct Buffered {
     pub(super) is_gathering: Cell<bool>,
     /// What Tokio wakes when the socket is ready. It tells the batch, and then the task.
     on_ready: Waker,
-    input: Cell<Readiness>,
+    readiness: Cell<Readiness>,
     /// Whether its last read was large. Reading ahead would then make two system calls of one.
     is_bulk: Cell<bool>,
     /// The result of a read that the task has yet to take. Empty at the end of the stream.
@@ -53,7 +53,7 @@ impl Buffered {
             batches_writes: Cell::new(false),
             is_gathering: Cell::new(false),
             on_ready,
-            input: Cell::new(Readiness::Unknown),
+            readiness: Cell::new(Readiness::Unknown),
             is_bulk: Cell::new(false),
             ahead: RefCell::default(),
             unsent: RefCell::default(),
@@ -86,12 +86,12 @@ impl Buffered {
     }
 
     fn poll_tcp(&self, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.input.get() == Readiness::Empty {
+        if self.readiness.get() == Readiness::Empty {
             return Poll::Pending;
         }
         let mut cx = Context::from_waker(&self.on_ready);
         let read = Pin::new(&mut *self.tcp.borrow_mut()).poll_read(&mut cx, buffer);
-        self.input.set(match read {
+        self.readiness.set(match read {
             Poll::Pending => Readiness::Empty,
             Poll::Ready(_) => Readiness::Unknown,
         });
@@ -100,9 +100,9 @@ impl Buffered {
 
     /// Records that Tokio has woken `on_ready`. Says whether a task is waiting to read.
     pub(super) fn became_ready(&self) -> bool {
-        let was_empty = self.input.get() == Readiness::Empty;
+        let was_empty = self.readiness.get() == Readiness::Empty;
         if was_empty {
-            self.input.set(Readiness::Announced);
+            self.readiness.set(Readiness::Announced);
         }
         was_empty
     }
@@ -113,11 +113,11 @@ impl Buffered {
 
     /// Whether the batch is to read for it. It says so once for each announcement.
     pub(super) fn takes_read_ahead(&self) -> bool {
-        let takes = self.input.get() == Readiness::Announced
+        let takes = self.readiness.get() == Readiness::Announced
             && !self.is_bulk.get()
             && !self.has_read_ahead();
         if takes {
-            self.input.set(Readiness::Unknown);
+            self.readiness.set(Readiness::Unknown);
         }
         takes
     }

@@ -157,14 +157,14 @@ impl Subject {
         }
     }
 
-    /// Takes the verdicts, each of which must be the first for a place that was not given up.
+    /// Takes the results of waits, each of which must be the first for a place that was not given up.
     fn collect(&mut self) {
         for (index, upstream) in self.replica.upstreams.iter_mut().enumerate() {
-            for (place, verdict) in upstream.verdicts() {
+            for (place, result) in upstream.wait_results() {
                 let position = self.places.iter().position(|own| *own == (index, place));
                 self.places.swap_remove(position.unwrap());
                 self.calls
-                    .extend(verdict.ok().map(|start| (index, start.call)));
+                    .extend(result.ok().map(|start| (index, start.call)));
             }
         }
     }

@@ -53,9 +53,9 @@ pub enum Admission {
 pub struct Waiting {
     lane: Lane,
     caller: Caller,
-    /// `None` once the verdict has been taken.
+    /// `None` once the result has been taken.
     place: Option<QueuePlace>,
-    verdict: oneshot::Receiver<Result<Grant, Shed>>,
+    result: oneshot::Receiver<Result<Grant, Shed>>,
 }
 
 impl LaneLock<'_> {
@@ -71,13 +71,13 @@ impl LaneLock<'_> {
             Decision::Wait(place) => {
                 // It may have taken another's place.
                 state.deliver();
-                let (sender, verdict) = oneshot::channel();
+                let (sender, result) = oneshot::channel();
                 state.waiters.insert(place, sender);
                 Admission::Wait(Waiting {
                     lane: Lane(lane.clone()),
                     caller,
                     place: Some(place),
-                    verdict,
+                    result,
                 })
             }
         }
@@ -160,10 +160,10 @@ impl Future for Waiting {
     type Output = Result<Slot, Shed>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        let verdict = ready!(Pin::new(&mut self.verdict).poll(context));
+        let result = ready!(Pin::new(&mut self.result).poll(context));
         self.place = None;
-        let verdict = verdict.expect("a sender is dropped only with its `Waiting`");
-        Poll::Ready(verdict.map(|grant| Slot::new(&self.lane.0, self.caller, grant)))
+        let result = result.expect("a sender is dropped only with its `Waiting`");
+        Poll::Ready(result.map(|grant| Slot::new(&self.lane.0, self.caller, grant)))
     }
 }
 
@@ -174,7 +174,7 @@ impl Drop for Waiting {
         state.law.cancel(place);
         state.waiters.remove(&place);
         drop(state);
-        if let Ok(Ok(grant)) = self.verdict.try_recv() {
+        if let Ok(Ok(grant)) = self.result.try_recv() {
             Slot::new(&self.lane.0, self.caller, grant).finish(
                 &mut self.lane.lock(),
                 CallEnd::NeverSent,

@@ -86,14 +86,14 @@ impl UpstreamControl {
 }
 
 impl ControlState {
-    /// Tells waiting requests their verdicts. That happens under the lock, so that one who gives
-    /// up finds either its place or its verdict.
+    /// Tells waiting requests their results. That happens under the lock, so that one who gives
+    /// up finds either its place or its result.
     pub(super) fn deliver(&mut self) {
-        for (place, verdict) in self.law.verdicts() {
+        for (place, result) in self.law.wait_results() {
             if let Some(waiter) = self.waiters.remove(&place) {
                 // A receiver outlives its entry in `waiters`, so this cannot fail.
                 let _ = waiter.send(
-                    verdict
+                    result
                         .map(|start| self.addresses.grant(start))
                         .map_err(Shed::from),
                 );

@@ -163,7 +163,7 @@ impl Courier for Deliveries {
             descent: None,
             sign_in: None,
         };
-        let Some(body) = request.upload.replay() else {
+        let Some(body) = request.upload.attempt_body() else {
             return DeliveryResult::NeverSent;
         };
         let mut exchange = Exchange {

@@ -110,7 +110,7 @@ impl Handling {
             return None;
         }
         let failure = match self
-            .call(
+            .forward(
                 route,
                 target,
                 Notes::new(self.request.class(route)),

@@ -27,7 +27,7 @@ const FULL: Refusal = Refusal::new(Reason::BulkheadFull);
 
 impl Handling {
     /// Passes the guards of `target`, which is the route's upstream or a fallback, and calls it.
-    pub(super) async fn call(
+    pub(super) async fn forward(
         &mut self,
         route: &Route,
         target: &Arc<Target>,

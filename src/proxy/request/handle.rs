@@ -45,7 +45,7 @@ pub(crate) fn handle(
             Err((why, snapshot)) => return Ok(handling.answer_unforwarded(*why, snapshot)),
         };
         let falling_back = {
-            let (refusal, failed_reply) = match handling.forward(route, now).await {
+            let (refusal, failed_reply) = match handling.try_upstream(route, now).await {
                 Ok(reply) if !reply.is_error() => return Ok(handling.pass_on(reply, route, None)),
                 Ok(reply) => (Refusal::new(Reason::UpstreamError), Some(reply)),
                 Err(refusal) => (refusal, None),
@@ -113,8 +113,8 @@ impl Handling {
         )
     }
 
-    /// Passes the route's own gates, then calls its upstream.
-    async fn forward(&mut self, route: &Route, now: Instant) -> Result<Reply, Refusal> {
+    /// Passes the route's own gates, then forwards the request.
+    async fn try_upstream(&mut self, route: &Route, now: Instant) -> Result<Reply, Refusal> {
         if (route.spec.max_body).is_some_and(|most| !self.request.upload.limit(most.0)) {
             return Err(Refusal::TOO_LARGE);
         }
@@ -143,6 +143,6 @@ impl Handling {
         if class == Class::Auxiliary && route.is_off() {
             return Err(SWITCHED_OFF);
         }
-        self.call(route, &route.target, notes, now).await
+        self.forward(route, &route.target, notes, now).await
     }
 }

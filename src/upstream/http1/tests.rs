@@ -211,10 +211,10 @@ async fn a_body_of_which_nothing_was_written_can_be_sent_again() {
         tls: false,
         repeatable: true,
     };
-    link.send(&request, upload.replay().unwrap()).unwrap();
+    link.send(&request, upload.attempt_body().unwrap()).unwrap();
     let response = poll_fn(|cx| link.poll_response(cx)).await;
     assert!(matches!(response, Err(SendError::Unprocessed(_))));
-    let again = upload.replay().unwrap().collect().await.unwrap();
+    let again = upload.attempt_body().unwrap().collect().await.unwrap();
     assert_eq!(again.to_bytes(), "1.00");
 }
 
@@ -235,7 +235,7 @@ async fn a_request_that_its_batch_could_not_send_was_not_processed() {
     };
     for parting in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n"] {
         let mut link = shut_link(parting).await;
-        link.send(&request, Upload::default().replay().unwrap())
+        link.send(&request, Upload::default().attempt_body().unwrap())
             .unwrap();
         let response = std::future::poll_fn(|cx| link.poll_response(cx)).await;
         assert!(

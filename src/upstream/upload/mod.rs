@@ -4,7 +4,7 @@
 //! [`AttemptBody`] can read it: an abandoned attempt breaks rather than finishing behind our back.
 
 mod arriving;
-mod replay;
+mod attempt_body;
 mod source;
 
 use std::cell::RefCell;
@@ -19,7 +19,7 @@ use http_body::Body;
 use tokio::time::{sleep, timeout};
 
 pub use self::arriving::Arriving;
-pub use self::replay::AttemptBody;
+pub use self::attempt_body::AttemptBody;
 use self::source::{RoomToKeep, Unread, UploadSource};
 use crate::budget::Share;
 use crate::clock;
@@ -206,7 +206,7 @@ impl Upload {
     }
 
     /// A reading from the start, which breaks any earlier one.
-    pub fn replay(&self) -> Option<AttemptBody> {
+    pub fn attempt_body(&self) -> Option<AttemptBody> {
         self.is_intact().then(|| AttemptBody::new(self.0.clone()))
     }
 
@@ -215,7 +215,7 @@ impl Upload {
         let Some(source) = &self.0 else {
             return Some(Bytes::new());
         };
-        self.replay()?;
+        self.attempt_body()?;
         let has_room = || matches!(source.borrow().room, RoomToKeep::Some(..));
         loop {
             let next = poll_fn(|cx| {

@@ -257,15 +257,15 @@ impl World<'_> {
     }
 
     pub(super) fn deliver_verdicts(&mut self, replica: usize, upstream: usize) {
-        let verdicts: Vec<_> = self.replicas[replica].upstreams[upstream]
-            .verdicts()
+        let wait_results: Vec<_> = self.replicas[replica].upstreams[upstream]
+            .wait_results()
             .collect();
-        for (place, verdict) in verdicts {
+        for (place, result) in wait_results {
             let id = self.replicas[replica]
                 .waiting
                 .remove(&(upstream, place))
                 .unwrap();
-            match verdict {
+            match result {
                 Ok(start) => self.start(id, start),
                 Err(_) => self.settle(id, Fate::Shed),
             }

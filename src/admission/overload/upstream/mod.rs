@@ -53,7 +53,7 @@ pub type WaitResult = Result<Start, ShedGrounds>;
 
 /// Everything that the controller knows about one upstream.
 ///
-/// After any method that takes a [`Gate`], collect [`UpstreamLaw::verdicts`].
+/// After any method that takes a [`Gate`], collect [`UpstreamLaw::wait_results`].
 #[derive(Debug)]
 pub struct UpstreamLaw {
     traffic: Traffic,
@@ -62,7 +62,7 @@ pub struct UpstreamLaw {
     callers: Callers,
     utilization: Utilization,
     episodes: Episodes,
-    verdicts: Vec<(QueuePlace, WaitResult)>,
+    wait_results: Vec<(QueuePlace, WaitResult)>,
     totals: MeterTotals,
     output: Output,
     /// Calls that wait for their response headers.
@@ -87,7 +87,7 @@ impl UpstreamLaw {
             callers: Callers::default(),
             utilization: Utilization::default(),
             episodes: Episodes::default(),
-            verdicts: Vec::new(),
+            wait_results: Vec::new(),
             totals: MeterTotals::default(),
             output: Output::default(),
             in_flight: 0,
@@ -159,7 +159,7 @@ impl UpstreamLaw {
         let claim = claim.unwrap_or_else(|| self.callers.claim(request.caller, request.address));
         if let Some(pushed_out) = self.queue.make_room(line, claim) {
             let shed = self.refuse(line, None, now);
-            self.verdicts.push((pushed_out.place, Err(shed)));
+            self.wait_results.push((pushed_out.place, Err(shed)));
         }
         match self
             .queue
@@ -195,7 +195,7 @@ impl UpstreamLaw {
         )
     }
 
-    /// Gives up a place. It is harmless if the verdict is already out.
+    /// Gives up a place. It is harmless if its result is already out.
     pub fn cancel(&mut self, place: QueuePlace) {
         if self.queue.leave(place).is_some() {
             self.traffic
@@ -205,8 +205,8 @@ impl UpstreamLaw {
     }
 
     /// The waits that have ended since this was last asked.
-    pub fn verdicts(&mut self) -> impl ExactSizeIterator<Item = (QueuePlace, WaitResult)> {
-        self.verdicts.drain(..)
+    pub fn wait_results(&mut self) -> impl ExactSizeIterator<Item = (QueuePlace, WaitResult)> {
+        self.wait_results.drain(..)
     }
 
     fn arrive(&mut self, request: &Request, now: Seconds) -> LineId {
@@ -296,14 +296,14 @@ impl UpstreamLaw {
             {
                 self.regulator.press(now);
             }
-            let verdict = match entered {
+            let result = match entered {
                 Ok(()) => {
                     self.callers.served(waiter.caller);
                     Ok(self.start(line, (waiter.caller, waiter.address), true, now))
                 }
                 Err(barred) => Err(self.refuse(line, Some(barred.cause()), now)),
             };
-            self.verdicts.push((waiter.place, verdict));
+            self.wait_results.push((waiter.place, result));
         }
     }
 

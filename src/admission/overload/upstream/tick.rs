@@ -97,7 +97,7 @@ impl UpstreamLaw {
                 .is_some_and(|cap| cap.cause().signal == Signal::LongCalls);
             while let Some(waiter) = self.queue.expired(line, round_trip, long, now) {
                 let shed = self.refuse(line, None, now);
-                self.verdicts.push((waiter.place, Err(shed)));
+                self.wait_results.push((waiter.place, Err(shed)));
             }
         }
         self.queue.tidy(now);

@@ -94,7 +94,7 @@ impl Exchange<'_> {
         while now < self.due()
             && let Some((server, pooled)) =
                 self.pick(want, refused.is_empty(), unprocessed + retries > 0, now)
-            && let Some(body) = self.request.upload.replay()
+            && let Some(body) = self.request.upload.attempt_body()
         {
             let lease = match pooled {
                 Some(lease) => Some(lease),
