@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Builds target/guided/corelane, which spends about a tenth less CPU than a plain release build.
+"""Builds target/guided/corelane, which spends less CPU on a request than a plain release build.
 
 A request's code does not fit in the processor's nearest cache. So a first build counts what
 `train.py` makes it run, and a second one is laid out by those counts (profile-guided optimisation).
