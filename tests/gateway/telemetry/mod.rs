@@ -22,7 +22,7 @@ use tokio::task::JoinHandle;
 use crate::support::{Gateway, eventually, serve};
 
 /// An upstream that fails paths ending in `/fail`, takes 1.5 s over those ending in `/slow`, and
-/// never answers those ending in `/hang`. A query of one of these words does the same.
+/// never answers those ending in `/hang` or `?hang`.
 struct Shop {
     url: String,
     heard: Arc<Mutex<Vec<HeaderMap>>>,
@@ -34,7 +34,8 @@ impl Shop {
         let log = heard.clone();
         let answer = async move |request: Request| {
             log.lock().push(request.headers().clone());
-            let status = match request.uri().to_string().rsplit(['/', '?']).next() {
+            let query = request.uri().query().filter(|query| *query == "hang");
+            let status = match query.or(request.uri().path().rsplit('/').next()) {
                 Some("fail") => StatusCode::INTERNAL_SERVER_ERROR,
                 Some("hang") => std::future::pending().await,
                 Some("slow") => {
