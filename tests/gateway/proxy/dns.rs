@@ -8,6 +8,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 
 use super::kit::{PAYMENT, Plan, ask, echo, outlast};
+use super::servers::pod::becomes;
 use crate::support::{Gateway, Ran, eventually, serve};
 
 const INSIDE: &str = "CORELANE_TEST_PRIVATE_NETWORK";
@@ -118,9 +119,12 @@ async fn every_address_is_used_as_it_changes_and_the_last_good_answer_is_kept() 
     }
     let (zone, gateway) = order_service().await;
     zone.send_modify(|zone| *zone = Ok(vec![3, 4]));
+    eventually("the new answer is used", async || {
+        reached(&gateway).await == ["3", "4"]
+    })
+    .await;
     // While the new server warms up, any fixed number of calls may miss it.
-    let uses_both = async || reached(&gateway).await == ["3", "4"];
-    eventually("the new answer is used", uses_both).await;
+    becomes(&gateway, 1, None).await;
 
     zone.send_modify(|zone| *zone = Err(SERVER_FAILURE));
     is_told(
@@ -128,7 +132,7 @@ async fn every_address_is_used_as_it_changes_and_the_last_good_answer_is_kept() 
         "does not resolve, so it keeps any addresses that it had:",
     )
     .await;
-    eventually("it is still used", uses_both).await;
+    assert_eq!(reached(&gateway).await, ["3", "4"]);
 }
 
 #[tokio::test]

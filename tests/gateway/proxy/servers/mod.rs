@@ -2,7 +2,7 @@
 
 mod checks;
 mod edits;
-mod pod;
+pub(super) mod pod;
 mod shares;
 mod sickness;
 

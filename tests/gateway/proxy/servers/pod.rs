@@ -186,7 +186,7 @@ pub(super) async fn server(gateway: &Gateway, place: usize) -> Value {
 }
 
 /// Waits until the server at `place` is avoided for `trouble`, or with none is in full use.
-pub(super) async fn becomes(gateway: &Gateway, place: usize, trouble: Option<&str>) -> Value {
+pub(crate) async fn becomes(gateway: &Gateway, place: usize, trouble: Option<&str>) -> Value {
     eventually(&format!("server {place} has {trouble:?}"), async || {
         let server = server(gateway, place).await;
         server["trouble"].as_str() == trouble && server["warming"] == false
